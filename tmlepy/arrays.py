@@ -1,0 +1,20 @@
+"""Array types.
+
+Per-row quantities keep the rows on the last axis: predictions are (arms, rows) and influence
+curves (parameters, rows), so that they broadcast against the outcome. Only design matrices are
+(rows, columns), stored column by column.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Flags: TypeAlias = NDArray[np.bool_]
+
+
+def take_rows(matrix: Floats, rows: Ints) -> Floats:
+    """Select rows of a design matrix and keep it column-major."""
+    return matrix.T.take(rows, axis=1).T

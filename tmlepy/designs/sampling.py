@@ -1,0 +1,85 @@
+"""The one object that knows the rows' weights and which rows are independent."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import Floats, Ints
+from tmlepy.errors import TmlepyError, count
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Weights with mean 1, and each row's cluster, numbered from 0 (None: rows are independent)."""
+
+    weights: Floats
+    clusters: Ints | None = None
+
+    @classmethod
+    def of(cls, weights: Floats, clusters: Ints | None = None) -> Sampling:
+        """Build from weights on any scale and any integer cluster labels."""
+        if clusters is not None:
+            present = np.bincount(clusters) > 0
+            clusters = (present.cumsum() - 1)[clusters]
+        return cls(weights * (len(weights) / weights.sum()), clusters)
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.weights)
+
+    @cached_property
+    def n_units(self) -> int:
+        return self.n_rows if self.clusters is None else int(self.clusters.max()) + 1
+
+    def mean(self, values: Floats) -> Floats:
+        """The weighted mean over rows."""
+        return values @ self.weights / self.n_rows
+
+    def totals(self, values: Floats) -> Floats:
+        """Sum each line of a (k, rows) array within independent units."""
+        if self.clusters is None:
+            return values
+        return np.stack([np.bincount(self.clusters, line) for line in values])
+
+    def by_row(self, values: Floats) -> Floats:
+        """Give each row its unit's value."""
+        return values if self.clusters is None else values[self.clusters]
+
+    def deviations(self, influence: Floats) -> Floats:
+        """Each unit's share of the error, scaled so that the cross-product is the covariance."""
+        totals = self.totals(influence)
+        scale = np.sqrt(self.n_units / (self.n_units - 1)) / self.n_rows
+        return (totals - totals.mean(axis=1, keepdims=True)) * scale
+
+    def default_folds(self) -> int:
+        """Small samples cannot spare a fifth of their rows for validation."""
+        return min(10 if self.n_rows < 500 or self.n_units < 50 else 5, self.n_units)
+
+    def folds(self, number: int, strata: Ints, seed: int) -> Ints:
+        """Deal whole units into folds, spreading each stratum evenly."""
+        if number > self.n_units:
+            units = count(self.n_units, "row" if self.clusters is None else "cluster")
+            raise TmlepyError(f"{number} folds cannot be made from {units}. Use fewer folds.")
+        sums, sizes = self.totals(np.stack([strata, np.ones(self.n_rows)]))
+        shuffled = np.random.default_rng(seed).permutation(self.n_units)
+        order = shuffled[np.argsort((sums / sizes)[shuffled], kind="stable")]
+        fold = np.empty(self.n_units, dtype=np.intp)
+        fold[order] = np.arange(self.n_units) % number
+        return fold if self.clusters is None else fold[self.clusters]
+
+    def draw(self, rng: np.random.Generator) -> Ints:
+        """The rows of a bootstrap sample of units."""
+        times = np.bincount(rng.integers(self.n_units, size=self.n_units), minlength=self.n_units)
+        return np.arange(self.n_rows).repeat(
+            times if self.clusters is None else times[self.clusters]
+        )
+
+    def take(self, rows: Ints) -> Sampling:
+        """Select rows. Copies of a row share a cluster, so no fold can train on its own rows."""
+        if self.clusters is not None:
+            return Sampling.of(self.weights[rows], self.clusters[rows])
+        copies = bool((rows[1:] == rows[:-1]).any())
+        return Sampling.of(self.weights[rows], rows if copies else None)

@@ -1,0 +1,73 @@
+"""The package's error and warning, and the checks of options that raise them."""
+
+from __future__ import annotations
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from numbers import Integral, Real
+from types import FrameType
+from typing import Any
+
+
+class TmlepyError(ValueError):
+    """The question, the data or an option cannot be used as given."""
+
+
+class TmlepyWarning(UserWarning):
+    """The fit went on, but something about it needs attention."""
+
+
+def caller() -> tuple[FrameType, int]:
+    """Return the nearest frame outside the package, and how many calls away it is."""
+    frame, depth = sys._getframe(1), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tmlepy":
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line."""
+    warnings.warn(message, TmlepyWarning, stacklevel=caller()[1])
+
+
+def count(number: int, noun: str) -> str:
+    """Write '1 row' or '1,200 rows'."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Quote the first few items."""
+    quoted = [repr(item) for item in items]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def unknown(what: str, value: object, choices: Iterable[str]) -> TmlepyError:
+    """Return the error for a misspelt name, with the nearest match."""
+    folded = {choice.casefold(): choice for choice in choices}
+    message = f"Unknown {what} {value!r}."
+    for match in difflib.get_close_matches(str(value).casefold(), folded, n=1):
+        message += f" Did you mean {folded[match]!r}?"
+    return TmlepyError(f"{message} The choices are {listing(folded.values(), 14)}.")
+
+
+def check_choice(what: str, value: object, choices: Iterable[str]) -> None:
+    """Refuse anything but one of the named choices."""
+    if not isinstance(value, str) or value not in choices:
+        raise unknown(what, value, choices)
+
+
+def check_count(what: str, value: object, least: int) -> None:
+    """Refuse anything but a whole number of at least `least`."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise TmlepyError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_between(what: str, value: Any, low: float, high: float, *, closed: bool = False) -> None:
+    """Refuse anything but a number between two limits; `closed` admits the lower one."""
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (number and (low < value < high or (closed and value == low))):
+        start = f"at least {low:g}" if closed else f"above {low:g}"
+        raise TmlepyError(f"{what} must be a number {start} and below {high:g}, not {value!r}.")

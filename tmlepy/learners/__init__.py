@@ -1,0 +1,24 @@
+"""Learners: arrays in, out-of-fold predictions out."""
+
+from tmlepy.learners.base import Fit, Learner, Task
+from tmlepy.learners.gam import GAM
+from tmlepy.learners.glm import GLM, Mean
+from tmlepy.learners.lasso import ElasticNet, Lasso
+from tmlepy.learners.library import SuperLearner
+from tmlepy.learners.screening import Screened
+from tmlepy.learners.trees import Forest, XGBoost
+
+__all__ = [
+    "GAM",
+    "GLM",
+    "ElasticNet",
+    "Fit",
+    "Forest",
+    "Lasso",
+    "Learner",
+    "Mean",
+    "Screened",
+    "SuperLearner",
+    "Task",
+    "XGBoost",
+]

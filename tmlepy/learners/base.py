@@ -1,0 +1,160 @@
+"""What a learner is given and what it returns.
+
+A learner fits all folds in one call, so it can share work between them and tune itself on
+their held-out rows.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import ClassVar
+
+import numpy as np
+
+from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.designs.sampling import Sampling
+from tmlepy.learners.families import BINOMIAL, GAUSSIAN, Family
+from tmlepy.learners.features import Columns
+from tmlepy.learners.losses import log_loss, squared_error
+from tmlepy.parallel import Threads
+
+# The model fitted on all rows comes after those of the folds.
+ALL_ROWS = -1
+
+
+@dataclass(frozen=True)
+class Task:
+    """A regression of `y` on `x`, to be fitted once without each fold.
+
+    `binary` says that `y` lies in [0, 1] and predictions are probabilities. With `refit`, one
+    more model is fitted on all rows. `share` is the part of a progress step that it stands for.
+    """
+
+    x: Floats
+    y: Floats
+    columns: Columns
+    sampling: Sampling
+    binary: bool
+    fold: Ints
+    n_folds: int
+    seed: int
+    refit: bool = False
+    threads: Threads = field(default_factory=Threads)
+    share: float = 1.0
+
+    @property
+    def weights(self) -> Floats:
+        return self.sampling.weights
+
+    @property
+    def family(self) -> Family:
+        return BINOMIAL if self.binary else GAUSSIAN
+
+    @property
+    def models(self) -> range:
+        """The models to fit; model v leaves out fold v."""
+        return range(self.n_folds + self.refit)
+
+    @cached_property
+    def held_out(self) -> list[Ints]:
+        return [np.flatnonzero(self.fold == model) for model in self.models]
+
+    def training_weights(self, model: int) -> Floats:
+        """The weights, with zeros on the rows that the model must not see."""
+        return self.weights * (self.fold != model)
+
+    def risk(self, predictions: Floats) -> float:
+        """The risk by which a learner tunes itself."""
+        loss = log_loss if self.binary else squared_error
+        return float(self.sampling.mean(loss(self.y, predictions)))
+
+    def with_columns(self, kept: Ints) -> Task:
+        return replace(self, x=self.x.T[kept].T, columns=self.columns.take(kept))
+
+    def training(self, model: int, *, folds: bool) -> Task:
+        """One model's training rows as a task to refit on, with or without folds of its own."""
+        rows = np.flatnonzero(self.fold != model)
+        y, sampling = self.y[rows], self.sampling.take(rows)
+        n_folds = min(self.n_folds, sampling.n_units) if folds else 0
+        fold = np.full(len(rows), -1)
+        if folds:
+            fold = sampling.folds(n_folds, outcome_strata(y, self.binary), self.seed + model + 1)
+        return replace(
+            self,
+            x=take_rows(self.x, rows),
+            y=y,
+            sampling=sampling,
+            fold=fold,
+            n_folds=n_folds,
+            refit=True,
+            share=self.share / len(self.models),
+        )
+
+
+def outcome_strata(y: Floats, binary: bool) -> Ints:
+    """Strata that spread a binary outcome's events over the folds."""
+    return (y > 0.5).astype(np.intp) * binary
+
+
+class Fit(ABC):
+    """A learner's fitted models."""
+
+    @abstractmethod
+    def predict(self, x: Floats, model: Ints) -> Floats:
+        """Predict each row of `x` with the model numbered for it."""
+
+    def predict_new(self, x: Floats) -> Floats:
+        """Predict with the model fitted on all rows."""
+        return self.predict(x, np.full(len(x), ALL_ROWS))
+
+
+class Learner(ABC):
+    """A way to fit a regression. Subclass it and return a `Fit` to add one."""
+
+    name: ClassVar[str]
+
+    @property
+    def tunes(self) -> bool:
+        """Whether it needs folds to choose its own settings."""
+        return False
+
+    @property
+    def size(self) -> int:
+        """How many steps it takes on a progress bar."""
+        return 1
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    @abstractmethod
+    def fit(self, task: Task) -> Fit:
+        """Fit each of the task's models."""
+
+
+@dataclass(frozen=True)
+class SeparateFits(Fit):
+    """One prediction function for each model."""
+
+    predictors: Sequence[Callable[[Floats], Floats]]
+
+    def predict(self, x: Floats, model: Ints) -> Floats:
+        predictions = np.empty(len(x))
+        for number in np.unique(model):
+            rows = np.flatnonzero(model == number)
+            predictions[rows] = self.predictors[number](take_rows(x, rows))
+        return predictions
+
+
+@dataclass(frozen=True)
+class LinearFits(Fit):
+    """One line of coefficients for each model."""
+
+    coefs: Floats
+    family: Family
+
+    def predict(self, x: Floats, model: Ints) -> Floats:
+        return self.family.mean((self.coefs @ x.T)[model, np.arange(len(x))])

@@ -1,0 +1,137 @@
+"""GLM families: how a linear predictor `eta` becomes a mean, a score and a curvature."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from tmlepy.arrays import Floats
+from tmlepy.learners.linalg import gram
+
+
+class Family:
+    """Least squares, and the parts that every canonical link shares."""
+
+    limits = (-np.inf, np.inf)
+
+    def link(self, mean: Floats) -> Floats:
+        return mean
+
+    def mean(self, eta: Floats) -> Floats:
+        return eta
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        """The derivative of the mean in eta."""
+        return np.ones_like(eta)
+
+    def score(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
+        """The derivative of the log-likelihood in eta."""
+        return y - mean
+
+    def curvature(self, eta: Floats, mean: Floats) -> Floats:
+        """Each row's Fisher information about eta."""
+        return self.slope(eta, mean)
+
+    def information(self, x: Floats, weights: Floats, eta: Floats, mean: Floats) -> Floats:
+        return gram(x, weights * self.curvature(eta, mean))
+
+    def chain(self, by_mean: Floats, eta: Floats, mean: Floats) -> Floats:
+        """Turn a derivative in the mean into one in eta."""
+        return by_mean * self.slope(eta, mean)
+
+
+class Gaussian(Family):
+    """The only family whose first Newton step is exact."""
+
+
+class Binomial(Family):
+    """Logistic regression, also of fractions."""
+
+    limits = (0.0, 1.0)
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean / (1 - mean))
+
+    def mean(self, eta: Floats) -> Floats:
+        return special.expit(eta)
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return mean * (1 - mean)
+
+
+class Probit(Family):
+    limits = (0.0, 1.0)
+
+    def link(self, mean: Floats) -> Floats:
+        return special.ndtri(mean)
+
+    def mean(self, eta: Floats) -> Floats:
+        return special.ndtr(eta)
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
+
+    def score(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
+        return (y - mean) * self._slope_over_variance(eta, mean)
+
+    def curvature(self, eta: Floats, mean: Floats) -> Floats:
+        return self.slope(eta, mean) * self._slope_over_variance(eta, mean)
+
+    @staticmethod
+    def _slope_over_variance(eta: Floats, mean: Floats) -> Floats:
+        # The scaled error function keeps the ratio finite in the tails.
+        hazard = np.sqrt(2 / np.pi) / special.erfcx(np.abs(eta) / np.sqrt(2))
+        return hazard / np.maximum(mean, 1 - mean)
+
+
+class Poisson(Family):
+    """Log-linear regression of any outcome that is not negative."""
+
+    limits = (0.0, np.inf)
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean)
+
+    def mean(self, eta: Floats) -> Floats:
+        return np.exp(np.minimum(eta, 300))
+
+    def slope(self, eta: Floats, mean: Floats) -> Floats:
+        return mean
+
+
+class Multinomial(Family):
+    """Logistic regression of several classes: one line of eta for each class but the first."""
+
+    def link(self, mean: Floats) -> Floats:
+        return np.log(mean / (1 - mean.sum(axis=0)))
+
+    def mean(self, eta: Floats) -> Floats:
+        top = np.maximum(eta.max(axis=0), 0)
+        odds = np.exp(eta - top)
+        return odds / (np.exp(-top) + odds.sum(axis=0))
+
+    def curvature(self, eta: Floats, mean: Floats) -> Floats:
+        """One figure per row, for leverages; with two classes it is the binomial's."""
+        others = mean.sum(axis=0)
+        return np.abs(others * (1 - others) + (mean * (1 - mean)).sum(axis=0)) / 2
+
+    def information(self, x: Floats, weights: Floats, eta: Floats, mean: Floats) -> Floats:
+        classes, width = len(mean), x.shape[1]
+        blocks = np.empty((classes, width, classes, width))
+        for j in range(classes):
+            blocks[j, :, j] = gram(x, weights * mean[j] * (1 - mean[j]))
+            for k in range(j):
+                blocks[j, :, k] = blocks[k, :, j] = -gram(x, weights * mean[j] * mean[k])
+        return blocks.reshape(classes * width, -1)
+
+    def chain(self, by_mean: Floats, eta: Floats, mean: Floats) -> Floats:
+        return mean * (by_mean - (by_mean * mean).sum(axis=-2, keepdims=True))
+
+
+GAUSSIAN, BINOMIAL = Gaussian(), Binomial()
+FAMILIES: dict[str, Family] = {
+    "gaussian": GAUSSIAN,
+    "binomial": BINOMIAL,
+    "probit": Probit(),
+    "poisson": Poisson(),
+}

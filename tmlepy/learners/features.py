@@ -1,0 +1,110 @@
+"""A design matrix that knows what it would be under each treatment."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tmlepy.arrays import Floats, Ints, take_rows
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a design's columns are. The first is the intercept.
+
+    Each is stored less its `origin`, a typical value, so that a calendar year and its square
+    stay distinguishable. `varying` lists those that depend on the treatment.
+    """
+
+    names: tuple[str, ...]
+    origin: Floats
+    varying: Ints
+
+    def take(self, kept: Ints) -> Columns:
+        names = tuple(self.names[index] for index in kept)
+        return Columns(names, self.origin[kept], np.flatnonzero(np.isin(kept, self.varying)))
+
+    def raw(self, x: Floats) -> Floats:
+        """The columns in the user's units: treatment first, then covariates, and no intercept."""
+        order = np.r_[self.varying, np.setdiff1d(np.arange(1, len(self.names)), self.varying)]
+        return x[:, order] + self.origin[order]
+
+
+@dataclass(frozen=True)
+class Features:
+    """The observed design `x`, and its varying columns under each arm.
+
+    `settings` is (arms, varying columns, rows), or has one row where all rows agree.
+    """
+
+    x: Floats
+    columns: Columns
+    settings: Floats
+    offset: Floats | None = None
+
+    @classmethod
+    def fixed(cls, x: Floats, names: Sequence[str], origin: Floats) -> Features:
+        """A design that does not depend on the treatment."""
+        return cls(x, Columns(tuple(names), origin, np.arange(0)), np.empty((1, 0, 1)))
+
+    @classmethod
+    def join(cls, parts: Sequence[Features]) -> Features:
+        """Set designs side by side, each with its own intercept."""
+        if len(parts) == 1:
+            return parts[0]
+        starts = np.cumsum([0, *(part.x.shape[1] for part in parts)])
+        columns = Columns(
+            tuple(name for part in parts for name in part.columns.names),
+            np.concatenate([part.columns.origin for part in parts]),
+            np.concatenate([p.columns.varying + s for p, s in zip(parts, starts, strict=False)]),
+        )
+        arms, rows = max(len(part.settings) for part in parts), len(parts[0].x)
+        settings = [np.broadcast_to(p.settings, (arms, p.settings.shape[1], rows)) for p in parts]
+        x = np.concatenate([part.x.T for part in parts]).T
+        return cls(x, columns, np.concatenate(settings, axis=1))
+
+    def under(self, arm: int) -> Floats:
+        """The design had every row received `arm`."""
+        if not len(self.columns.varying):
+            return self.x
+        x = self.x.copy(order="F")
+        x[:, self.columns.varying] = self.settings[arm].T
+        return x
+
+    def assign(self, arms: Ints) -> Features:
+        """The features had each row received the given arm."""
+        if not len(self.columns.varying):
+            return self
+        rows = np.arange(len(arms)) if self.settings.shape[2] > 1 else 0
+        x = self.x.copy(order="F")
+        x[:, self.columns.varying] = self.settings[arms, :, rows]
+        return replace(self, x=x)
+
+    def linear(self, coef: Floats, observed: Floats) -> Floats:
+        """The linear predictor under each arm, from the `observed` one."""
+        varying = self.columns.varying
+        return observed - coef[varying] @ self.x.T[varying] + coef[varying] @ self.settings
+
+    def gradient(self, by_eta: Floats) -> Floats:
+        """The derivative in the coefficients, from (parameters, arms, rows) derivatives in eta."""
+        gradient = by_eta.sum(axis=1) @ self.x
+        if self.settings.shape[2] == 1:
+            by_eta = by_eta.sum(axis=2, keepdims=True)
+        gradient[:, self.columns.varying] = np.einsum("pkn,kvn->pv", by_eta, self.settings)
+        return gradient
+
+    def take(self, rows: Ints) -> Features:
+        settings = self.settings if self.settings.shape[2] == 1 else self.settings[:, :, rows]
+        offset = None if self.offset is None else self.offset[rows]
+        return Features(take_rows(self.x, rows), self.columns, settings, offset)
+
+
+def shift_to_origin(x: Floats) -> Floats:
+    """Subtract, in place, a middling observed value from each column but the intercept."""
+    sample = np.sort(x[:: max(1, len(x) // 32)], axis=0)
+    origin = sample[len(sample) // 2]
+    origin[0] = 0
+    x -= origin
+    return origin

@@ -1,0 +1,102 @@
+"""The parametric learners: the mean and generalized linear models."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from tmlepy.arrays import Floats, take_rows
+from tmlepy.errors import TmlepyError, check_choice
+from tmlepy.learners.base import Fit, Learner, LinearFits, Task
+from tmlepy.learners.families import FAMILIES, GAUSSIAN, Family
+from tmlepy.learners.newton import newton, null_start
+
+# Enough to settle a dummy that is absent from a fold, or that separates its outcomes.
+RIDGE = 1e-5
+
+
+@dataclass(frozen=True)
+class Mean(Learner):
+    """The weighted mean, whatever the covariates."""
+
+    name = "mean"
+
+    def fit(self, task: Task) -> Fit:
+        coefs = np.zeros((len(task.models), task.x.shape[1]))
+        coefs[:, 0] = [np.average(task.y, weights=task.training_weights(m)) for m in task.models]
+        return LinearFits(coefs, GAUSSIAN)
+
+
+@dataclass(frozen=True)
+class GLM(Learner):
+    """A generalized linear model.
+
+    Parameters
+    ----------
+    formula
+        Its terms, such as ``"~ A * W1 + W2"``. By default, the question's own.
+    family
+        ``"gaussian"``, ``"binomial"``, ``"probit"`` or ``"poisson"``. By default, logistic for
+        a probability and least squares otherwise.
+    """
+
+    name = "glm"
+    formula: str | None = None
+    _: KW_ONLY
+    family: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.family is not None:
+            check_choice("family", self.family, FAMILIES)
+        if self.formula is not None and "~" not in str(self.formula):
+            raise TmlepyError(f"A GLM's formula needs a '~', as in '~ A + W': {self.formula!r}.")
+
+    @property
+    def label(self) -> str:
+        return " ".join(filter(None, [self.family, self.name, self.formula]))
+
+    def family_for(self, y: Floats, binary: bool) -> Family:
+        """The family, once it is clear that `y` suits it."""
+        family = FAMILIES[self.family or ("binomial" if binary else "gaussian")]
+        low, high = family.limits
+        if self.family and (y.min() < low or y.max() > high):
+            raise TmlepyError(
+                f"The {self.family} family needs values from {low:g} to {high:g}, but these run "
+                f"from {y.min():g} to {y.max():g}. Choose another family."
+            )
+        return family
+
+    def fit(self, task: Task) -> Fit:
+        return fit_folds(task.x, task, self.family_for(task.y, task.binary), ridge(task.x))
+
+
+def ridge(x: Floats) -> Floats:
+    """A penalty too small to matter where the data speak, in each column's own units."""
+    return np.diag(RIDGE * x.var(axis=0))
+
+
+def fit_folds(x: Floats, task: Task, family: Family, penalty: Floats) -> LinearFits:
+    """Fit on all rows, then reach each fold from there with a down-dated Hessian."""
+    y, weights = task.y, task.weights
+    start = null_start(x, y, weights, family)
+    full = newton(x, y, weights, family, penalty=penalty, start=start, tolerance=1e-12)
+    information = family.information(x, weights, full.eta, full.mean)
+
+    def without(model: int) -> Floats:
+        rows = task.held_out[model]
+        lost = family.information(
+            take_rows(x, rows), weights[rows], full.eta[rows], full.mean[rows]
+        )
+        return newton(
+            x,
+            y,
+            task.training_weights(model),
+            family,
+            penalty=penalty,
+            start=full.coef,
+            information=information - lost,
+            tolerance=1e-12,
+        ).coef
+
+    return LinearFits(np.stack(task.threads.map(without, task.models)), family)

@@ -1,0 +1,163 @@
+"""The lasso and elastic net: scikit-learn's coordinate descent on each fold's Gram matrix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError, check_between, check_count
+from tmlepy.lazy import load
+from tmlepy.learners.base import Learner, LinearFits, Task
+from tmlepy.learners.newton import null_start
+
+SMALLEST_PENALTY = 1e-3  # As a share of the one that leaves no covariate in.
+PATIENCE = 4
+MOST_STEPS = 25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lasso(Learner):
+    """A GLM with an L1 penalty on standardized columns. The treatment is not penalized.
+
+    Parameters
+    ----------
+    alpha
+        The penalty, on scikit-learn's scale. By default it is chosen on the folds.
+    l1_ratio
+        The L1 share of the penalty; the rest is ridge.
+    n_alphas
+        Length of the path of penalties.
+    """
+
+    name = "lasso"
+    alpha: float | None = None
+    l1_ratio: float = 1.0
+    n_alphas: int = 30
+
+    def __post_init__(self) -> None:
+        check_count("n_alphas", self.n_alphas, 2)
+        if self.alpha is not None:
+            check_between("alpha", self.alpha, 0, np.inf)
+        if not 0 < self.l1_ratio <= 1:
+            raise TmlepyError(f"l1_ratio must be above 0 and at most 1, not {self.l1_ratio!r}.")
+
+    @property
+    def tunes(self) -> bool:
+        return self.alpha is None
+
+    def fit(self, task: Task) -> LinearFits:
+        centre = task.sampling.mean(task.x.T)
+        centre[0] = 0
+        x = task.x - centre
+        spread = np.sqrt(task.sampling.mean(x.T**2))
+        spread[spread <= 1e-12 * np.abs(centre)] = np.inf
+        x /= spread
+
+        paths = [_Path(x, task, model, self.l1_ratio) for model in task.models]
+        best_risk, best, waited = np.inf, np.empty(0), 0
+        for alpha in self._penalties(x, task):
+            with load("sklearn").config_context(skip_parameter_validation=True):
+                coefs = np.stack([path.advance(alpha) for path in paths])
+            task.threads.checkpoint()
+            risk = task.risk(LinearFits(coefs, task.family).predict(x, task.fold))
+            waited += 1
+            if risk < best_risk or not self.tunes:
+                best_risk, best, waited = risk, coefs, 0
+            if waited == PATIENCE:
+                break
+        best = best / spread
+        best[:, 0] -= best @ centre
+        return LinearFits(best, task.family)
+
+    def _penalties(self, x: Floats, task: Task) -> Floats:
+        residual = task.y - task.sampling.mean(task.y)
+        largest = max(np.abs((task.weights * residual) @ x).max() / len(x) / self.l1_ratio, 1e-300)
+        if self.alpha is None:
+            return np.geomspace(largest, largest * SMALLEST_PENALTY, self.n_alphas)
+        return np.geomspace(max(largest, self.alpha), self.alpha, self.n_alphas)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ElasticNet(Lasso):
+    """The lasso with half of its penalty given to ridge."""
+
+    name = "elastic_net"
+    l1_ratio: float = 0.5
+
+
+class _Path:
+    """One fold's solution as the penalty falls, by Newton steps that reuse their Hessian."""
+
+    def __init__(self, x: Floats, task: Task, model: int, l1_ratio: float) -> None:
+        self.x, self.y, self.family, self.l1_ratio = x, task.y, task.family, l1_ratio
+        self.quadratic = not task.binary
+        self.weights = task.training_weights(model)
+        self.weights /= self.weights.sum()
+        self.free = np.r_[0, task.columns.varying]
+        self.shrunk = np.setdiff1d(np.arange(x.shape[1]), self.free)
+        self.coef = null_start(x, self.y, self.weights, self.family)
+        self._evaluate()
+        self.variance = max(float(self.weights @ (self.y - self.mean) ** 2), 1e-300)
+        # Steps are measured in log-likelihood, which for least squares has the outcome's units.
+        self.scale = self.variance if self.quadratic else 1.0
+        self._refresh()
+
+    def _evaluate(self) -> None:
+        self.eta = self.x @ self.coef
+        self.mean = self.family.mean(self.eta)
+        self.gradient = (self.weights * (self.y - self.mean)) @ self.x
+
+    def _refresh(self) -> None:
+        """Take a new Hessian, and profile the unpenalized columns out of it."""
+        self.hessian = self.family.information(self.x, self.weights, self.eta, self.mean)
+        self.free_inverse = np.linalg.pinv(self.hessian[np.ix_(self.free, self.free)])
+        cross = self.hessian[np.ix_(self.free, self.shrunk)]
+        self.projection = self.free_inverse @ cross
+        self.gram = self.hessian[np.ix_(self.shrunk, self.shrunk)] - cross.T @ self.projection
+        # Coordinate descent divides by the diagonal, which is zero for a dummy absent here.
+        self.gram.flat[:: len(self.gram) + 1] += 1e-10
+
+    def advance(self, alpha: float) -> Floats:
+        last = np.inf
+        for _ in range(MOST_STEPS):
+            step = self._step(alpha)
+            self.coef = self.coef + step
+            if self.quadratic:
+                self.gradient = self.gradient - self.hessian @ step
+                break
+            self._evaluate()
+            size = step @ self.hessian @ step
+            if size < 1e-5 * min(1, 10 * self.variance):
+                break
+            if size > last / 20:
+                self._refresh()
+            last = size
+        return self.coef
+
+    def _step(self, alpha: float) -> Floats:
+        step, coef = np.zeros_like(self.coef), self.coef[self.shrunk]
+        pull = self.gradient[self.shrunk] - self.gradient[self.free] @ self.projection
+        if len(coef):
+            target = self.gram @ coef + pull
+            # Given a Gram matrix, X only supplies a row count, and y the sum of squares that
+            # the duality gap is measured against.
+            total = self.scale + abs(coef @ (target + pull))
+            path = load("sklearn.linear_model").enet_path(
+                np.zeros((1, len(coef))),
+                np.sqrt([total]),
+                l1_ratio=self.l1_ratio,
+                alphas=[alpha],
+                precompute=self.gram,
+                Xy=target,
+                coef_init=coef.copy(),
+                check_input=False,
+                tol=1e-5,
+                max_iter=100_000,
+            )
+            step[self.shrunk] = path[1][:, 0] - coef
+        step[self.free] = (
+            self.free_inverse @ self.gradient[self.free] - self.projection @ step[self.shrunk]
+        )
+        return step

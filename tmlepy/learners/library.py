@@ -1,0 +1,109 @@
+"""The super learner, and how a name, an estimator or a list of them becomes a learner."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from tmlepy.errors import TmlepyError, check_choice, unknown
+from tmlepy.learners.base import Learner, Task
+from tmlepy.learners.ensemble import Ensemble, fit_ensemble
+from tmlepy.learners.foreign import Foreign
+from tmlepy.learners.gam import GAM
+from tmlepy.learners.glm import GLM, Mean
+from tmlepy.learners.lasso import ElasticNet, Lasso
+from tmlepy.learners.losses import LOSSES, Loss
+from tmlepy.learners.trees import Forest, XGBoost
+
+NAMED: dict[str, Learner] = {
+    learner.name: learner
+    for learner in (Mean(), GLM(), Lasso(), ElasticNet(), GAM(), XGBoost(), Forest())
+}
+DEFAULT_LIBRARY = ("mean", "glm", "lasso", "gam", "xgboost")
+
+
+@dataclass(frozen=True)
+class SuperLearner(Learner):
+    """The combination of candidate learners with the least cross-validated risk (chapter 3).
+
+    Parameters
+    ----------
+    library
+        A list of learners, or a dict that names them.
+    method
+        ``"convex"`` for the best weighted average, ``"discrete"`` for the best candidate.
+    loss
+        ``"squared_error"``, ``"log"``, or a function of ``(y, prediction)`` that returns one
+        loss per row.
+    """
+
+    name = "super learner"
+    library: Any = DEFAULT_LIBRARY
+    _: KW_ONLY
+    method: str = "convex"
+    loss: str | Loss = "squared_error"
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("convex", "discrete"))
+        if not callable(self.loss):
+            check_choice("loss", self.loss, LOSSES)
+        object.__setattr__(self, "library", _labelled(self.library))
+
+    @property
+    def tunes(self) -> bool:
+        return len(self.library) > 1 or any(one.tunes for one in self.library.values())
+
+    @property
+    def size(self) -> int:
+        return len(self.library)
+
+    @property
+    def loss_function(self) -> Loss:
+        return self.loss if callable(self.loss) else LOSSES[self.loss]
+
+    def fit(self, task: Task) -> Ensemble:
+        if self.loss == "log" and not task.binary:
+            raise TmlepyError("The log loss needs an outcome between 0 and 1.")
+        return fit_ensemble(self.library, task, self.loss_function, self.method == "convex")
+
+
+def as_learner(given: Any) -> Learner:
+    """Turn any way of writing a model into a learner."""
+    if given is None:
+        return SuperLearner()
+    if isinstance(given, Learner):
+        return given
+    if isinstance(given, str):
+        if "~" in given:
+            return GLM(given)
+        if given not in NAMED:
+            raise TmlepyError(f"{unknown('learner', given, NAMED)} A formula needs a '~'.")
+        return NAMED[given]
+    if isinstance(given, list | tuple | Mapping):
+        return SuperLearner(given)
+    if isinstance(given, type):
+        raise TmlepyError(f"Give a learner, not its class: {given.__name__}().")
+    if hasattr(given, "fit") and hasattr(given, "predict"):
+        return Foreign(given)
+    raise TmlepyError(
+        f"{given!r} is not a learner. Give a name such as 'glm', a formula, a scikit-learn "
+        "estimator or a list of these; a known probability is written tp.known(...)."
+    )
+
+
+def _labelled(library: Any) -> dict[str, Learner]:
+    """Name each candidate, numbering those that would share a name."""
+    if isinstance(library, Mapping):
+        labelled = {str(name): as_learner(given) for name, given in library.items()}
+    else:
+        labelled = {}
+        for learner in map(as_learner, library if isinstance(library, list | tuple) else [library]):
+            label, copies = learner.label, 1
+            while label in labelled:
+                copies += 1
+                label = f"{learner.label} {copies}"
+            labelled[label] = learner
+    if not labelled:
+        raise TmlepyError("The list of learners is empty. Name at least one, such as 'glm'.")
+    return labelled

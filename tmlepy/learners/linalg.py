@@ -1,0 +1,58 @@
+"""Weighted cross-products and their inverses, for designs that may be collinear."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import lapack
+
+from tmlepy.arrays import Floats
+from tmlepy.designs.sampling import Sampling
+
+# A column is aliased when the others leave less than this share of its sum of squares.
+ALIASED = 1e-12
+BLOCK_CELLS = 2**16
+
+
+def _blocks(x: Floats) -> Iterator[slice]:
+    """Runs of rows that fit the processor's cache, which also spares a copy of the design."""
+    size = max(1024, BLOCK_CELLS // x.shape[1])
+    return (slice(start, start + size) for start in range(0, len(x), size))
+
+
+def gram(x: Floats, weights: Floats) -> Floats:
+    """X'WX for weights that are not negative."""
+    root = np.sqrt(weights)
+    total = np.zeros((x.shape[1], x.shape[1]))
+    for rows in _blocks(x):
+        scaled = x[rows].T * root[rows]
+        total += scaled @ scaled.T
+    return total
+
+
+def invert(matrix: Floats) -> Floats:
+    """A generalized inverse of a cross-product matrix, with zeros for aliased columns."""
+    diagonal = matrix.diagonal()
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    scaling = scale[:, None] * scale
+    factor, pivots, rank, _ = lapack.dpstrf(matrix * scaling, tol=ALIASED)
+    inverse = np.zeros(matrix.shape)
+    if rank:
+        kept = pivots[:rank] - 1
+        inverse[kept[:, None], kept] = lapack.dpotrs(factor[:rank, :rank], np.eye(rank))[0]
+    return inverse * scaling
+
+
+def leverage(x: Floats, weights: Floats, inverse: Floats, sampling: Sampling) -> Floats:
+    """How far each row pulls its own fitted value; `inverse` is that of X'WX.
+
+    Rows of a cluster share the leverage of the cluster's mean row, since that is what shrinks
+    the residual that they have in common.
+    """
+    if sampling.clusters is not None:
+        sums = sampling.totals(x.T * weights)
+        weights = sampling.totals(weights[None])[0]
+        x = (sums / np.where(weights > 0, weights, 1)).T
+    squares = [np.einsum("pn,pn->n", inverse @ x[rows].T, x[rows].T) for rows in _blocks(x)]
+    return sampling.by_row(weights * np.concatenate(squares))

@@ -1,0 +1,188 @@
+"""Boosted trees and random forests, both through xgboost's native interface."""
+
+from __future__ import annotations
+
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import check_between, check_count
+from tmlepy.lazy import load
+from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
+
+ROUNDS_PER_CHECK = 10
+PATIENCE = 30
+MOST_ROUNDS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class XGBoost(Learner):
+    """Gradient-boosted trees.
+
+    Parameters
+    ----------
+    n_estimators
+        Boosting rounds. By default they are chosen on the folds, up to 1,000.
+    max_depth, learning_rate, min_child_weight, max_bin
+        As in xgboost.
+    params
+        Any other xgboost parameters.
+    """
+
+    name = "xgboost"
+    n_estimators: int | None = None
+    max_depth: int = 3
+    learning_rate: float = 0.1
+    min_child_weight: float = 5
+    max_bin: int = 64
+    params: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.n_estimators is not None:
+            check_count("n_estimators", self.n_estimators, 1)
+        check_count("max_depth", self.max_depth, 1)
+        check_count("max_bin", self.max_bin, 2)
+        check_between("learning_rate", self.learning_rate, 0, np.inf)
+
+    @property
+    def tunes(self) -> bool:
+        return self.n_estimators is None
+
+    def fit(self, task: Task) -> Fit:
+        grove = _Grove(
+            task,
+            objective="binary:logistic" if task.binary else "reg:squarederror",
+            max_depth=self.max_depth,
+            eta=self.learning_rate,
+            min_child_weight=self.min_child_weight,
+            max_bin=self.max_bin,
+            **self.params,
+        )
+        if self.n_estimators is not None:
+            grove.grow(self.n_estimators)
+            return grove.fits(self.n_estimators)
+        best_risk, best = np.inf, 0
+        while grove.rounds < min(best + PATIENCE, MOST_ROUNDS):
+            risk = task.risk(grove.grow(ROUNDS_PER_CHECK))
+            if risk < best_risk:
+                best_risk, best = risk, grove.rounds
+        return grove.fits(best)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forest(Learner):
+    """A random forest.
+
+    Parameters
+    ----------
+    n_estimators, max_depth, min_samples_leaf
+        The number of trees and their limits.
+    max_features
+        The share of columns tried at each split; at least two are tried.
+    """
+
+    name = "forest"
+    n_estimators: int = 100
+    max_depth: int = 12
+    min_samples_leaf: int = 5
+    max_features: float = 1 / 3
+
+    def __post_init__(self) -> None:
+        for option in ("n_estimators", "max_depth", "min_samples_leaf"):
+            check_count(option, getattr(self, option), 1)
+
+    def fit(self, task: Task) -> Fit:
+        grove = _Grove(
+            task,
+            # Also for probabilities, which one logistic step would shrink toward their mean.
+            objective="reg:squarederror",
+            num_parallel_tree=self.n_estimators,
+            max_depth=self.max_depth,
+            min_child_weight=self.min_samples_leaf,
+            colsample_bynode=min(1, max(self.max_features, 2.01 / max(1, task.x.shape[1] - 1))),
+            subsample=0.632,
+            eta=1,
+            reg_lambda=0,
+            max_bin=128,
+        )
+        grove.grow(1)
+        return grove.fits(1)
+
+
+class _Grove:
+    """One booster per fold, grown in step on shared bins with held-out rows weighted zero."""
+
+    def __init__(self, task: Task, **params: Any) -> None:
+        self.task, self.rounds = task, 0
+        self.params = {"nthread": 1, "seed": task.seed % 2**31, **params}
+        # xgboost works in single precision, so a continuous outcome is standardized.
+        self.centre, self.spread = (0, 1) if task.binary else (task.y.mean(), task.y.std() or 1)
+        self.y = (task.y - self.centre) / self.spread
+        self.x = _predictors(task.x)
+        self.bins = self._matrix(None)
+        # Setting weights changes a matrix, and a booster caches its predictions per matrix. So
+        # folds share one only when they take turns.
+        alone = task.threads.pool is None
+        self.matrices = [self.bins if alone else None for _ in task.models]
+        self.boosters: list[Any] = [None for _ in task.models]
+        self.lock = threading.Lock()
+
+    def _matrix(self, reference: Any) -> Any:
+        return load("xgboost").QuantileDMatrix(
+            self.x, self.y, max_bin=self.params["max_bin"], ref=reference, nthread=1
+        )
+
+    def grow(self, rounds: int) -> Floats:
+        """Add rounds to every booster and return the out-of-fold predictions."""
+        task, predictions = self.task, np.zeros(len(self.y))
+
+        def grow_one(model: int) -> None:
+            weights = task.training_weights(model)
+            if self.boosters[model] is None:
+                self._plant(model, weights)
+            matrix, booster = self.matrices[model], self.boosters[model]
+            matrix.set_weight(weights)
+            for number in range(self.rounds, self.rounds + rounds):
+                booster.update(matrix, number)
+                task.threads.checkpoint()
+            rows = task.held_out[model]
+            predictions[rows] = booster.predict(matrix, validate_features=False)[rows]
+
+        task.threads.map(grow_one, task.models)
+        self.rounds += rounds
+        return self.centre + self.spread * predictions
+
+    def _plant(self, model: int, weights: Floats) -> None:
+        if self.matrices[model] is None:
+            with self.lock:
+                self.matrices[model] = self._matrix(self.bins)
+        start = float(np.average(self.y, weights=weights))
+        if self.task.binary:
+            start = min(max(start, 1e-6), 1 - 1e-6)
+        # Seeding each round makes subsampling independent of the thread that runs it.
+        params = {"base_score": start, "seed_per_iteration": True, **self.params}
+        self.boosters[model] = load("xgboost").Booster(params, [self.matrices[model]])
+
+    def fits(self, rounds: int) -> Fit:
+        return SeparateFits(
+            [_Trees(booster[:rounds], self.centre, self.spread) for booster in self.boosters]
+        )
+
+
+@dataclass(frozen=True)
+class _Trees:
+    booster: Any
+    centre: float
+    spread: float
+
+    def __call__(self, x: Floats) -> Floats:
+        predictions = self.booster.inplace_predict(_predictors(x)).astype(float)
+        return self.centre + self.spread * predictions
+
+
+def _predictors(x: Floats) -> Floats:
+    """The design without its intercept, unless there is nothing else."""
+    return np.ascontiguousarray(x[:, 1:] if x.shape[1] > 1 else x, dtype=np.float32)

@@ -1,0 +1,65 @@
+"""Learners made from other learners: on some columns only, or refitted whole inside each fold."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tmlepy.arrays import Floats, Ints
+from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
+
+
+@dataclass(frozen=True)
+class Wrapper(Learner):
+    """Stands in for `learner` in tables and on progress bars."""
+
+    learner: Learner
+
+    @property
+    def label(self) -> str:
+        return self.learner.label
+
+    @property
+    def tunes(self) -> bool:
+        return self.learner.tunes
+
+
+@dataclass(frozen=True)
+class OnColumns(Wrapper):
+    """A learner that sees only its own part of a design that serves several formulas."""
+
+    kept: range
+
+    def fit(self, task: Task) -> Fit:
+        kept = np.asarray(self.kept)
+        return ColumnFits(self.learner.fit(task.with_columns(kept)), kept)
+
+
+@dataclass(frozen=True)
+class ColumnFits(Fit):
+    fit: Fit
+    kept: Ints
+
+    def predict(self, x: Floats, model: Ints) -> Floats:
+        return self.fit.predict(x.T[self.kept].T, model)
+
+
+@dataclass(frozen=True)
+class Nested(Wrapper):
+    """Chapter 27: tuning and ensemble weights are chosen anew without each fold."""
+
+    @property
+    def size(self) -> int:
+        return self.learner.size
+
+    def fit(self, task: Task) -> NestedFits:
+        fits = task.threads.map(
+            lambda model: self.learner.fit(task.training(model, folds=self.tunes)), task.models
+        )
+        return NestedFits([fit.predict_new for fit in fits], fits)
+
+
+@dataclass(frozen=True)
+class NestedFits(SeparateFits):
+    fits: list[Fit]

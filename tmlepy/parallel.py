@@ -1,0 +1,125 @@
+"""Two kinds of parallel work: threads inside one fit, and joblib across whole fits."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, TypeVar
+
+from tmlepy.errors import TmlepyError
+from tmlepy.lazy import load
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+QUIET_SECONDS = 2
+MOST_BATCHES = 50
+
+
+@dataclass(frozen=True)
+class Resources:
+    """The `n_jobs` and `progress` options. `n_jobs=None` follows `joblib.parallel_config`."""
+
+    n_jobs: int | None = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        if self.n_jobs is not None and (not isinstance(self.n_jobs, Integral) or not self.n_jobs):
+            raise TmlepyError(
+                f"n_jobs must be a number of workers, or -1 for every core, not {self.n_jobs!r}."
+            )
+
+    def bar(self, total: int, unit: str) -> Any:
+        """Return a progress bar that appears only if the work takes a while."""
+        return load("tqdm").tqdm(
+            total=total,
+            desc=unit.capitalize() + "s",
+            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
+            delay=QUIET_SECONDS,
+            miniters=0,
+            leave=False,
+            disable=not self.progress,
+        )
+
+
+ALONE = Resources(n_jobs=1)
+
+
+@dataclass
+class Threads:
+    """A pool that a fit shares between its models, their learners and their folds."""
+
+    pool: ThreadPoolExecutor | None = None
+    bar: Any = None
+    stopped: bool = False
+    local: threading.local = field(default_factory=threading.local)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Apply a function to each item. Calls may nest."""
+
+        def job(item: Item) -> Result:
+            self.checkpoint()
+            self.local.working = True
+            return function(item)
+
+        if self.pool is None:
+            return [job(item) for item in items]
+        queued = [(self.pool.submit(job, item), item) for item in items]
+        done = {}
+        if getattr(self.local, "working", False):
+            # A pool thread that only waited for its own jobs could deadlock the pool.
+            done = {future: job(item) for future, item in reversed(queued) if future.cancel()}
+        return [done[future] if future in done else future.result() for future, _ in queued]
+
+    def checkpoint(self) -> None:
+        """In long work: give up if the fit was interrupted, and keep the bar's clock running."""
+        if self.stopped:
+            raise CancelledError
+        self.advance(0)
+
+    def advance(self, steps: float) -> None:
+        """Move the progress bar."""
+        if self.bar is not None:
+            self.bar.update(steps)
+
+
+@contextmanager
+def threads(resources: Resources, steps: int) -> Iterator[Threads]:
+    """Open the pool for a fit of `steps` learners."""
+    with ExitStack() as stack:
+        shared = Threads(bar=stack.enter_context(resources.bar(steps, "learner")))
+        size = load("joblib").effective_n_jobs(resources.n_jobs or 1)
+        if size > 1:
+            stack.enter_context(load("threadpoolctl").threadpool_limits(1, "blas"))
+            shared.pool = stack.enter_context(ThreadPoolExecutor(size))
+        try:
+            yield shared
+        finally:
+            shared.stopped = True  # After Ctrl-C, queued jobs end at once.
+
+
+def replicate(
+    function: Callable[[Item], Result], items: Sequence[Item], resources: Resources, unit: str
+) -> list[Result]:
+    """Run independent fits through joblib, and so on whichever backend is active."""
+    joblib = load("joblib")
+    # Batches keep the data that `function` holds from being sent once per item.
+    size = -(-len(items) // max(MOST_BATCHES, 4 * joblib.effective_n_jobs(resources.n_jobs)))
+    jobs = (
+        joblib.delayed(_apply)(function, items[start : start + size])
+        for start in range(0, len(items), size)
+    )
+    results: list[Result] = []
+    with resources.bar(len(items), unit) as bar:
+        for batch in joblib.Parallel(resources.n_jobs, return_as="generator")(jobs):
+            results += batch
+            bar.update(len(batch))
+    return results
+
+
+def _apply(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    return [function(item) for item in items]
