@@ -5,10 +5,14 @@ from __future__ import annotations
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral, Real
 from types import FrameType
 from typing import Any
+
+COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 class TmlepyError(ValueError):
@@ -29,12 +33,31 @@ def caller() -> tuple[FrameType, int]:
 
 def warn(message: str) -> None:
     """Warn at the user's own line."""
-    warnings.warn(message, TmlepyWarning, stacklevel=caller()[1])
+    if (collected := COLLECTED.get()) is None:
+        warnings.warn(message, TmlepyWarning, stacklevel=caller()[1])
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Gather our warnings in a list. Unlike a warning filter, this is safe among threads."""
+    collected: list[str] = []
+    token = COLLECTED.set(collected)
+    try:
+        yield collected
+    finally:
+        COLLECTED.reset(token)
 
 
 def count(number: int, noun: str) -> str:
     """Write '1 row' or '1,200 rows'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def reason(error: Exception) -> str:
+    """An exception in one line."""
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

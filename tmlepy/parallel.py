@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypeVar
 
-from tmlepy.errors import TmlepyError
+from tmlepy.errors import COLLECTED, TmlepyError
 from tmlepy.lazy import load
 
 Item = TypeVar("Item")
@@ -34,7 +34,7 @@ class Resources:
             )
 
     def bar(self, total: int, unit: str) -> Any:
-        """Return a progress bar that appears only if the work takes a while."""
+        """Return a progress bar that appears if the work takes a while, and is no replicate."""
         return load("tqdm").tqdm(
             total=total,
             desc=unit.capitalize() + "s",
@@ -42,7 +42,7 @@ class Resources:
             delay=QUIET_SECONDS,
             miniters=0,
             leave=False,
-            disable=not self.progress,
+            disable=not self.progress or COLLECTED.get() is not None,
         )
 
 

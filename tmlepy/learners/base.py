@@ -16,6 +16,7 @@ import numpy as np
 
 from tmlepy.arrays import Floats, Ints, take_rows
 from tmlepy.designs.sampling import Sampling
+from tmlepy.errors import check_count
 from tmlepy.learners.families import BINOMIAL, GAUSSIAN, Family
 from tmlepy.learners.features import Columns
 from tmlepy.learners.losses import log_loss, squared_error
@@ -44,6 +45,24 @@ class Task:
     refit: bool = False
     threads: Threads = field(default_factory=Threads)
     share: float = 1.0
+
+    @classmethod
+    def split(
+        cls,
+        x: Floats,
+        y: Floats,
+        columns: Columns,
+        sampling: Sampling,
+        binary: bool,
+        folds: int | None,
+        seed: int,
+    ) -> Task:
+        """A task with folds of its own."""
+        folds = sampling.default_folds() if folds is None else folds
+        check_count("folds", folds, 2)
+        check_count("seed", seed, 0)
+        fold = sampling.folds(folds, outcome_strata(y, binary), seed)
+        return cls(x, y, columns, sampling, binary, fold, folds, seed)
 
     @property
     def weights(self) -> Floats:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
-from tmlepy.errors import TmlepyError
+from tmlepy.errors import TmlepyError, reason
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.losses import Loss, squared_error
@@ -30,7 +30,7 @@ class Risk:
 class Ensemble(Fit):
     """The candidates that worked, with their weights and out-of-fold predictions."""
 
-    fits: list[Fit]
+    fits: dict[str, Fit]
     weights: Floats
     out_of_fold: Floats
     risks: list[Risk]
@@ -38,10 +38,13 @@ class Ensemble(Fit):
 
     def predict(self, x: Floats, model: Ints) -> Floats:
         total = np.zeros(len(x))
-        for fit, weight in zip(self.fits, self.weights, strict=True):
+        for fit, weight in zip(self.fits.values(), self.weights, strict=True):
             if weight:
                 total += weight * _bounded(fit.predict(x, model), self.binary)
         return _bounded(total, self.binary)
+
+    def predict_each(self, x: Floats) -> dict[str, Floats]:
+        return {name: _bounded(fit.predict_new(x), self.binary) for name, fit in self.fits.items()}
 
 
 def fit_ensemble(library: Mapping[str, Learner], task: Task, loss: Loss, convex: bool) -> Ensemble:
@@ -54,7 +57,7 @@ def fit_ensemble(library: Mapping[str, Learner], task: Task, loss: Loss, convex:
         except CancelledError:
             raise
         except Exception as error:  # A user's estimator can raise anything.
-            return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            return reason(error)
         finally:
             task.threads.advance(task.share)
         if not np.isfinite(predictions).all():
@@ -64,7 +67,7 @@ def fit_ensemble(library: Mapping[str, Learner], task: Task, loss: Loss, convex:
     attempts = dict(zip(library, task.threads.map(attempt, library.values()), strict=True))
     working = {name: result for name, result in attempts.items() if not isinstance(result, str)}
     if not working:
-        reasons = "; ".join(f"{name} ({reason})" for name, reason in attempts.items())
+        reasons = "; ".join(f"{name} ({why})" for name, why in attempts.items())
         raise TmlepyError(f"Every learner failed: {reasons}")
 
     out_of_fold = np.stack([predictions for _, predictions in working.values()])
@@ -76,7 +79,8 @@ def fit_ensemble(library: Mapping[str, Learner], task: Task, loss: Loss, convex:
         else measure_risk(name, result[1], task, loss, shares[name])
         for name, result in attempts.items()
     ]
-    return Ensemble([fit for fit, _ in working.values()], weights, out_of_fold, risks, task.binary)
+    fits = {name: fit for name, (fit, _) in working.items()}
+    return Ensemble(fits, weights, out_of_fold, risks, task.binary)
 
 
 def measure_risk(name: str, predictions: Floats, task: Task, loss: Loss, weight: float) -> Risk:
@@ -85,6 +89,13 @@ def measure_risk(name: str, predictions: Floats, task: Task, loss: Loss, weight:
     risk = float(task.sampling.mean(losses))
     deviations = task.sampling.deviations((task.weights * (losses - risk))[None])
     return Risk(name, risk, float(np.linalg.norm(deviations)), float(weight))
+
+
+def mean_risk(rows: Sequence[Risk]) -> Risk:
+    """One candidate's row, averaged over several fits of the ensemble."""
+    figures = np.mean([(row.cv_risk, row.std_err, row.weight) for row in rows], axis=0)
+    error = next((row.error for row in rows if row.error), "")
+    return Risk(rows[0].learner, figures[0], figures[1], figures[2], error)
 
 
 def best_weights(

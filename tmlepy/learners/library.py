@@ -7,14 +7,15 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tmlepy.errors import TmlepyError, check_choice, unknown
-from tmlepy.learners.base import Learner, Task
-from tmlepy.learners.ensemble import Ensemble, fit_ensemble
+from tmlepy.learners.base import Fit, Learner, Task
+from tmlepy.learners.ensemble import Ensemble, Risk, fit_ensemble, mean_risk
 from tmlepy.learners.foreign import Foreign
 from tmlepy.learners.gam import GAM
 from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.lasso import ElasticNet, Lasso
 from tmlepy.learners.losses import LOSSES, Loss
 from tmlepy.learners.trees import Forest, XGBoost
+from tmlepy.learners.wrappers import Nested
 
 NAMED: dict[str, Learner] = {
     learner.name: learner
@@ -107,3 +108,13 @@ def _labelled(library: Any) -> dict[str, Learner]:
     if not labelled:
         raise TmlepyError("The list of learners is empty. Name at least one, such as 'glm'.")
     return labelled
+
+
+def fit_library(library: SuperLearner, task: Task, nested: bool) -> tuple[Fit, list[Risk]]:
+    """Fit a super learner, with its risk table; a nested one's is the mean over its folds."""
+    if not (nested and library.tunes):
+        ensemble = library.fit(task)
+        return ensemble, ensemble.risks
+    fit = Nested(library).fit(task)
+    tables = [inner.risks for inner in fit.fits if isinstance(inner, Ensemble)]
+    return fit, [mean_risk(rows) for rows in zip(*tables, strict=True)]

@@ -1,0 +1,24 @@
+"""Augmented IPTW (section 6.2): g-computation plus the weighted mean of its residuals."""
+
+from __future__ import annotations
+
+from tmlepy.estimators.expansion import Derivatives, Expansion, clever_covariate, plug_in
+from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.sample import Target
+
+
+def aiptw(nuisances: Nuisances, target: Target) -> Expansion:
+    sample, q = nuisances.sample, nuisances.q[target.arms]
+    share = target.share(sample.sampling)
+    weights = clever_covariate(target, nuisances) * sample.received[target.arms]
+    terms = weights * (sample.y - q)
+    residual = terms.sum(axis=0)
+    initial, deviation = plug_in(q, target, nuisances)
+    correction = float(sample.sampling.mean(residual))
+    return Expansion(
+        initial + correction,
+        target.arms,
+        deviation - share * correction,
+        lambda: residual,
+        lambda: Derivatives(residual, by_q=share * target.policy - weights, by_log_g=-terms),
+    )

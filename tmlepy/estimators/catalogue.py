@@ -1,0 +1,150 @@
+"""The estimators by name, with the options that each one takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple
+
+from tmlepy.errors import TmlepyError, check_between, check_choice, warn
+from tmlepy.estimators.aiptw import aiptw
+from tmlepy.estimators.comparators import matching, strata, wls
+from tmlepy.estimators.expansion import Expansion
+from tmlepy.estimators.gcomp import gcomp
+from tmlepy.estimators.iptw import iptw, iptw_ht, unadjusted
+from tmlepy.estimators.learning import CENSORING, OUTCOME, ROLES, TREATMENT
+from tmlepy.estimators.nuisances import Nuisances, Percentile
+from tmlepy.estimators.sample import Target
+from tmlepy.estimators.tmle import FLUCTUATIONS, tmle
+
+
+class Kind(NamedTuple):
+    """`mean` estimates one target; the TMLE has none, as it may target several at once."""
+
+    title: str
+    mean: Callable[[Nuisances, Target], Expansion] | None
+    roles: tuple[str, ...]
+    options: tuple[str, ...]
+
+
+_OF_Q, _OF_G = ("clip", "winsorize"), ("truncation",)
+KINDS = {
+    "unadjusted": Kind("Unadjusted", unadjusted, (), ("winsorize",)),
+    "gcomp": Kind("g-computation", gcomp, (OUTCOME,), _OF_Q),
+    "iptw": Kind("IPTW", iptw, (TREATMENT, CENSORING), (*_OF_G, "winsorize")),
+    "iptw_ht": Kind("IPTW (HT)", iptw_ht, (TREATMENT, CENSORING), (*_OF_G, "winsorize")),
+    "aiptw": Kind("A-IPTW", aiptw, ROLES, _OF_Q + _OF_G),
+    "tmle": Kind("TMLE", None, ROLES, (*_OF_Q, *_OF_G, "fluctuation")),
+    "wls": Kind("WLS", wls, ROLES, (*_OF_G, "winsorize")),
+    "strata": Kind("Strata", strata, (TREATMENT,), ("winsorize",)),
+    "matching": Kind("Matching", matching, (TREATMENT,), ("winsorize",)),
+}
+DEFAULT_ESTIMATORS = ("gcomp", "iptw", "aiptw", "tmle")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Choices of method that may differ between estimators. None leaves the default."""
+
+    fluctuation: str | None = None
+    truncation: float | Percentile | None = None
+    clip: float | None = None
+    winsorize: float | None = None
+
+    @classmethod
+    def of(cls, max_weight: float | str | None = None, **given: Any) -> Options:
+        """Check the user's options. A cap on the weights is truncation by another name."""
+        options = cls(**given)
+        if options.fluctuation is not None:
+            check_choice("fluctuation", options.fluctuation, FLUCTUATIONS)
+        if options.truncation is not None:
+            check_between("truncation", options.truncation, 0, 0.5, closed=True)
+        for name in ("clip", "winsorize"):
+            if given.get(name) is not None:
+                check_between(name, given[name], 0, 0.5)
+        if max_weight is None:
+            return options
+        if options.truncation is not None:
+            raise TmlepyError("truncation and max_weight set the same bound. Give one of them.")
+        if isinstance(max_weight, str) and max_weight.removesuffix("%") != max_weight:
+            digits = max_weight[:-1].strip()
+            percent = float(digits) if digits.replace(".", "", 1).isdecimal() else max_weight
+            check_between("The percentile in max_weight", percent, 50, 100)
+            return replace(options, truncation=Percentile(float(percent)))
+        check_between("max_weight, unless a percentile like '99%',", max_weight, 1, float("inf"))
+        return replace(options, truncation=1 / float(max_weight))
+
+    def given(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """An estimator with options of its own."""
+
+    name: str
+    options: Options = Options()
+
+    @property
+    def kind(self) -> Kind:
+        return KINDS[self.name]
+
+    def means(self, nuisances: Nuisances, targets: Sequence[Target]) -> list[Expansion]:
+        if self.kind.mean is None:
+            return tmle(nuisances, targets, FLUCTUATIONS[self.options.fluctuation or "covariate"])
+        return [self.kind.mean(nuisances, target) for target in targets]
+
+
+def estimator(
+    name: str,
+    *,
+    fluctuation: str | None = None,
+    truncation: float | None = None,
+    max_weight: float | str | None = None,
+    clip: float | None = None,
+    winsorize: float | None = None,
+) -> Estimator:
+    """Name a variant of an estimator, to set beside others that share its fitted models.
+
+    The options are those of ``fit``, which they override, and `winsorize`: the share of each
+    tail of the outcome to pull in to its quantile. Winsorizing changes what is estimated.
+
+    Examples
+    --------
+    >>> variants = {"logistic": "tmle", "linear": estimator("tmle", fluctuation="linear")}
+    """
+    check_choice("estimator", name, KINDS)
+    options = Options.of(
+        max_weight, fluctuation=fluctuation, truncation=truncation, clip=clip, winsorize=winsorize
+    )
+    for option in options.given().keys() - KINDS[name].options:
+        raise TmlepyError(f"The estimator {name!r} has no use for {option}.")
+    return Estimator(name, options)
+
+
+def choose_estimators(given: Any, shared: Options) -> dict[str, Estimator]:
+    """Label the estimators, and give each the `shared` options that it has not set itself."""
+    if isinstance(given, Mapping):
+        labelled = {str(label): _as_estimator(one) for label, one in given.items()}
+    else:
+        listed = [*map(_as_estimator, given if isinstance(given, list | tuple) else [given])]
+        labelled = {one.name: one for one in listed}
+        if len(labelled) < len(listed):
+            raise TmlepyError("An estimator is listed twice. Name its variants in a dict.")
+    if not labelled:
+        raise TmlepyError("estimators is empty. Name at least one, such as 'tmle'.")
+    defaults = shared.given()
+    for option in defaults.keys() - {o for one in labelled.values() for o in one.kind.options}:
+        warn(f"{option} has no effect, as none of the chosen estimators uses it.")
+    for label, one in labelled.items():
+        if usable := {name: defaults[name] for name in one.kind.options if name in defaults}:
+            labelled[label] = Estimator(one.name, Options(**(usable | one.options.given())))
+    return labelled
+
+
+def _as_estimator(given: Any) -> Estimator:
+    if isinstance(given, Estimator):
+        return given
+    check_choice("estimator", given, KINDS)
+    return Estimator(given)

@@ -1,0 +1,83 @@
+"""The targeting step of every TMLE: regress Y on clever covariates, with the initial fit as offset."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import Floats, take_rows
+from tmlepy.designs.sampling import Sampling
+from tmlepy.learners.families import Family
+from tmlepy.learners.linalg import gram, invert, leverage
+from tmlepy.learners.newton import newton
+
+
+@dataclass(frozen=True)
+class Fluctuation:
+    """The submodel link Q(epsilon) = link Q + epsilon . covariates, and its fit.
+
+    `initial` and `weights` are (arms, rows), and `covariates` (epsilons, arms, rows). A row's
+    weight is zero at every arm but the one at which its outcome was observed.
+    """
+
+    y: Floats
+    initial: Floats
+    covariates: Floats
+    weights: Floats
+    family: Family
+    sampling: Sampling
+
+    def fit(self) -> Update:
+        offset = self.family.link(self.initial)
+        seen = np.flatnonzero(self.weights != 0)
+        rows = seen % len(self.y)
+        root = newton(
+            take_rows(self.covariates.reshape(len(self.covariates), -1).T, seen),
+            self.y[rows],
+            self.weights.ravel()[seen] * self.sampling.weights[rows],
+            self.family,
+            offset=offset.ravel()[seen],
+        )
+        shift = np.einsum("j,jkn->kn", root.coef, self.covariates)
+        return Update(self, root.coef, shift, self.family.mean(offset + shift), root.converged)
+
+
+@dataclass(frozen=True)
+class Update:
+    """The targeted fit, and how an error in its score carries over to a plug-in estimate."""
+
+    fluctuation: Fluctuation
+    epsilon: Floats
+    shift: Floats
+    targeted: Floats
+    converged: bool
+
+    @cached_property
+    def slope(self) -> Floats:
+        """The derivative of the targeted fit in its linear predictor."""
+        return self.fluctuation.family.slope(self.shift, self.targeted)
+
+    @cached_property
+    def _information(self) -> tuple[Floats, Floats, Floats]:
+        """The covariates at the observed arm, each row's curvature, and the inverse Hessian."""
+        model = self.fluctuation
+        x = np.einsum("jkn,kn->jn", model.covariates, model.weights != 0).T
+        curvature = model.sampling.weights * (model.weights * self.slope).sum(axis=0)
+        return x, curvature, invert(gram(x, curvature))
+
+    @property
+    def leverage(self) -> Floats:
+        return leverage(*self._information, self.fluctuation.sampling)
+
+    def residual_weights(self, by_targeted: Floats) -> Floats:
+        """The weight of each residual in a mean with these derivatives in the targeted fit.
+
+        It tends to the clever covariate where g is right and not truncated.
+        """
+        model = self.fluctuation
+        by_shift = by_targeted * self.slope * model.sampling.weights
+        by_epsilon = np.einsum("jkn,kn->j", model.covariates, by_shift)
+        direction = self._information[2] @ by_epsilon
+        return np.einsum("j,jkn->kn", direction, model.covariates) * model.weights

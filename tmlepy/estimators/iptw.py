@@ -1,0 +1,56 @@
+"""Inverse probability weighting (section 6.2), and the same mean without the weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.estimators.expansion import Derivatives, Expansion, clever_covariate
+from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.sample import Sample, Target
+
+
+def iptw(nuisances: Nuisances, target: Target) -> Expansion:
+    """The mean of Y with weights H, normalized to average one."""
+    return _weighted_mean(nuisances.sample, target, clever_covariate(target, nuisances))
+
+
+def iptw_ht(nuisances: Nuisances, target: Target) -> Expansion:
+    """The mean of HY, as Horvitz and Thompson have it."""
+    sample = nuisances.sample
+    terms = clever_covariate(target, nuisances) * sample.received[target.arms] * sample.y
+    total = terms.sum(axis=0)
+    value = float(sample.sampling.mean(total))
+    return Expansion(
+        value,
+        target.arms,
+        -value * target.share(sample.sampling),
+        lambda: total,
+        lambda: Derivatives(total, by_log_g=-terms),
+    )
+
+
+def unadjusted(nuisances: Nuisances, target: Target) -> Expansion:
+    """The mean of the observed outcomes in an arm."""
+    sample = nuisances.sample
+    mean = _weighted_mean(sample, target, target.share(sample.sampling) * target.policy)
+    return replace(mean, derivatives=lambda: replace(mean.derivatives(), by_log_g=None))
+
+
+def _weighted_mean(sample: Sample, target: Target, weights: Floats) -> Expansion:
+    sampling = sample.sampling
+    by_arm = weights * sample.received[target.arms]
+    by_arm /= sampling.mean(by_arm).sum()
+    weights = by_arm.sum(axis=0)
+    value = float(sampling.mean(weights * sample.y))
+
+    def residual() -> Floats:
+        return weights * (sample.y - value)
+
+    def derivatives() -> Derivatives:
+        pull = sampling.totals(np.atleast_2d(sampling.weights * weights))[0] / sampling.n_rows
+        return Derivatives(residual(), sampling.by_row(pull), None, by_arm * (value - sample.y))
+
+    return Expansion(value, target.arms, 0.0, residual, derivatives)

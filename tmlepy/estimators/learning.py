@@ -1,0 +1,182 @@
+"""Fit Q, g and the chance of being observed: GLMs on all rows, other learners cross-fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.errors import TmlepyError, check_count
+from tmlepy.estimators.sample import Sample
+from tmlepy.inference.sandwich import Regression
+from tmlepy.learners.base import ALL_ROWS, Learner, Task, outcome_strata
+from tmlepy.learners.ensemble import Risk
+from tmlepy.learners.families import Multinomial
+from tmlepy.learners.features import Features
+from tmlepy.learners.glm import GLM
+from tmlepy.learners.library import SuperLearner, fit_library
+from tmlepy.parallel import Resources, Threads, threads
+
+OUTCOME, TREATMENT, CENSORING = ROLES = ("outcome", "treatment", "censoring")
+
+
+@dataclass(frozen=True)
+class Known:
+    """Values under each arm that need no fitting: (arms, rows), or one row for all."""
+
+    values: Floats
+
+    def take(self, rows: Ints) -> Known:
+        return self if self.values.shape[1] == 1 else Known(self.values[:, rows])
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A GLM or a super learner, and the design that it sees."""
+
+    learner: Learner
+    features: Features
+
+    def take(self, rows: Ints) -> Learned:
+        return Learned(self.learner, self.features.take(rows))
+
+
+Model = Known | Learned
+
+
+def is_adaptive(model: Model) -> bool:
+    return isinstance(model, Learned) and not isinstance(model.learner, GLM)
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A model's values under each arm. `risks` has a table for each super learner fitted."""
+
+    values: Floats
+    regression: Regression | None = None
+    risks: list[list[Risk]] = field(default_factory=list)
+
+    def take(self, rows: Ints) -> Prediction:
+        return Prediction(self.values[:, rows], None, self.risks)
+
+
+@dataclass(frozen=True)
+class CrossFitting:
+    """How rows are split. One fold means none: learners are tuned on folds, then refitted."""
+
+    folds: int | None = None
+    repeats: int = 1
+    nested: bool = False
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.folds is not None:
+            check_count("folds", self.folds, 1)
+        check_count("repeats", self.repeats, 1)
+        check_count("seed", self.seed, 0)
+        if self.nested and self.folds == 1:
+            raise TmlepyError("nested=True is a form of cross-fitting, so it needs folds above 1.")
+
+    def n_folds(self, sample: Sample) -> int:
+        return self.folds if self.folds and self.folds > 1 else sample.sampling.default_folds()
+
+    def splits(self) -> list[CrossFitting]:
+        """One for each repeat. The first keeps the seed, so it is the fit without repeats."""
+        later = np.random.SeedSequence(self.seed).generate_state(self.repeats - 1).tolist()
+        return [replace(self, repeats=1, seed=seed) for seed in [self.seed, *later]]
+
+
+def learn(
+    sample: Sample, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
+) -> dict[str, Prediction]:
+    """Fit each role's model, on folds that all of them share."""
+    fits, adaptive = {}, {}
+    for role, model in models.items():
+        if isinstance(model, Known):
+            fits[role] = Prediction(np.broadcast_to(model.values, sample.assigned.shape))
+        elif isinstance(model.learner, GLM):
+            fits[role] = _fit_glm(sample, role, model.learner, model.features)
+        else:
+            adaptive[role] = model
+    if not adaptive:
+        return fits
+
+    outcome = np.where(sample.observed, outcome_strata(sample.y, sample.binary), 2)
+    fold = sample.sampling.folds(plan.n_folds(sample), 3 * sample.arm + outcome, plan.seed)
+    with threads(resources, sum(model.learner.size for model in adaptive.values())) as pool:
+        learned = pool.map(
+            lambda role: _cross_fit(sample, role, adaptive[role], fold, plan, pool), adaptive
+        )
+    return fits | dict(zip(adaptive, learned, strict=True))
+
+
+def _response(sample: Sample, role: str) -> Floats:
+    """What a role's model predicts: for the treatment, a line for each arm but the first."""
+    if role == TREATMENT:
+        return sample.assigned[1:].astype(float)
+    return (sample.y if role == OUTCOME else sample.observed.astype(float))[None]
+
+
+def _fit_glm(sample: Sample, role: str, glm: GLM, features: Features) -> Prediction:
+    y = _response(sample, role)
+    if role != OUTCOME and glm.family not in (None, "binomial", "probit"):
+        raise TmlepyError(
+            f"The {role} model gives probabilities: use family='binomial' or 'probit'."
+        )
+    if len(y) > 1:
+        if glm.family == "probit":
+            raise TmlepyError("A probit treatment model needs two arms. Use a logistic one.")
+        regression = Regression(features, y, Multinomial(), sample.sampling)
+    else:
+        family = glm.family_for(y[0], sample.binary or role != OUTCOME)
+        emphasis = sample.observed.astype(float) if role == OUTCOME else 1.0
+        regression = Regression(features, y[0], family, sample.sampling, emphasis)
+    values = regression.predictions
+    return Prediction(_with_first_arm(values) if role == TREATMENT else values, regression)
+
+
+def _with_first_arm(others: Floats) -> Floats:
+    return np.concatenate([np.maximum(1 - others.sum(axis=0, keepdims=True), 0), others])
+
+
+def _cross_fit(
+    sample: Sample, role: str, model: Learned, fold: Ints, plan: CrossFitting, pool: Threads
+) -> Prediction:
+    """Predict each row, under each arm, from learners that never saw it."""
+    features, library = model.features, model.learner
+    assert isinstance(library, SuperLearner)
+    rows = np.flatnonzero(sample.observed | (role != OUTCOME))
+    everyone = len(rows) == len(fold)
+    one_against_rest = role == TREATMENT and sample.n_arms > 2
+    responses = sample.assigned.astype(float) if one_against_rest else _response(sample, role)
+    if np.ptp(fold[rows]) == 0:
+        raise TmlepyError("All observed outcomes fall in one fold. Use learners='glm'.")
+    predicting = np.full(len(fold), ALL_ROWS) if plan.folds == 1 else fold
+
+    def fit_one(y: Floats) -> tuple[Floats, list[Risk]]:
+        task = Task(
+            x=features.x if everyone else take_rows(features.x, rows),
+            y=y[rows],
+            columns=features.columns,
+            sampling=sample.sampling.take(rows),
+            binary=sample.binary or role != OUTCOME,
+            fold=fold[rows],
+            n_folds=plan.n_folds(sample),
+            seed=plan.seed,
+            refit=plan.folds == 1,
+            threads=pool,
+            share=1 / len(responses),
+        )
+        fit, risks = fit_library(library, task, plan.nested)
+        arms = range(len(features.settings))
+        return np.stack(pool.map(lambda a: fit.predict(features.under(a), predicting), arms)), risks
+
+    fitted = pool.map(fit_one, responses)
+    values = np.concatenate([values for values, _ in fitted])
+    if one_against_rest:
+        values = (values + 1e-300) / (values + 1e-300).sum(axis=0)
+    elif role == TREATMENT:
+        values = _with_first_arm(values)
+    return Prediction(values, None, [risks for _, risks in fitted])

@@ -1,0 +1,126 @@
+"""The fitted Q and g as the estimators see them: bounded, and aware of their own error."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats
+from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Prediction
+from tmlepy.estimators.sample import Sample
+from tmlepy.inference.calibration import Dependence
+
+# Keeps 1 / g finite when the user asks for no truncation.
+SMALLEST_PROBABILITY = 1e-12
+# Below this share of the rows, an arm's bound shrinks in proportion.
+COMMON_ARM = 0.25
+
+
+@dataclass(frozen=True)
+class Percentile:
+    """Truncation that caps the weights at their own percentile."""
+
+    percent: float
+
+
+def default_truncation(sample: Sample) -> Floats:
+    """Gruber's 5 / (sqrt(n) log n), lowered for a rare arm, whose every g is small."""
+    n = max(sample.counts.sum(), 2)
+    share = sample.sampling.mean(sample.received)
+    return min(0.1, 5 / (math.sqrt(n) * math.log(n))) * np.minimum(1, share / COMMON_ARM)
+
+
+@dataclass(frozen=True)
+class Nuisances:
+    """One set of fits under one choice of `truncation` and `clip`."""
+
+    sample: Sample
+    fits: Mapping[str, Prediction]
+    truncation: float | Percentile | None = None
+    clip: float | None = None
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        """The outcome's range. By default it takes in the predictions, so that none is cut."""
+        if self.sample.bounds is not None:
+            return self.sample.bounds
+        if self.sample.binary:
+            return 0.0, 1.0
+        y, q = self.sample.y, self.fits[OUTCOME].values
+        return float(min(y.min(), q.min())), float(max(y.max(), q.max()))
+
+    @cached_property
+    def margin(self) -> float:
+        """How far predictions are kept from the bounds, as a share of the range."""
+        if self.clip is not None:
+            return self.clip
+        low, high = self.bounds
+        mean = float(self.sample.sampling.mean(self.sample.y) - low) / ((high - low) or 1)
+        return max(min(mean, 1 - mean) / 1000, SMALLEST_PROBABILITY)
+
+    @cached_property
+    def q(self) -> Floats:
+        """The initial Q. Only limits that the user set can change it."""
+        values = self.fits[OUTCOME].values
+        if self.sample.bounds is None and self.clip is None:
+            return values
+        low, high = self.bounds
+        margin = (self.clip or 0) * (high - low)
+        return np.clip(values, low + margin, high - margin)
+
+    @cached_property
+    def untruncated(self) -> Floats:
+        """The probability of receiving each arm and being observed."""
+        return math.prod(self._factors(), start=np.ones(self.sample.assigned.shape))
+
+    @cached_property
+    def floor(self) -> Floats:
+        """The lower bound on g. It applies to the estimated factors, never to a known one."""
+        known = self._factors(known=True)
+        if len(known) == len(self._factors()):
+            return np.zeros((1, 1))
+        given = math.prod(known, start=np.ones((1, 1)))
+        if isinstance(self.truncation, Percentile):
+            weights = 1 / np.maximum(self.sample.own(self.untruncated), SMALLEST_PROBABILITY)
+            cap = np.percentile(weights[self.sample.observed], self.truncation.percent)
+            return np.minimum(1 / cap, given)
+        if self.truncation is None:
+            return default_truncation(self.sample)[:, None] * given
+        return np.minimum(max(self.truncation, SMALLEST_PROBABILITY), given)
+
+    @cached_property
+    def g(self) -> Floats:
+        return np.maximum(self.untruncated, self.floor)
+
+    @cached_property
+    def truncated(self) -> Flags:
+        return self.untruncated < self.floor
+
+    def _factors(self, known: bool = False) -> list[Floats]:
+        fits = [self.fits[role] for role in (TREATMENT, CENSORING) if role in self.fits]
+        return [fit.values for fit in fits if not (known and (fit.regression or fit.risks))]
+
+    def outcome_dependence(self, arms: slice, by_q: Floats) -> Dependence | None:
+        """Pass a derivative in `q[arms]` on to a parametric outcome model."""
+        fit = self.fits[OUTCOME]
+        if fit.regression is None:
+            return None
+        derivative = np.zeros(fit.values.shape)
+        derivative[arms] = by_q if self.q is fit.values else by_q * (self.q == fit.values)[arms]
+        return Dependence(fit.regression, derivative)
+
+    def weighting_dependence(self, arms: slice, by_log_g: Floats) -> list[Dependence]:
+        """Pass a derivative in `log g[arms]` on to the parametric models behind g."""
+        dependences = []
+        for role in (TREATMENT, CENSORING):
+            if (fit := self.fits.get(role)) and fit.regression:
+                derivative = np.zeros(fit.values.shape)
+                np.divide(by_log_g, fit.values[arms], derivative[arms], where=~self.truncated[arms])
+                if role == TREATMENT:  # The first arm has what the others leave.
+                    derivative = derivative[1:] - derivative[0]
+                dependences.append(Dependence(fit.regression, derivative))
+        return dependences

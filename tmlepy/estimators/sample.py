@@ -1,0 +1,92 @@
+"""The observed data, and the means that are asked of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.designs.sampling import Sampling
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Outcomes and arms. Where an outcome is not `observed`, `y` holds any observed value."""
+
+    y: Floats
+    observed: Flags
+    arm: Ints
+    n_arms: int
+    sampling: Sampling
+    binary: bool
+    bounds: tuple[float, float] | None = None
+
+    @cached_property
+    def complete(self) -> bool:
+        return bool(self.observed.all())
+
+    @cached_property
+    def assigned(self) -> Flags:
+        """I(A = a), for each arm."""
+        return self.arm == np.arange(self.n_arms)[:, None]
+
+    @cached_property
+    def received(self) -> Floats:
+        """I(A = a and the outcome is observed), for each arm."""
+        return (self.assigned & self.observed).astype(float)
+
+    @cached_property
+    def counts(self) -> Floats:
+        """The number of observed outcomes in each arm."""
+        return self.received.sum(axis=1)
+
+    def own(self, by_arm: Floats) -> Floats:
+        """Each row's value under the arm that it received."""
+        return by_arm[self.arm, np.arange(len(self.arm))]
+
+    def take(self, rows: Ints) -> Sample:
+        return replace(
+            self,
+            y=self.y[rows],
+            observed=self.observed[rows],
+            arm=self.arm[rows],
+            sampling=self.sampling.take(rows),
+        )
+
+    def winsorized(self, share: float) -> Sample:
+        """Pull that share of each tail in to its quantile, which becomes a bound."""
+        low, high = np.quantile(self.y[self.observed], [share, 1 - share])
+        return replace(self, y=np.clip(self.y, low, high), bounds=(low, high))
+
+
+@dataclass(frozen=True)
+class Target:
+    """The mean outcome had each row received one of `arms`, with the chances in `policy`.
+
+    `policy` is (arms, rows), or has one row where all rows agree. The mean is over the rows
+    that `population` marks; None is everyone.
+    """
+
+    arms: slice
+    policy: Floats
+    population: Floats | None = None
+
+    @classmethod
+    def static(cls, arm: int) -> Target:
+        return cls(slice(arm, arm + 1), np.ones((1, 1)))
+
+    def share(self, sampling: Sampling) -> Floats | float:
+        """Each row's weight in the target population, with mean 1."""
+        return 1.0 if self.population is None else self.population / sampling.mean(self.population)
+
+    def over_all(self, n_arms: int) -> Target:
+        """The same target, with a line for every arm."""
+        policy = np.zeros((n_arms, self.policy.shape[1]))
+        policy[self.arms] = self.policy
+        return replace(self, arms=slice(0, n_arms), policy=policy)
+
+    def take(self, rows: Ints) -> Target:
+        policy = self.policy if self.policy.shape[1] == 1 else self.policy[:, rows]
+        return Target(self.arms, policy, None if self.population is None else self.population[rows])

@@ -1,0 +1,1 @@
+"""From influence curves and a design to variances, intervals and tests."""

@@ -1,0 +1,122 @@
+"""An estimate: values, and the influence curves that say how wrong they may be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.designs.sampling import Sampling
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Values whose influence curves are `loadings @ curves`.
+
+    `curves` include the sampling weights, and are None where no standard error is valid.
+    `student` asks for t in place of normal quantiles. `splits` holds the values from each
+    repeat of the cross-fitting, and `draws` those from each bootstrap sample.
+    """
+
+    values: Floats
+    covariance: Floats
+    loadings: Floats
+    curves: Floats | None
+    sampling: Sampling
+    student: bool = False
+    splits: Floats | None = None
+    draws: Floats | None = None
+
+    @classmethod
+    def of(
+        cls, values: Floats, curves: Floats | None, sampling: Sampling, student: bool = False
+    ) -> Estimate:
+        covariance = np.full((len(values),) * 2, np.nan)
+        if curves is not None:
+            deviations = sampling.deviations(curves)
+            covariance = deviations @ deviations.T
+        return cls(values, covariance, np.eye(len(values)), curves, sampling, student)
+
+    @property
+    def std_err(self) -> Floats:
+        return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
+
+    @property
+    def influence(self) -> Floats:
+        if self.curves is None:
+            return np.full((len(self.values), self.sampling.n_rows), np.nan)
+        return self.loadings @ self.curves
+
+    @property
+    def deviations(self) -> Floats:
+        return self.sampling.deviations(self.influence)
+
+    def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
+        """The delta method. `function` works along the last axis; a NaN value stays apart."""
+        values = function(self.values)
+        absent = ~np.isfinite(values)
+        jacobian = np.where(absent[:, None], 0, jacobian)
+        draws = None if self.draws is None else function(self.draws)
+        known = np.isfinite(self.values)
+        if draws is None:
+            used = jacobian[:, known]
+            covariance = used @ self.covariance[known][:, known] @ used.T
+        else:
+            covariance = _covariance_of_draws(draws)
+        loadings = jacobian[:, known] @ self.loadings[known]
+        covariance[absent] = covariance[:, absent] = loadings[absent] = np.nan
+        return replace(
+            self,
+            values=np.where(absent, np.nan, values),
+            covariance=covariance,
+            loadings=loadings,
+            splits=None if self.splits is None else function(self.splits),
+            draws=draws,
+        )
+
+    def widened(self, variances: Floats) -> Estimate:
+        return replace(self, covariance=self.covariance + np.diag(variances))
+
+    def with_draws(self, draws: Floats) -> Estimate:
+        return replace(self, draws=draws, covariance=_covariance_of_draws(draws))
+
+
+def _covariance_of_draws(draws: Floats) -> Floats:
+    """NaN for a value that is not finite in every draw."""
+    draws = np.where(np.isfinite(draws), draws, np.nan)
+    centred = draws - draws.mean(axis=0)
+    return centred.T @ centred / (len(draws) - 1)
+
+
+def pool(estimates: Sequence[Estimate], reference: int) -> Estimate:
+    """Combine repeats of the cross-fitting by their median, adding their spread to the variance.
+
+    Medians are taken of the reference mean and of the differences from it, so that the pooled
+    effect is both the median effect and the difference of the pooled means.
+    """
+    if len(estimates) == 1:
+        return estimates[0]
+    splits = np.stack([estimate.values for estimate in estimates])
+    base = splits[:, [reference]]
+    values = np.median(base) + np.median(splits - base, axis=0)
+    within = np.mean([estimate.covariance for estimate in estimates], axis=0)
+    between = (splits - values).T @ (splits - values) / len(splits)
+    curves = [estimate.curves for estimate in estimates if estimate.curves is not None]
+    return replace(
+        estimates[0],
+        values=values,
+        covariance=within + between,
+        curves=np.mean(curves, axis=0) if curves else None,
+        splits=splits,
+    )
+
+
+def numerical_jacobian(function: Callable[[Floats], Floats], estimate: Estimate) -> Floats:
+    """Central differences, in steps that are small beside each value's own uncertainty."""
+    scale = np.where(estimate.std_err > 0, estimate.std_err, np.abs(estimate.values))
+    sizes = 1e-4 * np.where(scale > 0, scale, 1)
+    steps = np.diag(sizes)
+    rise = function(estimate.values + steps) - function(estimate.values - steps)
+    return rise.T / (2 * sizes)

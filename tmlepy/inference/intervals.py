@@ -1,0 +1,114 @@
+"""Intervals and p-values, from the standard error or from bootstrap draws."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from tmlepy.arrays import Flags, Floats
+from tmlepy.inference.calibration import degrees_of_freedom
+from tmlepy.inference.estimate import Estimate
+
+NORMAL_DRAWS = 100_000
+
+
+def critical_values(estimate: Estimate, alpha: float) -> Floats:
+    """How many standard errors each interval reaches."""
+    if estimate.student:
+        return special.stdtrit(degrees_of_freedom(estimate.deviations), 1 - alpha / 2)
+    return np.full(len(estimate.values), special.ndtri(1 - alpha / 2))
+
+
+def wald_interval(estimate: Estimate, alpha: float) -> Floats:
+    """The lower limits and the upper limits."""
+    reach = critical_values(estimate, alpha) * estimate.std_err
+    return np.stack([estimate.values - reach, estimate.values + reach])
+
+
+def wilson_interval(estimate: Estimate, alpha: float) -> Floats:
+    """For a risk: Wilson's interval, at the sample size that its standard error implies."""
+    risk, z = estimate.values, critical_values(estimate, alpha)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pull = (z * estimate.std_err) ** 2 / (risk * (1 - risk))
+        reach = np.sqrt(pull * risk * (1 - risk) + pull**2 / 4)
+        return (risk + pull / 2 + np.stack([-reach, reach])) / (1 + pull)
+
+
+def wald_p_values(estimate: Estimate) -> Floats:
+    """Two-sided tests that each value is zero."""
+    distance = -np.abs(z_scores(estimate))
+    if estimate.student:
+        return 2 * special.stdtr(degrees_of_freedom(estimate.deviations), distance)
+    return 2 * special.ndtr(distance)
+
+
+def z_scores(estimate: Estimate) -> Floats:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return estimate.values / estimate.std_err
+
+
+def joint_test(estimate: Estimate) -> tuple[float, int, float]:
+    """Wald's statistic, its degrees of freedom and the p-value, for all values being zero."""
+    if not (estimate.std_err > 0).all():
+        return np.nan, len(estimate.values), np.nan
+    z, correlation = z_scores(estimate), _correlation(estimate.covariance)
+    rank = int(np.linalg.matrix_rank(correlation, tol=1e-9, hermitian=True))
+    statistic = float(z @ np.linalg.pinv(correlation, rcond=1e-9, hermitian=True) @ z)
+    if estimate.student:
+        freedom = degrees_of_freedom(estimate.deviations).min()
+        return statistic, rank, float(special.fdtrc(rank, freedom, statistic / rank))
+    return statistic, rank, float(special.chdtrc(rank, statistic))
+
+
+def simultaneous_alpha(estimate: Estimate, chosen: Flags, alpha: float) -> float:
+    """The level at which the chosen intervals all hold together with probability 1 - alpha."""
+    chosen = chosen & (estimate.std_err > 0)
+    if chosen.sum() < 2:
+        return alpha
+    variances, axes = np.linalg.eigh(_correlation(estimate.covariance[chosen][:, chosen]))
+    noise = np.random.default_rng(0).standard_normal((NORMAL_DRAWS, len(axes)))
+    largest = np.abs(noise @ (axes * np.sqrt(np.maximum(variances, 0))).T).max(axis=1)
+    return min(alpha, float(2 * special.ndtr(-np.quantile(largest, 1 - alpha))))
+
+
+def _correlation(covariance: Floats) -> Floats:
+    spread = np.sqrt(covariance.diagonal())
+    return covariance / spread / spread[:, None]
+
+
+def bootstrap_interval(estimate: Estimate, draws: Floats, alpha: float, bca: bool) -> Floats:
+    """Quantiles of the draws. BCa moves them to allow for bias and skewness."""
+    bias, acceleration = _bca_terms(estimate, draws, bca)
+    z = bias + special.ndtri(np.array([[alpha / 2], [1 - alpha / 2]]))
+    levels = special.ndtr(bias + z / np.maximum(1 - acceleration * z, 1e-12))
+    limits = np.full(levels.shape, np.nan)
+    for column in np.flatnonzero(_usable(estimate, draws)):
+        # Order statistics, since a ratio's draws may be infinite.
+        limits[:, column] = np.quantile(draws[:, column], levels[:, column], method="nearest")
+    return limits
+
+
+def bootstrap_p_values(estimate: Estimate, draws: Floats, bca: bool) -> Floats:
+    """The level at which the bootstrap interval just reaches zero."""
+    bias, acceleration = _bca_terms(estimate, draws, bca)
+    z = _normal_score(draws, 0.0) - bias
+    z = z / np.maximum(1 + acceleration * z, 1e-12) - bias
+    return np.where(_usable(estimate, draws), 2 * special.ndtr(-np.abs(z)), np.nan)
+
+
+def _usable(estimate: Estimate, draws: Floats) -> Flags:
+    return np.isfinite(estimate.values) & ~np.isnan(draws).any(axis=0)
+
+
+def _normal_score(draws: Floats, point: Floats | float) -> Floats:
+    below = (draws < point).sum(axis=0) + (draws == point).sum(axis=0) / 2
+    return special.ndtri((below + 0.5) / (len(draws) + 1))
+
+
+def _bca_terms(estimate: Estimate, draws: Floats, bca: bool) -> tuple[Floats, Floats]:
+    """The acceleration comes from the influence curve, which spares a jackknife."""
+    if not bca:
+        return np.zeros(draws.shape[1]), np.zeros(draws.shape[1])
+    deviations = estimate.deviations
+    deviations /= np.maximum(np.linalg.norm(deviations, axis=1, keepdims=True), 1e-300)
+    return _normal_score(draws, estimate.values), (deviations**3).sum(axis=1) / 6

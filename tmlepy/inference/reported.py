@@ -1,0 +1,73 @@
+"""One estimator's parameters as they are reported: on the natural scale, with intervals and tests."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats
+from tmlepy.errors import check_between
+from tmlepy.inference import intervals
+from tmlepy.inference.estimate import Estimate
+from tmlepy.inference.parameters import Parameters
+
+
+@dataclass(frozen=True)
+class Reported:
+    """`working` holds ratios as logarithms, and the `tested` values are compared with `null` there.
+
+    `limits` are those that no interval may pass, and `risks` marks what gets Wilson's interval.
+    """
+
+    parameters: Parameters
+    working: Estimate
+    tested: Flags
+    null: Floats | float = 0.0
+    limits: tuple[Floats | float, Floats | float] = (-np.inf, np.inf)
+    risks: Flags | None = None
+    bca: bool = False
+
+    @cached_property
+    def natural(self) -> Estimate:
+        return self.parameters.on_natural_scale(self.working)
+
+    def interval(self, alpha: float) -> Floats:
+        """The lower limits and the upper limits."""
+        check_between("alpha", alpha, 0, 1)
+        estimate = self.working
+        if estimate.draws is not None:
+            limits = intervals.bootstrap_interval(estimate, estimate.draws, alpha, self.bca)
+        else:
+            limits = intervals.wald_interval(estimate, alpha)
+            if self.risks is not None:
+                inside = self.risks & (estimate.values > 0) & (estimate.values < 1)
+                limits = np.where(inside, intervals.wilson_interval(estimate, alpha), limits)
+        return np.clip(self.parameters.natural(limits), *self.limits)
+
+    @cached_property
+    def departure(self) -> Estimate:
+        """The working values less their null values."""
+        return self.working.transform(lambda values: values - self.null, np.eye(len(self.tested)))
+
+    @cached_property
+    def p_values(self) -> Floats:
+        estimate = self.departure if np.any(self.null) else self.working
+        if estimate.draws is None:
+            p_values = intervals.wald_p_values(estimate)
+        else:
+            p_values = intervals.bootstrap_p_values(estimate, estimate.draws, self.bca)
+        return np.where(self.tested, p_values, np.nan)
+
+    def figures(self, alpha: float) -> Floats:
+        """Estimate, standard error, lower limit, upper limit and p-value: a line for each."""
+        natural = self.natural
+        return np.stack([natural.values, natural.std_err, *self.interval(alpha), self.p_values])
+
+    def derived(
+        self, parameters: Parameters, working: Estimate, null: Floats | float = 0.0
+    ) -> Reported:
+        """Other parameters, all of them tested, with the same kind of interval."""
+        tested = np.ones(len(parameters.names), dtype=bool)
+        return Reported(parameters, working, tested, null, bca=self.bca)

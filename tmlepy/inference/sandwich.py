@@ -1,0 +1,73 @@
+"""A GLM fitted on all rows, and the error that its coefficients pass on to an estimate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.designs.sampling import Sampling
+from tmlepy.learners.families import Family
+from tmlepy.learners.features import Features
+from tmlepy.learners.linalg import gram, invert, leverage
+from tmlepy.learners.newton import Root, newton, null_start
+
+
+@dataclass(frozen=True)
+class Regression:
+    """`emphasis` multiplies the sampling weights; it is zero where the outcome is missing."""
+
+    features: Features
+    y: Floats
+    family: Family
+    sampling: Sampling
+    emphasis: Floats | float = 1.0
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.sampling.weights * self.emphasis
+
+    @cached_property
+    def root(self) -> Root:
+        x, offset = self.features.x, self.features.offset
+        if offset is not None:
+            return newton(x, self.y, self.weights, self.family, offset=offset)
+        start = null_start(x, self.y, self.weights, self.family)
+        return newton(x, self.y, self.weights, self.family, start=start)
+
+    @cached_property
+    def eta(self) -> Floats:
+        """The linear predictor under each arm or, for several classes, of each class."""
+        root = self.root
+        return root.eta if self.y.ndim > 1 else self.features.linear(root.coef, root.eta)
+
+    @cached_property
+    def predictions(self) -> Floats:
+        return self.family.mean(self.eta)
+
+    @cached_property
+    def leverage(self) -> Floats:
+        x = self.features.x
+        weights = self.weights * self.family.curvature(self.root.eta, self.root.mean)
+        inverse = self._inverse if self.y.ndim == 1 else invert(gram(x, weights))
+        return leverage(x, weights, inverse, self.sampling)
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        root = self.root
+        return invert(self.family.information(self.features.x, self.weights, root.eta, root.mean))
+
+    @cached_property
+    def _score(self) -> Floats:
+        root = self.root
+        return np.atleast_2d(self.emphasis * self.family.score(self.y, root.eta, root.mean))
+
+    def influence(self, by_prediction: Floats) -> Floats:
+        """Each row's effect, through the coefficients, on a mean with these derivatives."""
+        by_eta = self.family.chain(by_prediction, self.eta, self.predictions)
+        lines, rows = self._score.shape
+        gradient = self.features.gradient((by_eta * self.sampling.weights).reshape(lines, -1, rows))
+        direction = (self._inverse @ gradient.ravel()).reshape(lines, -1)
+        return np.einsum("ln,ln->n", direction @ self.features.x.T, self._score)

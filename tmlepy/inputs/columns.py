@@ -1,0 +1,151 @@
+"""One column, whatever its dtype, as numbers, levels or dates."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from numbers import Number
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.errors import TmlepyError, count, listing
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A categorical column; code -1 is missing. `declared`: the user said that it is one."""
+
+    codes: Ints
+    levels: Sequence[Any]
+    declared: bool = True
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Ints | Flags) -> Levels:
+        return replace(self, codes=self.codes[rows])
+
+    @property
+    def labels(self) -> list[str]:
+        return [label(level) for level in self.levels]
+
+    @property
+    def counts(self) -> Ints:
+        return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
+
+    def keeping(self, positions: Sequence[int] | Ints) -> Levels:
+        """Reorder the levels. Those left out become missing."""
+        recode = np.full(len(self.levels) + 1, -1)
+        recode[np.asarray(positions, dtype=np.intp)] = np.arange(len(positions))
+        return Levels(recode[self.codes], [self.levels[i] for i in positions], self.declared)
+
+    def used(self) -> Levels:
+        counts = self.counts
+        return self if counts.all() else self.keeping(np.flatnonzero(counts))
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Dates or durations, which a formula may use only through `.dt`."""
+
+    series: pd.Series
+
+    def __len__(self) -> int:
+        return len(self.series)
+
+    def __getitem__(self, rows: Ints | Flags) -> Dates:
+        return Dates(self.series.iloc[rows])
+
+
+Column: TypeAlias = Floats | Levels | Dates
+
+
+def label(level: Any) -> str:
+    """Write a level the same way whether it was stored as an integer or a float."""
+    if isinstance(level, float | np.floating):
+        return str(int(level)) if float(level).is_integer() else f"{level:.7g}"
+    return str(level)
+
+
+def read_column(series: pd.Series, name: str) -> Column:
+    """Blank text is missing, and booleans are 0 and 1."""
+    dtype = series.dtype
+    if dtype.kind in "biuf":
+        if isinstance(dtype, np.dtype):
+            return np.asarray(series.values, dtype=float)
+        return series.to_numpy(dtype=float, na_value=np.nan)
+    if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
+        return Dates(series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _without_blanks(
+            Levels(series.cat.codes.to_numpy(np.intp), dtype.categories.tolist())
+        )
+    try:
+        codes, uniques = series.array.factorize()
+    except (TypeError, NotImplementedError) as error:
+        raise TmlepyError(f"{name!r} holds lists or other objects, not numbers or text.") from error
+    column = _without_blanks(Levels(codes, uniques.tolist(), str(dtype).startswith("dictionary")))
+    levels = column.levels
+    if levels and (column.declared or all(isinstance(level, str) for level in levels)):
+        return column.keeping(sorted(range(len(levels)), key=levels.__getitem__))
+    if all(
+        isinstance(level, Number | np.bool_) and not isinstance(level, complex) for level in levels
+    ):
+        return np.array([*levels, np.nan], dtype=float)[column.codes]
+    if all(
+        isinstance(level, datetime.date | datetime.time | datetime.timedelta) for level in levels
+    ):
+        return Dates(series)
+    text = [isinstance(level, str) for level in levels]
+    examples = [level for level in levels if isinstance(level, str)] or levels
+    raise TmlepyError(
+        f"{name!r} mixes kinds of value: text in {count(column.counts[text].sum(), 'row')} and "
+        f"other things in the rest, as in {listing(examples, 3)}. Make it all numbers "
+        "(pd.to_numeric) or all text."
+    )
+
+
+def _without_blanks(column: Levels) -> Levels:
+    levels = [
+        level.decode(errors="backslashreplace") if isinstance(level, bytes) else level
+        for level in column.levels
+    ]
+    kept = [i for i, level in enumerate(levels) if not isinstance(level, str) or level.strip()]
+    column = replace(column, levels=levels)
+    return column if len(kept) == len(levels) else column.keeping(kept)
+
+
+def is_missing(column: Column) -> Flags:
+    if isinstance(column, Levels):
+        return column.codes < 0
+    return column.series.isna().to_numpy() if isinstance(column, Dates) else np.isnan(column)
+
+
+def as_levels(column: Floats | Levels) -> Levels:
+    """The distinct values of a column without missing ones, in order."""
+    if isinstance(column, Levels):
+        return column.used()
+    if ((column == 0) | (column == 1)).all():
+        return Levels(column.astype(np.intp), [0.0, 1.0], declared=False).used()
+    levels, codes = np.unique(column, return_inverse=True)
+    return Levels(codes, levels.tolist(), declared=False)
+
+
+def as_series(column: Column) -> pd.Series:
+    """The column as a formula's functions see it."""
+    if isinstance(column, Levels):
+        return pd.Series(pd.Categorical.from_codes(column.codes, pd.Index(column.levels)))
+    return column.series.reset_index(drop=True) if isinstance(column, Dates) else pd.Series(column)
+
+
+def not_dates(column: Column, name: str) -> Floats | Levels:
+    if isinstance(column, Dates):
+        raise TmlepyError(
+            f"{name!r} holds dates or durations in {count(len(column), 'row')}. Turn them into "
+            "numbers in a unit of your choice, as in (end - start).dt.days."
+        )
+    return column

@@ -1,0 +1,269 @@
+"""Turn terms into a design matrix, and remember how, for other treatments and new rows.
+
+A column that stands alone is copied or dummy-coded directly, which is many times faster than
+formulaic. Everything else goes through formulaic.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic import ModelSpec, SimpleFormula
+from formulaic.parser import types as parser
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError, count, listing
+from tmlepy.inputs.columns import Levels, as_levels, not_dates
+from tmlepy.inputs.evaluation import (
+    LARGEST,
+    check_comparisons,
+    check_finite,
+    evaluate,
+    explained,
+    variables,
+)
+from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.formula import Term, Terms
+from tmlepy.inputs.functions import FUNCTIONS
+from tmlepy.inputs.limits import check_size
+from tmlepy.inputs.table import Table
+from tmlepy.inputs.text import check_not_identifier, check_not_numbers
+from tmlepy.learners.features import Columns, Features, shift_to_origin
+
+NO_ARMS = np.zeros(1)
+
+
+@dataclass(frozen=True)
+class Direct:
+    """A numeric column, or a dummy for each of its `levels` but the first."""
+
+    factor: Factor
+    levels: Sequence[str] | None
+
+    @property
+    def names(self) -> list[str]:
+        if self.levels is None:
+            return [self.factor.label]
+        return [f"{self.factor.label}[T.{level}]" for level in self.levels[1:]]
+
+    def lines(self, table: Table) -> Floats:
+        column, name = evaluate(self.factor, table, {}), self.factor.columns[0]
+        if self.levels is None:
+            if isinstance(column, Levels):
+                raise TmlepyError(f"{name!r} held numbers in the fit, but holds categories here.")
+            return column[None]
+        codes = _recode(as_levels(column), self.levels, name)
+        return codes == np.arange(1, len(self.levels))[:, None]
+
+
+@dataclass(frozen=True)
+class Materialized:
+    """The `kept` columns of a matrix that formulaic builds."""
+
+    factors: Sequence[Factor]
+    spec: ModelSpec
+    context: Mapping[str, Any]
+    levels: Mapping[str, Sequence[Any]]
+    kept: Sequence[int]
+
+    @property
+    def names(self) -> list[str]:
+        labels = {factor.code: factor.label for factor in self.factors}
+        codes = re.compile("|".join(map(re.escape, sorted(labels, key=len, reverse=True))))
+        names = (codes.sub(lambda code: labels[code[0]], name) for name in self.spec.column_names)
+        written = [name.replace(".0]", "]") for name in names]
+        return [written[position] for position in self.kept]
+
+    def lines(self, table: Table) -> Floats:
+        for name, levels in self.levels.items():
+            known = Levels(np.arange(0), levels)
+            codes = _recode(as_levels(not_dates(table[name], name)), known.labels, name)
+            table = table.with_column(name, replace(known, codes=codes))
+        return self.select(_materialize(self.spec, self.factors, table, self.context))
+
+    def select(self, matrix: Any) -> Floats:
+        lines = np.asarray(matrix, dtype=float).T[list(self.kept)]
+        if not np.abs(lines).max(initial=0) < LARGEST:
+            for line, name in zip(lines, self.names, strict=True):
+                check_finite(line, name)
+        return lines
+
+
+Block = Direct | Materialized
+
+
+class _Entry(NamedTuple):
+    """A block, whether it depends on the treatment, and its lines if they are already built."""
+
+    block: Block
+    varies: bool
+    lines: Floats | None = None
+
+
+def _recode(column: Levels, known: Sequence[str], name: str) -> Any:
+    """Number a column's levels as they were numbered in the fit."""
+    labels = column.labels
+    if labels == known:
+        return column.codes
+    position = {level: number for number, level in enumerate(known)}
+    recode = np.array([position.get(level, -1) for level in labels])
+    if (recode < 0).any():
+        raise TmlepyError(
+            f"{name!r} has {listing(level for level in labels if level not in position)} in "
+            f"{count(column.counts[recode < 0].sum(), 'row')}, which the fit never saw. "
+            f"Its levels were {listing(known)}."
+        )
+    return recode[column.codes]
+
+
+def _materialize(
+    spec: ModelSpec, factors: Sequence[Factor], table: Table, context: Mapping[str, Any]
+) -> Any:
+    frame = pd.DataFrame(variables(factors, table), copy=False)
+    with explained(factors):
+        matrix = spec.get_model_matrix(frame, context={**FUNCTIONS, **context})
+        np.asarray(matrix, dtype=float)
+    return matrix
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """The blocks of a design, after the intercept, and the `sources` that they read."""
+
+    blocks: Sequence[Block]
+    columns: Columns
+    sources: Sequence[str]
+
+    def encode(self, table: Table) -> Floats:
+        """The design of new rows."""
+        check_size(len(table), len(self.columns.names))
+        lines = [np.ones((1, len(table))), *(block.lines(table) for block in self.blocks)]
+        return np.concatenate(lines).T - self.columns.origin
+
+
+def encode(
+    terms: Terms,
+    table: Table,
+    context: Mapping[str, Any],
+    treatment: str | None = None,
+    arms: Floats | Levels = NO_ARMS,
+) -> tuple[Features, Encoder]:
+    """Build a design. `arms` is a column that holds each value of the `treatment` once."""
+    uses = Counter(factor for term in terms.terms for factor in term)
+    levels = {factor: _levels(factor, table, factor.columns != (treatment,)) for factor in uses}
+    widths = {factor: len(found) if found else 1 for factor, found in levels.items()}
+    check_size(len(table), 1 + sum(_width(term, widths) for term in terms.terms))
+
+    alone = {
+        term[0]: Direct(term[0], levels[term[0]])
+        for term in terms.terms
+        if len(term) == 1 and term[0].plain and uses[term[0]] == 1 and terms.intercept
+    }
+    entries: list[_Entry] = [
+        _Entry(block, treatment in factor.columns) for factor, block in alone.items()
+    ]
+    if rest := [term for term in terms.terms if term[0] not in alone]:
+        entries += _through_formulaic(rest, terms.intercept, table, context, treatment)
+    entries.sort(key=lambda entry: entry.varies)
+
+    names = [block.names for block, _, _ in entries]
+    edges = np.cumsum([1, *map(len, names)])
+    check_size(len(table), int(edges[-1]))
+    x = np.empty((len(table), edges[-1]), order="F")
+    x[:, 0] = terms.intercept
+    for (block, _, lines), start, stop in zip(entries, edges, edges[1:], strict=False):
+        x.T[start:stop] = block.lines(table) if lines is None else lines
+    origin = shift_to_origin(x) if terms.intercept else np.zeros(x.shape[1])
+
+    varying = [block for block, varies, _ in entries if varies]
+    first = edges[len(entries) - len(varying)]
+    columns = Columns(
+        ("Intercept", *(name for block in names for name in block)),
+        origin,
+        np.arange(first, edges[-1]),
+    )
+    settings = _settings(varying, table, treatment, arms) - origin[first:, None]
+    offsets = [_offset(factor, table, context) for factor in terms.offsets]
+    features = Features(x, columns, settings, np.sum(offsets, axis=0) if offsets else None)
+    return features, Encoder([block for block, _, _ in entries], columns, terms.columns)
+
+
+def _levels(factor: Factor, table: Table, is_covariate: bool) -> list[str] | None:
+    """The levels of a column that enters as categories."""
+    if not factor.plain:
+        return None
+    name = factor.columns[0]
+    column = not_dates(table[name], name)
+    if not factor.declared and not isinstance(column, Levels):
+        return None
+    column = as_levels(column)
+    if factor.declared:
+        column = replace(column, declared=True)
+    if is_covariate:
+        check_not_numbers(column, name)
+        check_not_identifier(column, name)
+    return column.labels
+
+
+def _width(term: Term, widths: Mapping[Factor, int]) -> int:
+    return math.prod(widths[factor] for factor in term)
+
+
+def _through_formulaic(
+    terms: Sequence[Term],
+    intercept: bool,
+    table: Table,
+    context: Mapping[str, Any],
+    treatment: str | None,
+) -> list[_Entry]:
+    """The columns without the treatment and those with it, as two blocks."""
+    factors = [*dict.fromkeys(factor for term in terms for factor in term)]
+    check_comparisons(factors, table)
+    written = [parser.Term(parser.Factor(f.code, eval_method="python") for f in t) for t in terms]
+    one = [parser.Term([parser.Factor("1", eval_method="literal")])] * intercept
+    spec = ModelSpec(formula=SimpleFormula(one + written), output="numpy", na_action="raise")
+    matrix = _materialize(spec, factors, table, context)
+    spec = matrix.model_spec
+    read = {name: table[name] for factor in factors for name in factor.columns}
+    levels = {name: column.levels for name, column in read.items() if isinstance(column, Levels)}
+    entries: list[_Entry] = []
+    for varies in (False, True):
+        chosen = [
+            formulaic_term
+            for term, formulaic_term in zip(terms, written, strict=True)
+            if varies == any(treatment in factor.columns for factor in term)
+        ]
+        if kept := [position for term in chosen for position in spec.term_indices[term]]:
+            block = Materialized(factors, spec, context, levels, kept)
+            entries.append(_Entry(block, varies, block.select(matrix)))
+    return entries
+
+
+def _settings(
+    varying: Sequence[Block], table: Table, treatment: str | None, arms: Floats | Levels
+) -> Floats:
+    """The varying columns under each arm, for one row where they depend on nothing else."""
+    if treatment is None or not varying:
+        return np.empty((len(arms), 0, 1))
+
+    def lines(column: Floats | Levels) -> Floats:
+        return np.concatenate([b.lines(table.with_column(treatment, column)) for b in varying])
+
+    if all(isinstance(block, Direct) for block in varying):
+        return lines(arms).T[:, :, None]
+    check_size(len(table) * len(arms), sum(len(block.names) for block in varying))
+    return np.stack([lines(arms[np.full(len(table), arm)]) for arm in range(len(arms))])
+
+
+def _offset(factor: Factor, table: Table, context: Mapping[str, Any]) -> Floats:
+    column = evaluate(factor, table, context)
+    if isinstance(column, Levels):
+        raise TmlepyError(f"The offset {factor.label!r} must be numbers.")
+    return column

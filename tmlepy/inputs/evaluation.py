@@ -1,0 +1,97 @@
+"""Evaluate a formula's expressions on a table, and say in the user's words what went wrong."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.errors import DataMismatchWarning
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError, count, listing, unknown
+from tmlepy.inputs.columns import Levels, as_series, not_dates, read_column
+from tmlepy.inputs.expressions import Factor, alias, unalias
+from tmlepy.inputs.functions import FUNCTIONS
+from tmlepy.inputs.table import Table
+
+# Squares of larger numbers would overflow.
+LARGEST = 1e100
+
+
+def evaluate(factor: Factor, table: Table, context: Mapping[str, Any]) -> Floats | Levels:
+    """One value per row, on a table without missing values in the factor's columns."""
+    if factor.plain:
+        column = not_dates(table[factor.columns[0]], factor.label)
+    else:
+        check_comparisons([factor], table)
+        scope = {**FUNCTIONS, **context, **variables([factor], table)}
+        with explained([factor]):
+            # A formula is code, as the docs say.
+            series = pd.Series(eval(factor.code, scope))
+        if len(series) != len(table):
+            raise TmlepyError(f"{factor.label!r} must give one value for each row.")
+        column = not_dates(read_column(series, factor.label), factor.label)
+    if isinstance(column, Levels):
+        check_finite(np.where(column.codes < 0, np.nan, 0), factor.label)
+    else:
+        check_finite(column, factor.label)
+    return column
+
+
+def check_finite(values: Floats, name: str) -> None:
+    if not (values.min() > -LARGEST and values.max() < LARGEST):
+        rows = count(int(np.sum(~(np.abs(values) < LARGEST))), "row")
+        kind = "undefined" if np.isnan(values).any() else "infinite"
+        raise TmlepyError(
+            f"{name!r} is {kind} in {rows}. Correct those values, set them to missing, or use "
+            "a transformation that is defined there."
+        )
+
+
+def variables(factors: Iterable[Factor], table: Table) -> dict[str, pd.Series]:
+    """The columns that the factors use, under their aliases."""
+    series = {}
+    for factor in factors:
+        for name in factor.columns:
+            column = table[name] if ".dt." in factor.code else not_dates(table[name], name)
+            if isinstance(column, np.ndarray):
+                check_finite(column, name)
+            series[alias(name)] = as_series(column)
+    return series
+
+
+def check_comparisons(factors: Iterable[Factor], table: Table) -> None:
+    """Refuse a test against a level that does not exist: it would be false in every row."""
+    for factor in factors:
+        for name, literal in factor.comparisons:
+            column = table[name]
+            if isinstance(column, Levels) and literal not in column.levels:
+                raise unknown(f"level of {name!r} in {factor.label!r}:", literal, column.labels)
+            if isinstance(column, np.ndarray) and isinstance(literal, str):
+                raise TmlepyError(f"{factor.label!r} compares the numbers in {name!r} with text.")
+
+
+@contextmanager
+def explained(factors: Iterable[Factor]) -> Iterator[None]:
+    """Report anything that the factors' code raises as an error in the formula."""
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("error", DataMismatchWarning)
+            yield
+    except TmlepyError:
+        raise
+    except Exception as error:  # The user's own functions can raise anything.
+        labels = [factor.label for factor in factors if factor.code in str(error)]
+        reason = str(error.__cause__ or error)
+        if isinstance(error, DataMismatchWarning):
+            reason = f"it has levels that the model does not know. {reason.partition('. ')[0]}"
+        elif "contains null values" in reason:
+            reason = "it is undefined in some rows, as the logarithm of a negative number is"
+        raise TmlepyError(
+            f"{listing(labels or [factor.label for factor in factors if not factor.plain], 3)} "
+            f"cannot be evaluated: {unalias(reason)}"
+        ) from error

@@ -1,0 +1,145 @@
+"""A formula's parts and terms. formulaic does the algebra of `+`, `-`, `*`, `:` and `^`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import TypeAlias
+
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+
+from tmlepy.errors import TmlepyError
+from tmlepy.inputs.expressions import TOKEN, Factor, expression, unknown_column, unquote
+from tmlepy.inputs.limits import check_expansion
+from tmlepy.inputs.table import normalized
+
+Term: TypeAlias = tuple[Factor, ...]
+
+OPERATORS = {"+", "-", "*", "/", ":", "^", "**", "(", ")", "%in%"}
+SUM = re.compile(r"f\d+( \+ f\d+)*")
+
+
+@dataclass(frozen=True)
+class Terms:
+    """One part of a formula."""
+
+    terms: tuple[Term, ...]
+    intercept: bool = True
+    offsets: tuple[Factor, ...] = ()
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        return [*dict.fromkeys(factor for term in self.terms for factor in term), *self.offsets]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [*dict.fromkeys(name for factor in self.factors for name in factor.columns)]
+
+    @property
+    def labels(self) -> list[str]:
+        return [":".join(factor.label for factor in term) for term in self.terms]
+
+
+def split(formula: object, example: str) -> tuple[str, list[str]]:
+    """The left side, and the parts of the right side between bars."""
+    if not isinstance(formula, str):
+        raise TmlepyError(
+            f"The formula comes first, as text such as {example!r}, not {type(formula).__name__}."
+        )
+    formula = normalized(formula)
+    cuts, depth = [], 0
+    for token in TOKEN.finditer(formula):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth == 0 and (token[0] == "~" or (token[0] == "|" and cuts)):
+            cuts.append(token.start())
+    if depth:
+        raise TmlepyError(f"The brackets in {formula!r} do not match.")
+    if [formula[cut] for cut in cuts].count("~") != 1:
+        raise TmlepyError(f"A formula has one '~', as in {example!r}, unlike {formula!r}.")
+    starts, ends = [0, *(cut + 1 for cut in cuts)], [*cuts, len(formula)]
+    left, *parts = (formula[start:end].strip() for start, end in zip(starts, ends, strict=True))
+    if not all(parts):
+        raise TmlepyError(f"Part of {formula!r} is empty. Write 1 for no terms.")
+    return left, parts
+
+
+@lru_cache(maxsize=256)
+def parse(text: str, columns: tuple[str, ...], dot: tuple[Term, ...] = ()) -> Terms:
+    """Expand one part into terms; `dot` holds those that '.' stands for."""
+    symbols: dict[Factor, str] = {}
+
+    def symbol(factor: Factor) -> str:
+        return symbols.setdefault(factor, f"f{len(symbols)}")
+
+    algebra, offsets = [], []
+    for piece in _pieces(text, columns):
+        if piece == ".":
+            if not dot:
+                raise TmlepyError("'.' stands for no columns here. Write 1 for no covariates.")
+            total = " + ".join(":".join(map(symbol, term)) for term in dot)
+            algebra.append(total if text == "." else f"({total})")
+        elif isinstance(piece, str):
+            algebra.append(piece)
+        elif piece.label.startswith("offset(") and algebra[-1:] in ([], ["+"]):
+            offsets.append(expression(piece.label.removeprefix("offset"), columns))
+            algebra = algebra[:-1] or ["1"]
+        else:
+            algebra.append(symbol(piece))
+
+    factors, source = list(symbols), " ".join(algebra)
+    if SUM.fullmatch(source):  # formulaic's parser takes time in the square of a sum's length.
+        return Terms(tuple((factor,) for factor in factors), True, tuple(offsets))
+    check_expansion(source)
+    try:
+        parsed = [[factor.expr for factor in term.factors] for term in Formula(source)]  # type: ignore
+        terms = [
+            tuple(factors[int(name.removeprefix("f"))] for name in term)
+            for term in parsed
+            if term != ["1"]
+        ]
+    except (FormulaicError, ValueError, TypeError, IndexError, StopIteration):
+        raise TmlepyError(
+            f"{text!r} in the formula cannot be read. Join terms with +, -, *, : or ^, and put "
+            "arithmetic inside I(), as in I(2 * x)."
+        ) from None
+    return Terms(tuple(terms), ["1"] in parsed, tuple(offsets))
+
+
+def _pieces(text: str, columns: tuple[str, ...]) -> Iterator[Factor | str]:
+    """The factors, and the operators and numbers between them."""
+    tokens, known, position = list(TOKEN.finditer(text)), set(columns), 0
+    while position < len(tokens):
+        first, end = tokens[position], _end_of_factor(tokens, position)
+        word = first[0]
+        if end > position + 1:
+            yield expression(text[first.start() : tokens[end - 1].end()], columns)
+        elif first.lastgroup in ("name", "quoted"):
+            name = word if first.lastgroup == "name" else unquote(word)
+            if name not in known:
+                raise unknown_column(name, columns)
+            yield Factor.column(name)
+        elif word in OPERATORS or word == "." or word.isdecimal():
+            yield word
+        else:
+            raise TmlepyError(
+                f"{word!r} cannot stand alone in {text!r}. Put an expression inside I(), as in "
+                "I(age > 50), and a name with spaces or signs in `backticks`."
+            )
+        position = end
+
+
+def _end_of_factor(tokens: list[re.Match[str]], start: int) -> int:
+    """Where a call that begins at `start` ends, with any methods called on it."""
+    if tokens[start].lastgroup not in ("name", "quoted") and tokens[start][0] != "{":
+        return start + 1
+    depth = int(tokens[start][0] == "{")
+    for end in range(start + 1, len(tokens)):
+        word = tokens[end][0]
+        method = word.startswith(".") and tokens[end].start() == tokens[end - 1].end()
+        if not depth and word not in ("(", "[") and not method:
+            return end
+        depth += (word in "([{") - (word in ")]}")
+    return len(tokens)

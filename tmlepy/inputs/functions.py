@@ -1,0 +1,85 @@
+"""The functions that a formula may call: formulaic's, and those that R users expect."""
+
+from __future__ import annotations
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS, stateful_transform
+
+
+@stateful_transform
+def ns(x: Any, df: int = 1, knots: Any = None, _state: Any = None) -> Any:
+    """R's natural spline: `df` columns, with knots at quantiles."""
+    if knots is None:
+        knots = _state.setdefault("quantiles", np.quantile(x, np.arange(1, df) / df))
+    lowest, highest = _state.setdefault("range", (np.min(x), np.max(x)))
+    inner = sorted({knot for knot in np.ravel(knots) if lowest < knot < highest})
+    if not inner:
+        return x
+    return TRANSFORMS["cr"](x, knots=inner, constraints="center", _state=_state)
+
+
+@stateful_transform
+def bs(x: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
+    """B-splines that, like R's, go on past the range that they were fitted on."""
+    return TRANSFORMS["bs"](x, *args, **{"extrapolation": "extend", **options}, _state=_state)
+
+
+@stateful_transform
+def cr(x: Any, *args: Any, _state: Any = None, **options: Any) -> Any:
+    """Cubic regression splines that leave the constant to the intercept."""
+    return TRANSFORMS["cr"](x, *args, **{"constraints": "center", **options}, _state=_state)
+
+
+@stateful_transform
+def cut(
+    x: Any,
+    breaks: Any,
+    labels: Any = None,
+    right: bool = True,
+    include_lowest: bool = False,
+    _state: Any = None,
+) -> Any:
+    bands, _state["breaks"] = pd.cut(
+        x, _state.get("breaks", breaks), right, labels, retbins=True, include_lowest=include_lowest
+    )
+    return bands
+
+
+def ifelse(condition: Any, yes: Any, no: Any) -> pd.Series:
+    return pd.Series(np.where(condition, yes, no))
+
+
+def log(x: Any, base: float | None = None) -> Any:
+    return np.log(x) if base is None else np.log(x) / np.log(base)
+
+
+def relevel(x: Any, ref: Any) -> pd.Series:
+    x = pd.Series(x).astype("category")
+    return x.cat.reorder_categories([ref, *x.cat.categories.drop(ref)])
+
+
+def as_numeric(x: Any) -> pd.Series:
+    return pd.to_numeric(pd.Series(np.asarray(x))).astype(float)
+
+
+_FORMULAIC = "C I np contr Treatment Sum Poly Helmert Diff cc center scale standardize poly"
+FUNCTIONS: dict[str, Any] = {
+    **{name: TRANSFORMS[name] for name in _FORMULAIC.split()},
+    **{name: getattr(np, name) for name in ["abs", "cos", "exp", "floor", "log10", "log1p", "log2", "round"]},
+    **{
+        name: getattr(np, name) for name in ["max", "mean", "median", "min", "quantile", "sign", "sin", "sqrt", "sum"]
+    },
+    **{f.__name__: f for f in (as_numeric, bs, cr, cut, ifelse, log, ns, relevel)},
+    "as_integer": lambda x: np.trunc(as_numeric(x)),
+    "c": lambda *values: list(values),
+    "ceiling": np.ceil,
+    "pmax": lambda *values: reduce(np.maximum, values),
+    "pmin": lambda *values: reduce(np.minimum, values),
+    "sd": lambda x: np.std(x, ddof=1),
+    "Inf": np.inf,
+    "pi": np.pi,
+}

@@ -1,0 +1,114 @@
+"""A probability or a regression that is known, and so is not fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError, count, listing
+from tmlepy.estimators.learning import OUTCOME, TREATMENT, Known
+from tmlepy.inputs.columns import Levels
+from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.study import Study
+
+# A gain in log-likelihood that chance does not give.
+DECISIVE = 10
+
+
+@dataclass(frozen=True)
+class KnownValue:
+    """What `tp.known` returns."""
+
+    value: Any
+
+
+def known(value: float | str | Mapping[Any, float | str]) -> KnownValue:
+    """Give a model's values in place of fitting it, as with a trial's allocation.
+
+    Parameters
+    ----------
+    value
+        A number, the name of a column, or a dict with one of these for each arm. For a
+        treatment with two arms, a single value is the probability of 1, or of the level that is
+        not the reference. A known probability is never truncated.
+    """
+    for one in value.values() if isinstance(value, Mapping) else [value]:
+        if not isinstance(one, str | Real):
+            raise TmlepyError(
+                f"tp.known takes a number, a column's name or a dict of these, not {type(one).__name__}."
+            )
+    return KnownValue(value)
+
+
+def read_known(given: KnownValue, role: str, study: Study) -> Known:
+    sample = study.sample
+    if isinstance(given.value, Mapping):
+        values = _by_level(given.value, study)
+    elif role == TREATMENT and sample.n_arms == 2:
+        values = _two_arms(_line(given.value, study), study)
+    elif role == OUTCOME and sample.n_arms > 1:
+        raise TmlepyError(
+            "A known outcome model needs a value for each arm: tp.known({level: ...})."
+        )
+    else:
+        values = np.tile(_line(given.value, study), (sample.n_arms, 1))
+    if role == OUTCOME:
+        if sample.binary and ((values < 0) | (values > 1)).any():
+            raise TmlepyError("The known risks of a binary outcome must lie between 0 and 1.")
+        return Known(values)
+    if (outside := ((values <= 0) | (values > 1)).any(axis=0)).any():
+        rows = count(int(np.broadcast_to(outside, sample.y.shape).sum()), "row")
+        raise TmlepyError(
+            f"tp.known({given.value!r}) leaves some arm without a probability above 0 and at "
+            f"most 1 in {rows}. Correct it, or remove rows that could not have had every arm."
+        )
+    if role == TREATMENT and np.abs(values.sum(axis=0) - 1).max() > 0.011:
+        raise TmlepyError(
+            f"The known probabilities of the {sample.n_arms} arms do not add up to 1. Give one "
+            "for each arm: tp.known({level: probability, ...})."
+        )
+    return Known(values)
+
+
+def _line(value: Any, study: Study) -> Floats:
+    if not isinstance(value, str):
+        if not np.isfinite(value):
+            raise TmlepyError(f"tp.known needs a finite number, not {value!r}.")
+        return np.array([value], dtype=float)
+    table = study.rows.table
+    column = evaluate(Factor.column(table.find(value, "tp.known")), table, {})
+    if isinstance(column, Levels):
+        raise TmlepyError(f"{value!r} in tp.known must hold numbers.")
+    return column
+
+
+def _by_level(values: Mapping[Any, Any], study: Study) -> Floats:
+    if study.treatment is None:
+        raise TmlepyError("There are no arms here, so give tp.known a number or a column.")
+    arms = study.treatment.arms
+    lines = {arms.position(level, "level"): _line(one, study) for level, one in values.items()}
+    if absent := [label for arm, label in enumerate(arms.labels) if arm not in lines]:
+        raise TmlepyError(f"tp.known has no value for {listing(absent)}. Give one for each arm.")
+    return np.stack(np.broadcast_arrays(*(lines[arm] for arm in sorted(lines))))
+
+
+def _two_arms(probability: Floats, study: Study) -> Floats:
+    assert study.treatment is not None
+    arms, values = study.treatment.arms, np.stack([1 - probability, probability])
+    if arms.labels == ["0", "1"] or not ((values > 0) & (values < 1)).all():
+        return values
+    values = values[::-1] if arms.reference == 1 else values
+    log = np.log(np.broadcast_to(values, study.sample.assigned.shape))
+    if study.sample.own(log[::-1] - log).sum() > DECISIVE:
+        other, reference = arms.labels[1 - arms.reference], arms.labels[arms.reference]
+        raise TmlepyError(
+            f"tp.known is read as the probability of {other!r}, but it fits {reference!r} far "
+            f"better. Give reference={other!r}, or a value for each arm in a dict."
+        )
+    return values

@@ -1,0 +1,108 @@
+"""The left side of a formula as numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats
+from tmlepy.errors import TmlepyError, count, listing
+from tmlepy.inputs.columns import Levels, label
+from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.text import check_not_numbers
+
+EVENTS = {"1", "yes", "y", "true", "t", "dead", "died", "death", "case", "event", "positive"}
+NON_EVENTS = {
+    "0",
+    "no",
+    "n",
+    "false",
+    "alive",
+    "survived",
+    "control",
+    "censored",
+    "negative",
+    "none",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where it is not `observed`, `y` holds the first observed value. `event` is the level coded 1."""
+
+    name: str
+    y: Floats
+    observed: Flags
+    binary: bool
+    event: str | None
+    low: float
+    high: float
+
+    @property
+    def description(self) -> str:
+        return self.name if self.event is None else f"{self.name} = {self.event}"
+
+
+def read_outcome(
+    factor: Factor, rows: Rows, context: Mapping[str, Any], bounds: tuple[float, float] | None
+) -> Outcome:
+    name, observed = factor.label, ~rows.missing_any(factor.columns)
+    if not observed.any():
+        raise TmlepyError(f"The outcome {name!r} is missing in all {count(len(observed), 'row')}.")
+    values, event = evaluate(factor, rows.table.take(observed), context), None
+    if isinstance(values, Levels):
+        values, event = _event(values.used(), name)
+    low, high = float(values.min()), float(values.max())
+    if low == high:
+        raise TmlepyError(
+            f"The outcome {name!r} is constant: it is {event or label(low)} in all "
+            f"{count(len(values), 'row')}. Check its coding, or widen the sample."
+        )
+    two_valued = high - low == 1 and bool(((values == low) | (values == high)).all())
+    if two_valued and low == 1 and bounds is None:
+        raise TmlepyError(
+            f"The outcome {name!r} is coded 1 and 2 in {count(len(values), 'row')}, and either "
+            f"could be the event. Write '{name} == 1' or '{name} == 2' on the left or, if it is "
+            "a quantity, give bounds=(1, 2)."
+        )
+    if bounds is not None and (low < bounds[0] or high > bounds[1]):
+        outside = count(((values < bounds[0]) | (values > bounds[1])).sum(), "row")
+        raise TmlepyError(
+            f"The outcome {name!r} lies outside bounds={bounds} in {outside}: it runs from "
+            f"{low:g} to {high:g}. Widen the bounds or correct those values."
+        )
+    y = np.full(len(observed), values[0])
+    y[observed] = values
+    binary = two_valued and low == 0 and bounds in (None, (0, 1))
+    return Outcome(name, y, observed, binary, event, low, high)
+
+
+def _event(column: Levels, name: str) -> tuple[Floats, str]:
+    """The second level is the event, unless the words themselves say otherwise."""
+    labels = column.labels
+    if len(labels) > 2:
+        check_not_numbers(column, name)
+        raise TmlepyError(
+            f"The outcome {name!r} has {len(labels):,} levels: {listing(labels, 4)}. Convert it "
+            f"to numbers, or name one event on the left, as in {name} == {column.levels[-1]!r}."
+        )
+    first, last = labels[0].strip().casefold(), labels[-1].strip().casefold()
+    event = 0 if first in EVENTS or last in NON_EVENTS else len(labels) - 1
+    return (column.codes == event).astype(float), labels[event]
+
+
+def check_bounds(bounds: Any) -> tuple[float, float] | None:
+    if bounds is None:
+        return None
+    try:
+        low, high = map(float, bounds)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not -np.inf < low < high < np.inf:
+        raise TmlepyError(f"bounds must be two finite numbers, (low, high), not {bounds!r}.")
+    return low, high

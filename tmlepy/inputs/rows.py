@@ -1,0 +1,164 @@
+"""Which rows are analysed, with what weights, and what becomes of their missing values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.designs.sampling import Sampling
+from tmlepy.errors import TmlepyError, check_choice, count
+from tmlepy.inputs.columns import Dates, Levels, as_series, read_column
+from tmlepy.inputs.evaluation import check_finite
+from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.table import Table
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """Where the analysed rows stand in the user's frame."""
+
+    index: pd.Index
+    rows: Ints | None
+
+    def frame(self, lines: dict[str, Floats]) -> pd.DataFrame:
+        """Per-row values on the user's index, NaN in rows that were left out."""
+        full = np.full((len(lines), len(self.index)), np.nan)
+        full[:, slice(None) if self.rows is None else self.rows] = list(lines.values())
+        return pd.DataFrame(full.T, index=self.index, columns=list(lines))
+
+    def labels(self, positions: Ints) -> list[object]:
+        return self.index[positions if self.rows is None else self.rows[positions]].tolist()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows so far. `notes` tell what was left out or filled in, and `fills` with what."""
+
+    table: Table
+    notes: tuple[str, ...] = ()
+    fills: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def alignment(self) -> Alignment:
+        return Alignment(self.table.index, self.table.rows)
+
+    def without(self, unwanted: Flags, why: str) -> Rows:
+        if not unwanted.any():
+            return self
+        if unwanted.all():
+            raise TmlepyError(f"No rows are left: all {len(unwanted):,} are rows {why}.")
+        note = f"{count(int(unwanted.sum()), 'row')} {why} left out."
+        return replace(self, table=self.table.take(~unwanted), notes=(*self.notes, note))
+
+    def missing_any(self, names: Sequence[str]) -> Flags:
+        missing = np.zeros(len(self.table), dtype=bool)
+        for name in names:
+            missing |= self.table.missing(name)
+        return missing
+
+    def handle_missing(self, required: Sequence[str], covariates: Sequence[str], how: str) -> Rows:
+        """Apply `missing=`. Only covariates can be filled in."""
+        check_choice("missing", how, ("raise", "drop", "indicator"))
+        holed = [name for name in [*required, *covariates] if self.table.missing(name).any()]
+        if not holed:
+            return self
+        if how == "drop":
+            return self.without(self.missing_any(holed), "with a missing treatment or covariate")
+        refused = holed if how == "raise" else [name for name in holed if name in required]
+        if refused:
+            fillable = not set(holed) & set(required)
+            raise TmlepyError(
+                f"Values are missing in {describe_missing(self.table, refused)}. Give "
+                f"missing='drop' to leave out the {count(self.missing_any(holed).sum(), 'row')} "
+                "concerned"
+                + (", or missing='indicator' to keep them and mark the gaps." if fillable else ".")
+            )
+        fills = {name: _typical(self.table, name) for name in holed}
+        note = f"Missing values were filled in and marked in {describe_missing(self.table, holed)}."
+        return Rows(fill(self.table, fills), (*self.notes, note), fills)
+
+    def with_indicators(self, terms: Terms) -> Terms:
+        """Add the indicator of each filled column that the terms use."""
+        markers = [(Factor.column(marker(name)),) for name in self.fills if name in terms.columns]
+        added = [term for term in markers if term not in terms.terms]
+        return replace(terms, terms=(*terms.terms, *added)) if added else terms
+
+    def without_idle(self, first: str, weights: str | None) -> Rows:
+        """Leave out rows that say nothing: those wholly empty, and those of weight zero."""
+        rows = self.without(self.table.empty_rows(first), "with no values at all")
+        if weights is None:
+            return rows
+        return rows.without(_weights(rows.table, weights) == 0, "with weight zero")
+
+    def sampling(self, weights: str | None, cluster: str | None) -> Sampling:
+        table, clusters = self.table, None
+        if cluster is not None:
+            clusters = table.identifiers(cluster)
+            if (clusters < 0).any():
+                raise TmlepyError(
+                    f"The cluster is missing in {describe_missing(table, [cluster])}. Fill it in "
+                    "or remove those rows."
+                )
+        sampling = Sampling.of(
+            np.ones(len(table)) if weights is None else _weights(table, weights), clusters
+        )
+        if sampling.n_units < 2:
+            unit = "row" if cluster is None else f"cluster in {cluster!r}"
+            raise TmlepyError(f"There is only one {unit}. A standard error needs at least two.")
+        return sampling
+
+
+def marker(name: str) -> str:
+    return f"{name} (missing)"
+
+
+def _typical(table: Table, name: str) -> Any:
+    column, missing = table[name], table.missing(name)
+    if missing.all() or isinstance(column, Dates):
+        raise TmlepyError(f"{name!r} has no numbers or levels to fill its gaps. Leave it out.")
+    if isinstance(column, Levels):
+        return column.levels[column.counts.argmax()]
+    return np.quantile(column[~missing], 0.5, method="lower")
+
+
+def fill(table: Table, fills: Mapping[str, Any]) -> Table:
+    """Put a value in each column's gaps, and add a column that marks them."""
+    for name, value in fills.items():
+        missing = table.missing(name)
+        if missing.any():
+            filled = as_series(table[name]).astype(object).where(~missing, value)
+            column = table[name]
+            if isinstance(column, Levels) and column.declared:
+                filled = filled.astype(
+                    pd.CategoricalDtype([*dict.fromkeys([*column.levels, value])])
+                )
+            table = table.with_column(name, read_column(filled.infer_objects(), name))
+        table = table.with_column(marker(name), missing.astype(float))
+    return table
+
+
+def describe_missing(table: Table, names: Sequence[str], most: int = 8) -> str:
+    counted = [f"{name!r} ({count(table.missing(name).sum(), 'row')})" for name in names[:most]]
+    return ", ".join(counted) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _weights(table: Table, name: str) -> Floats:
+    weights = table[name]
+    if not isinstance(weights, np.ndarray):
+        raise TmlepyError(
+            f"The weights in {name!r} are not numbers. Convert them with pd.to_numeric."
+        )
+    for fault, rows in (("missing", np.isnan(weights)), ("negative", weights < 0)):
+        if rows.any():
+            raise TmlepyError(
+                f"The weights in {name!r} are {fault} in {count(rows.sum(), 'row')}. Correct "
+                "them, or set them to 0 to leave those rows out."
+            )
+    check_finite(weights, name)
+    return weights

@@ -1,0 +1,132 @@
+"""The user's data frame, read one column at a time and never changed."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Flags, Ints
+from tmlepy.errors import TmlepyError, count, unknown
+from tmlepy.inputs.columns import Column, Levels, is_missing, read_column
+from tmlepy.inputs.text import check_levels
+
+
+def normalized(name: object) -> str:
+    """An accent may be stored with its letter or apart from it."""
+    return unicodedata.normalize("NFC", str(name))
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some `rows` of a frame (None: all). `columns` holds those already read, or replaced."""
+
+    frame: Any
+    keys: dict[str, Any]
+    repeated: set[str]
+    index: pd.Index
+    rows: Ints | None = None
+    columns: dict[str, Column] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Any) -> Table:
+        if isinstance(data, pd.DataFrame):
+            frame, index, keys = data.copy(deep=False), data.index, data.columns.tolist()
+        elif nw.dependencies.is_into_dataframe(data):
+            frame = nw.from_native(data, eager_only=True)
+            index, keys = pd.RangeIndex(len(frame)), frame.columns
+        else:
+            raise TmlepyError(
+                f"The data must be a pandas or polars data frame, not {type(data).__name__}."
+            )
+        if not len(index):
+            raise TmlepyError("The data frame has no rows.")
+        names = [normalized(key) for key in keys]
+        repeated = {name for name, times in Counter(names).items() if times > 1}
+        return cls(frame, dict(zip(names, keys, strict=True)), repeated, index)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self.keys)
+
+    def __len__(self) -> int:
+        return len(self.index if self.rows is None else self.rows)
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self.columns:
+            column = read_column(self._series(name), name)
+            if self.rows is not None:
+                column = column[self.rows]
+            if isinstance(column, Levels):
+                column = column.used()
+                check_levels(column, name)
+            self.columns[name] = column
+        return self.columns[name]
+
+    def find(self, name: object, role: str) -> str:
+        """The column that an argument names."""
+        if not isinstance(name, str | int):
+            raise TmlepyError(f"{role} must be the name of a column, not {type(name).__name__}.")
+        if normalized(name) not in self.keys:
+            raise unknown(f"column for {role}", name, self.keys)
+        return normalized(name)
+
+    def take(self, kept: Flags) -> Table:
+        if kept.all():
+            return self
+        columns = {name: column[kept] for name, column in self.columns.items()}
+        used = {name: c.used() for name, c in columns.items() if isinstance(c, Levels)}
+        rows = np.flatnonzero(kept) if self.rows is None else self.rows[kept]
+        return replace(self, rows=rows, columns=columns | used)
+
+    def with_column(self, name: str, column: Column) -> Table:
+        keys = self.keys if name in self.keys else self.keys | {name: name}
+        return replace(self, keys=keys, columns=self.columns | {name: column})
+
+    def missing(self, name: str) -> Flags:
+        return is_missing(self[name])
+
+    def empty_rows(self, first: str) -> Flags:
+        """Rows with nothing in any column. Looking at the `first` usually settles it."""
+        empty = self.missing(first)
+        if not empty.any():
+            return empty
+        rows = np.flatnonzero(empty)
+        cells = self.frame.iloc[rows].to_numpy(object) if self._pandas else self.frame[rows].rows()
+        empty[rows] = [all(map(_is_blank, row)) for row in cells]
+        return empty
+
+    def identifiers(self, name: str) -> Ints:
+        """Number a column's distinct values, which may be too large for floats; -1 is missing."""
+        if isinstance(column := self[name], Levels):
+            return column.codes
+        codes = self._series(name).factorize()[0]
+        return np.where(is_missing(column), -1, codes if self.rows is None else codes[self.rows])
+
+    @property
+    def _pandas(self) -> bool:
+        return isinstance(self.frame, pd.DataFrame)
+
+    def _series(self, name: str) -> pd.Series:
+        if name not in self.keys:
+            raise unknown("column", name, self.keys)
+        if name in self.repeated:
+            times = count([normalized(key) for key in self.frame.columns].count(name), "column")
+            raise TmlepyError(f"{times} are named {name!r}. Rename or drop all but one.")
+        series = self.frame[self.keys[name]]
+        if self._pandas:
+            return series
+        if series.dtype == nw.Enum:
+            return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories))
+        return pd.Series(
+            series.to_numpy(), dtype="category" if series.dtype == nw.Categorical else None
+        )
+
+
+def _is_blank(cell: Any) -> bool:
+    return not cell.strip() if isinstance(cell, str | bytes) else pd.isna(cell) is True

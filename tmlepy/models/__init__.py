@@ -1,0 +1,1 @@
+"""One module per question, each wiring the layers below together."""

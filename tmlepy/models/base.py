@@ -1,0 +1,50 @@
+"""What every question shares: it says in words what it will estimate."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterator
+
+from tmlepy.errors import count
+from tmlepy.inputs.study import Study
+from tmlepy.results.table import WIDTH
+
+MOST_TERMS = 30
+
+
+class Model:
+    """A checked question about a data frame. Nothing is fitted until `fit`."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+
+    def _statement(self) -> Iterator[str]:
+        raise NotImplementedError
+
+    def _covariates(self) -> str:
+        labels = self._study.covariates.labels
+        rest = f" and {len(labels) - MOST_TERMS:,} more" if len(labels) > MOST_TERMS else ""
+        return ", ".join(labels[:MOST_TERMS]) + rest or "nothing"
+
+    def _sampling_notes(self) -> list[str]:
+        study = self._study
+        notes = list(study.rows.notes)
+        if study.weights is not None:
+            notes.append(f"Weighted by {study.weights}.")
+        if study.cluster is not None:
+            notes.append(f"The independent unit is {study.cluster}.")
+        return notes
+
+    def _missing_outcomes(self) -> str:
+        missing = int((~self._study.sample.observed).sum())
+        return f"The outcome is missing in {count(missing, 'row')}" if missing else ""
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            textwrap.fill(one, WIDTH, subsequent_indent="  ") for one in self._statement()
+        )
+
+    def _repr_html_(self) -> str:
+        lines = "<br>".join(map(html.escape, self._statement()))
+        return f'<p class="tex2jax_ignore mathjax_ignore">{lines}</p>'

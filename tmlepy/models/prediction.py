@@ -1,0 +1,147 @@
+"""`tp.super_learner`: a prediction function and its honest risk (chapter 3)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tmlepy.arrays import take_rows
+from tmlepy.errors import TmlepyError, count, warn
+from tmlepy.estimators.learning import OUTCOME
+from tmlepy.inputs.formula import split
+from tmlepy.inputs.models import read_library
+from tmlepy.inputs.new_data import NewData
+from tmlepy.inputs.study import Study, read_study
+from tmlepy.learners.base import Task
+from tmlepy.learners.ensemble import measure_risk
+from tmlepy.learners.library import SuperLearner, as_learner
+from tmlepy.learners.losses import Loss
+from tmlepy.learners.wrappers import Nested
+from tmlepy.models.base import Model
+from tmlepy.parallel import Resources, threads
+from tmlepy.results.prediction import SuperLearnerResults
+
+EXAMPLE = "Y ~ W1 + W2"
+
+
+def super_learner(
+    formula: str,
+    data: Any,
+    *,
+    weights: str | None = None,
+    cluster: str | None = None,
+    missing: str = "raise",
+    missing_outcome: str = "model",
+) -> Prediction:
+    """Ask for the best prediction of an outcome, as in ``"Y ~ W1 + W2"``.
+
+    The arguments are those of `tp.tmle`. Rows without an outcome are predicted but not fitted.
+    """
+    outcome, parts = split(formula, EXAMPLE)
+    if len(parts) != 1:
+        raise TmlepyError(f"A super learner's formula has no '|'. Write it like {EXAMPLE!r}.")
+    study = read_study(
+        data,
+        outcome,
+        "1",
+        parts[0],
+        weights=weights,
+        cluster=cluster,
+        missing=missing,
+        missing_outcome=missing_outcome,
+    )
+    return Prediction(study, drop=missing == "drop")
+
+
+class Prediction(Model):
+    """The question that `tp.super_learner` asks."""
+
+    def __init__(self, study: Study, drop: bool) -> None:
+        super().__init__(study)
+        self._drop = drop
+
+    def fit(
+        self,
+        learners: Any = None,
+        *,
+        method: str | None = None,
+        loss: str | Loss | None = None,
+        folds: int | None = None,
+        nested: bool = True,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> SuperLearnerResults:
+        """Fit the candidates, weigh them, and measure the ensemble's risk.
+
+        Parameters
+        ----------
+        learners
+            The candidates, as for `tp.tmle`; left out, the default library.
+        method, loss
+            As in `tp.learners.SuperLearner`: ``"convex"`` and ``"squared_error"`` by default.
+        nested
+            Measure the ensemble's risk by building it anew without each fold. Without that,
+            the fit is several times faster and the risk a little too low.
+        """
+        study, sample = self._study, self._study.sample
+        learned, encoders = read_library(as_learner(learners), OUTCOME, study)
+        library, features = learned.learner, learned.features
+        assert isinstance(library, SuperLearner)
+        library = replace(library, method=method or library.method, loss=loss or library.loss)
+        rows = np.flatnonzero(sample.observed)
+        task = Task.split(
+            take_rows(features.x, rows),
+            sample.y[rows],
+            features.columns,
+            sample.sampling.take(rows),
+            binary=study.outcome.low >= 0 and study.outcome.high <= 1,
+            folds=folds,
+            seed=seed,
+        )
+        nested = nested and library.tunes
+        with threads(Resources(n_jobs, progress), library.size * (1 + nested)) as pool:
+            task = replace(task, threads=pool)
+            ensemble = library.fit(replace(task, refit=True))
+            honest = Nested(library).fit(task) if nested else ensemble
+        held_out = np.full(len(sample.y), np.nan)
+        held_out[rows] = honest.predict(task.x, task.fold)
+        risk = measure_risk("super learner", held_out[rows], task, library.loss_function, np.nan)
+
+        failures = [f"{row.learner} failed ({row.error})." for row in ensemble.risks if row.error]
+        for failure in failures:
+            warn(f"The learner {failure} The fit went on without it.")
+        name = library.loss if isinstance(library.loss, str) else "the user's"
+        notes = [
+            *self._notes(),
+            f"{library.method.capitalize()} weights; {name.replace('_', '-')} loss.",
+            "The super learner's risk is from rebuilding it without each fold."
+            if nested or not library.tunes
+            else "The super learner's risk is a little too low: its weights saw every fold.",
+            *failures,
+        ]
+        return SuperLearnerResults(
+            ensemble,
+            risk,
+            {"fitted": ensemble.predict_new(features.x), "cross_validated": held_out},
+            NewData(encoders, study.rows.fills, self._drop),
+            study.rows.alignment,
+            (self._title(), f"{count(len(rows), 'row')}, {task.n_folds} folds"),
+            notes,
+        )
+
+    def _title(self) -> str:
+        return f"Super learner for {self._study.outcome.description}"
+
+    def _notes(self) -> list[str]:
+        missing = self._missing_outcomes()
+        return self._sampling_notes() + [f"{missing}: predicted, but not fitted."] * bool(missing)
+
+    def _statement(self) -> Iterator[str]:
+        yield self._title()
+        yield f"Predictors: {self._covariates()}."
+        yield f"Data: {count(len(self._study.sample.y), 'row')}."
+        yield from self._notes()

@@ -1,0 +1,110 @@
+"""The super learner as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from tmlepy.arrays import Floats
+from tmlepy.designs.sampling import Sampling
+from tmlepy.errors import TmlepyError, warn
+from tmlepy.inputs.models import check_no_formula
+from tmlepy.learners.base import Task
+from tmlepy.learners.features import Columns, shift_to_origin
+from tmlepy.learners.library import DEFAULT_LIBRARY, SuperLearner
+from tmlepy.parallel import Resources, threads
+from tmlepy.results.risks import risk_frame
+
+
+class _SuperLearner(BaseEstimator):
+    def __init__(
+        self,
+        learners: Any = DEFAULT_LIBRARY,
+        *,
+        method: str = "convex",
+        loss: Any = "squared_error",
+        folds: int | None = None,
+        random_state: int = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.learners = learners
+        self.method = method
+        self.loss = loss
+        self.folds = folds
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def _fit(self, X: Floats, y: Floats, binary: bool) -> Self:
+        library = SuperLearner(self.learners, method=self.method, loss=self.loss)
+        check_no_formula(library, "needs tp.super_learner")
+        x = _with_intercept(X)
+        self._origin = shift_to_origin(x)
+        names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
+        columns = Columns(("Intercept", *names), self._origin, np.arange(0))
+        sampling = Sampling(np.ones(len(y)))
+        task = Task.split(x, y, columns, sampling, binary, self.folds, self.random_state)
+        with threads(Resources(self.n_jobs), library.size) as pool:
+            self._ensemble = library.fit(replace(task, refit=True, threads=pool))
+        self.learners_ = risk_frame({"": self._ensemble.risks}).droplevel("model")
+        for row in self._ensemble.risks:
+            if row.error:
+                warn(f"The learner {row.learner} failed ({row.error}). The fit went on without it.")
+        return self
+
+    def _predict(self, X: Any) -> Floats:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, dtype=float)
+        return self._ensemble.predict_new(_with_intercept(X) - self._origin)
+
+
+def _with_intercept(X: Floats) -> Floats:
+    return np.vstack([np.ones(len(X)), X.T]).T
+
+
+class SuperLearnerRegressor(RegressorMixin, _SuperLearner):
+    """A super learner of a number. After `fit`, `learners_` is the table of risks and weights.
+
+    The parameters are those of ``tp.super_learner(...).fit``, which also takes weights.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=2)
+        return self._fit(X, y.astype(float), binary=self.loss == "log")
+
+    def predict(self, X: Any) -> Floats:
+        return self._predict(X)
+
+
+class SuperLearnerClassifier(ClassifierMixin, _SuperLearner):
+    """A super learner of two classes. After `fit`, `learners_` is the table of risks and weights.
+
+    The parameters are those of ``tp.super_learner(...).fit``, which also takes weights.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        X, y = validate_data(self, X, y, dtype=float, ensure_min_samples=2)
+        check_classification_targets(y)
+        if type_of_target(y) != "binary":
+            raise TmlepyError("Only binary classification is supported.")
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise TmlepyError("y has only one class, and two are needed.")
+        return self._fit(X, codes.astype(float), binary=True)
+
+    def predict_proba(self, X: Any) -> Floats:
+        probability = self._predict(X)
+        return np.column_stack([1 - probability, probability])
+
+    def predict(self, X: Any) -> Any:
+        likelier = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likelier]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,1 @@
+"""The results object, with its tables, diagnostics and plots. Labels come back here."""

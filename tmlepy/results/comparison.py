@@ -1,0 +1,42 @@
+"""Several fits in one table."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from tmlepy.errors import TmlepyError
+from tmlepy.results.estimates import Estimates
+from tmlepy.results.table import Table
+
+
+def compare(*results: Any, alpha: float = 0.05, **named: Estimates) -> Table:
+    """Set fits side by side: each one's TMLE, or another estimator given as ``res["iptw"]``.
+
+    Name the columns with keywords or a dict, as in ``compare(glm=first, learners=second)``.
+    The table's `frame` holds the figures.
+    """
+    fits: dict[str, Any] = {}
+    for number, given in enumerate(results, 1):
+        fits |= given if isinstance(given, Mapping) else {f"({number})": given}
+    fits = {str(name): fit for name, fit in (fits | named).items()}
+    if not fits or not all(isinstance(fit, Estimates) for fit in fits.values()):
+        raise TmlepyError("tp.compare takes the results of fit(), one argument for each.")
+
+    titles = {fit._title for fit in fits.values()}
+    notes = []
+    for name, fit in fits.items():
+        subtitle, footnotes = fit._describe()
+        parts = [fit._title] * (len(titles) > 1) + [fit._headings[fit._main], subtitle]
+        notes.append(f"{name}: {'; '.join(filter(None, parts))}. {' '.join(footnotes)}")
+    first = next(iter(fits))
+    table = Estimates(
+        {name: fit._reported for name, fit in fits.items()},
+        first,
+        fits[first]._alignment,
+        titles.pop() if len(titles) == 1 else "Comparison of fits",
+        {name: name for name in fits},
+        notes,
+    ).summary(alpha)
+    return replace(table, frame=table.frame.rename_axis(["parameter", "fit"]))

@@ -1,0 +1,201 @@
+"""Estimates side by side, with the members that statsmodels' results have."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.errors import check_between, check_choice, unknown
+from tmlepy.inference.intervals import joint_test, simultaneous_alpha, z_scores
+from tmlepy.inference.reported import Reported
+from tmlepy.inputs.rows import Alignment
+from tmlepy.results import numbers
+from tmlepy.results.hypotheses import WaldTest, linear_hypotheses, smooth_function
+from tmlepy.results.table import Summarized, Table
+
+FIGURES = ["estimate", "std_err", "ci_lower", "ci_upper", "p_value"]
+
+
+class Estimates(Summarized):
+    """Parameters estimated in one or more ways.
+
+    The summaries show every estimator. The other members describe the TMLE, or the last
+    estimator where there is none; ``estimates["iptw"]`` gives them for another.
+    """
+
+    def __init__(
+        self,
+        columns: Mapping[str, Reported],
+        main: str,
+        alignment: Alignment,
+        title: str,
+        headings: Mapping[str, str],
+        notes: Sequence[str] = (),
+    ) -> None:
+        self._columns, self._main, self._alignment = columns, main, alignment
+        self._title, self._headings, self._notes = title, headings, notes
+
+    @property
+    def _reported(self) -> Reported:
+        return self._columns[self._main]
+
+    def _series(self, values: Any) -> pd.Series:
+        return pd.Series(values, index=self._reported.parameters.names, copy=True)
+
+    @property
+    def estimators(self) -> list[str]:
+        """The labels of the estimators."""
+        return list(self._columns)
+
+    @property
+    def params(self) -> pd.Series:
+        """The estimates."""
+        return self._series(self._reported.natural.values)
+
+    @property
+    def bse(self) -> pd.Series:
+        """The standard errors, on the natural scale."""
+        return self._series(self._reported.natural.std_err)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided tests of no effect. Means have none."""
+        return self._series(self._reported.p_values)
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows analysed."""
+        return self._reported.working.sampling.n_rows
+
+    @property
+    def influence(self) -> pd.DataFrame:
+        """The influence curves behind the standard errors, on the data's own index."""
+        curves = self._reported.natural.influence
+        return self._alignment.frame(dict(zip(self.params.index, curves, strict=True)))
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the estimates, on the natural scale."""
+        names = self._reported.parameters.names
+        return pd.DataFrame(self._reported.natural.covariance, names, names, copy=True)
+
+    def conf_int(
+        self, alpha: float = 0.05, *, simultaneous: bool | Sequence[str] = False
+    ) -> pd.DataFrame:
+        """Confidence intervals; columns 0 and 1 hold the lower and upper limits.
+
+        With `simultaneous`, the intervals hold together: those of every parameter, or those of
+        the parameters in a list.
+        """
+        reported, names = self._reported, self._reported.parameters.names
+        chosen = (
+            names if isinstance(simultaneous, bool) else [*np.atleast_1d(simultaneous).tolist()]
+        )
+        if simultaneous:
+            check_between("alpha", alpha, 0, 1)
+            for name in chosen:
+                check_choice("parameter", name, names)
+            alpha = simultaneous_alpha(reported.working, np.isin(names, chosen), alpha)
+        return pd.DataFrame(reported.interval(alpha).T, names).loc[chosen]
+
+    def t_test(self, hypotheses: Any) -> Tests:
+        """Test linear hypotheses one by one, written as ``"ate = 2"`` or as a matrix."""
+        columns = {self._main: linear_hypotheses(self._reported, hypotheses)}
+        return Tests(columns, self._main, self._alignment, self._title, self._headings)
+
+    def wald_test(self, hypotheses: Any) -> WaldTest:
+        """Test linear hypotheses jointly, as in ``"mean[a] = mean[b], mean[a] = mean[c]"``."""
+        return WaldTest(*joint_test(linear_hypotheses(self._reported, hypotheses).departure))
+
+    def contrast(self, function: Callable[[pd.Series], Any]) -> Estimates:
+        """Estimate a smooth function of the parameters, by the delta method.
+
+        `function` takes `params` and returns a number or a dict of numbers, as in
+        ``lambda p: {"nnt": 1 / p["ate"]}``. The p-values test that each is zero.
+        """
+        columns = {label: smooth_function(one, function) for label, one in self._columns.items()}
+        return Estimates(columns, self._main, self._alignment, self._title, self._headings)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Every figure, indexed by parameter and estimator. Keep results in this form."""
+        figures = self._figures(alpha)
+        keys = [(name, label) for name, row in figures.items() for label in row]
+        index = pd.MultiIndex.from_tuples(keys, names=["parameter", "estimator"])
+        return pd.DataFrame([figures[name][label] for name, label in keys], index, FIGURES)
+
+    def _figures(self, alpha: float) -> dict[str, dict[str, Any]]:
+        figures: dict[str, dict[str, Any]] = {}
+        for label, reported in self._columns.items():
+            for name, line in zip(
+                reported.parameters.names, reported.figures(alpha).T, strict=True
+            ):
+                figures.setdefault(name, {})[label] = line
+        return figures
+
+    def summary(self, alpha: float = 0.05) -> Table:
+        """The estimators side by side, with ``as_text()``, ``as_html()`` and ``as_latex()``."""
+        rows = [
+            row
+            for name, figures in self._figures(alpha).items()
+            for row in self._rows(name, figures, alpha)
+        ]
+        header = ["", *(self._headings[label] for label in self._columns)]
+        subtitle, notes = self._describe()
+        return Table(self._title, header, rows, notes, subtitle, self.summary_frame(alpha))
+
+    def _rows(self, name: str, figures: dict[str, Any], alpha: float) -> Iterator[list[str]]:
+        lines = np.array([figures.get(label, [np.nan] * len(FIGURES)) for label in self._columns])
+        values, errors, lower, upper, p_values = lines.T
+        write = numbers.formatter(values, errors)
+        yield [name, *(write(value) or "-" for value in values)]
+        if not np.isnan(lower).all():
+            pairs = zip(map(write, lower), map(write, upper), strict=True)
+            yield [
+                f"  {numbers.level(alpha)} CI",
+                *(low and f"({low}, {high})" for low, high in pairs),
+            ]
+        if not np.isnan(p_values).all():
+            yield ["  p-value", *map(numbers.p_value, p_values)]
+
+    def _describe(self) -> tuple[str, Sequence[str]]:
+        """The subtitle and the footnotes."""
+        return "", self._notes
+
+    def __getitem__(self, label: str) -> Estimates:
+        columns = {label: self._columns[self._checked(label)]}
+        return Estimates(columns, label, self._alignment, self._title, self._headings)
+
+    def _checked(self, label: str) -> str:
+        if label not in self._columns:
+            raise unknown("estimator", label, self._columns)
+        return label
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return self.estimators
+
+
+class Tests(Estimates):
+    """The outcome of `t_test`, also under statsmodels' names."""
+
+    @property
+    def effect(self) -> Any:
+        return self._reported.natural.values
+
+    @property
+    def sd(self) -> Any:
+        return self._reported.natural.std_err
+
+    @property
+    def tvalue(self) -> Any:
+        return z_scores(self._reported.departure).squeeze()[()]
+
+    statistic = tvalue
+
+    @property
+    def pvalue(self) -> Any:
+        return self._reported.p_values.squeeze()[()]

@@ -1,0 +1,100 @@
+"""The lines under the summary table: how the figures were made, and why some are absent."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tmlepy.errors import count
+from tmlepy.estimators.analysis import Analysis, Answer
+from tmlepy.estimators.learning import CENSORING, TREATMENT, Prediction
+from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.inference.reported import Reported
+from tmlepy.results import numbers
+from tmlepy.results.question import Question
+
+GLM_NAMES = {
+    "Gaussian": "linear",
+    "Binomial": "logistic",
+    "Probit": "probit",
+    "Multinomial": "multinomial",
+}
+
+
+def models(fits: Mapping[str, Prediction]) -> str:
+    return " ".join(f"{role.capitalize()} model: {_model(fit)}." for role, fit in fits.items())
+
+
+def _model(fit: Prediction) -> str:
+    if fit.regression is not None:
+        family = type(fit.regression.family).__name__
+        terms = count(fit.regression.root.coef.size, "coefficient")
+        return f"{GLM_NAMES.get(family, family)} regression, {terms}"
+    if not fit.risks:
+        return "known"
+    names = [row.learner for row in fit.risks[0]]
+    if len(names) == 1:
+        return names[0]
+    weights = np.mean([[row.weight for row in table] for table in fit.risks], axis=0)
+    shown = [f"{names[i]} {weights[i]:.2f}" for i in np.argsort(-weights) if weights[i] >= 0.005]
+    return f"super learner ({', '.join(shown)})"
+
+
+def overlap(nuisances: Nuisances, question: Question) -> str:
+    sample, parts = nuisances.sample, []
+    if TREATMENT in nuisances.fits:
+        g, what = nuisances.fits[TREATMENT].values, "Propensity"
+        if sample.n_arms == 2 and question.arms is not None:
+            treated = 1 - question.arms.reference
+            g, what = g[treated], f"Propensity of {question.arm(treated)}:"
+        parts.append(f"{what} {g.min():.3g} to {g.max():.3g}")
+    if CENSORING in nuisances.fits:
+        least = nuisances.fits[CENSORING].values.min()
+        parts.append(f"{'c' if parts else 'C'}hance of an observed outcome at least {least:.3g}")
+    if nuisances.floor.any():
+        bounds = " to ".join(dict.fromkeys(f"{f(nuisances.floor):.2g}" for f in (np.min, np.max)))
+        parts.append(f"{count(nuisances.truncated.any(axis=0).sum(), 'row')} truncated at {bounds}")
+    return "; ".join(parts) + "." if parts else ""
+
+
+def estimators(
+    analysis: Analysis,
+    answers: Mapping[str, Answer],
+    columns: Mapping[str, Reported],
+    headings: Mapping[str, str],
+) -> Iterator[str]:
+    """What a reader of each column needs to know."""
+    for label, estimator in analysis.estimators.items():
+        heading, options = headings[label], estimator.options
+        if reason := analysis.why_no_interval(estimator):
+            yield f"{heading} has no interval: {reason}."
+        elif estimator.name.startswith("iptw") and answers[label].means.draws is None:
+            if analysis.adaptive(estimator.kind.roles):
+                yield f"{heading}'s interval takes the learned weights as given; prefer the TMLE's."
+        if (options.fluctuation or "").startswith("single"):
+            yield f"{heading} targets only the difference; its means and ratios are not doubly robust."
+        if options.winsorize:
+            yield f"{heading} is for the outcome winsorized by {options.winsorize:.3g} in each tail."
+    if any(np.isnan(reported.natural.values).any() for reported in columns.values()):
+        yield "A ratio is absent where an arm has no events, or a mean is out of the ratio's range."
+
+
+def intervals(analysis: Analysis, reported: Reported) -> str:
+    if (draws := reported.working.draws) is not None:
+        return f"Intervals: {'BCa' if reported.bca else 'percentile'} bootstrap, {len(draws):,} samples."
+    return (
+        f"Intervals: {'textbook' if analysis.variance == 'ic' else 'calibrated'} influence curve."
+    )
+
+
+def repeats(reported: Reported, question: Question, heading: str) -> Sequence[str]:
+    natural, position = reported.natural, reported.parameters.names.index(question.headline)
+    if natural.splits is None:
+        return []
+    splits = natural.splits[:, position]
+    write = numbers.formatter(splits, [natural.std_err[position], np.ptp(splits)])
+    return [
+        f"Median of {len(splits)} repeats of the cross-fitting, over which {heading}'s "
+        f"{question.headline} ran from {write(splits.min())} to {write(splits.max())}."
+    ]

@@ -1,0 +1,100 @@
+"""Hypotheses and functions that users write over the parameters' names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.utils.constraints import LinearConstraints
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError, listing, unknown
+from tmlepy.inference.estimate import numerical_jacobian
+from tmlepy.inference.parameters import Parameter, Parameters
+from tmlepy.inference.reported import Reported
+
+
+class WaldTest(NamedTuple):
+    """A test that several hypotheses hold at once."""
+
+    statistic: float
+    df: int
+    pvalue: float
+
+
+def linear_hypotheses(reported: Reported, hypotheses: Any) -> Reported:
+    """Each hypothesis's left side, to be tested against its right. A lone ratio stays a ratio."""
+    parameters = reported.parameters
+    matrix, null = _constraints(hypotheses, parameters.names)
+    members = []
+    for row, coefficients in enumerate(matrix):
+        used = np.flatnonzero(coefficients)
+        if not len(used):
+            raise TmlepyError(f"The hypothesis {hypotheses!r} names no parameter.")
+        terms = " + ".join(f"{coefficients[i]:g} * {parameters.names[i]}" for i in used)
+        name = re.sub(r"(^|[ -])1 \* ", r"\1", terms).replace("+ -", "- ") + f" = {null[row]:g}"
+        lone_ratio = len(used) == 1 and parameters.ratios[used[0]] and coefficients[used[0]] > 0
+        members.append(Parameter(name, {}, "log" if lone_ratio and null[row] > 0 else "identity"))
+    tested = Parameters(members)
+    ratios = tested.ratios
+
+    def working(natural: Floats) -> Floats:
+        sums = np.where(matrix != 0, natural[..., None, :], 0) * matrix
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.where(ratios, np.log(sums.sum(axis=-1)), sums.sum(axis=-1))
+
+    scale = np.where(ratios, tested.natural(working(reported.natural.values)), 1)
+    estimate = reported.natural.transform(working, matrix / scale[:, None])
+    return reported.derived(tested, estimate, np.log(null, out=null, where=ratios))
+
+
+def _constraints(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
+    # Names such as "ate[drug vs placebo]" are not identifiers, so they are numbered.
+    aliases = {name: f"_{number}_" for number, name in enumerate(names)}
+    known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+
+    def numbered(match: re.Match[str]) -> str:
+        if match[0] not in aliases:
+            raise unknown("parameter", match[0], names)
+        return aliases[match[0]]
+
+    if isinstance(hypotheses, list | tuple) and all(isinstance(one, str) for one in hypotheses):
+        hypotheses = ", ".join(hypotheses)
+    written = hypotheses
+    if isinstance(hypotheses, str):
+        pattern = rf"(?<![\w.])(?:(?:{known})(?![\w\[])|[^\W\d]\w*(?:\[[^]]*\])?)"
+        written = re.sub(pattern, numbered, hypotheses)
+    try:
+        constraints = LinearConstraints.from_spec(written, variable_names=list(aliases.values()))
+    except Exception as error:  # The parser raises errors of many classes.
+        raise TmlepyError(
+            f"{hypotheses!r} is not a linear hypothesis. Write one like '{names[-1]} = 1', or "
+            f"give a matrix with a column for each of {listing(names)}."
+        ) from error
+    return constraints.constraint_matrix * 1.0, constraints.constraint_values * 1.0
+
+
+def smooth_function(reported: Reported, function: Callable[[pd.Series], Any]) -> Reported:
+    """The delta method, or the bootstrap, for a function of the named parameters."""
+    names = pd.Index(reported.parameters.names)
+
+    def named(values: Floats) -> pd.Series:
+        try:
+            with np.errstate(all="ignore"):
+                result = function(pd.Series(values, names))
+        except KeyError as error:
+            raise unknown("parameter", error.args[0], names) from error
+        if not isinstance(result, Mapping | pd.Series) and np.ndim(result) == 0:
+            result = {"contrast": result}
+        return pd.Series(result, dtype=float)
+
+    def evaluate(values: Floats) -> Floats:
+        return np.apply_along_axis(lambda one: named(one).to_numpy(), -1, values)
+
+    natural = reported.natural
+    members = [Parameter(str(name), {}) for name in named(natural.values).index]
+    estimate = natural.transform(evaluate, numerical_jacobian(evaluate, natural))
+    return reported.derived(Parameters(members), estimate)

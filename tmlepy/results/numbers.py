@@ -1,0 +1,36 @@
+"""Numbers as a paper would print them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+def formatter(values: ArrayLike, errors: ArrayLike = ()) -> Callable[[float], str]:
+    """One format for figures that are read together: two digits of the smallest error, or more."""
+    sizes, errors = (np.abs(np.asarray(given, dtype=float)) for given in (values, errors))
+    largest = sizes[np.isfinite(sizes)].max(initial=0) or 1
+    smallest = errors[np.isfinite(errors) & (errors > 1e-9 * largest)].min(initial=np.inf)
+    step = smallest if np.isfinite(smallest) else largest / 100
+    decimals = max(1 - math.floor(math.log10(step)), 2 if largest < 100 else 0)
+    style = f".{decimals}f" if decimals <= 7 and largest < 1e9 else ".3e"
+
+    def write(value: float) -> str:
+        if math.isnan(value):
+            return ""
+        return format(value, "z" + style if abs(value) < 1e3 * max(largest, 1e3) else ".1e")
+
+    return write
+
+
+def p_value(value: float) -> str:
+    if math.isnan(value):
+        return ""
+    return "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def level(alpha: float) -> str:
+    return f"{100 * (1 - alpha):.6g}%"

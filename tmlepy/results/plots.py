@@ -1,0 +1,208 @@
+"""The pictures. Each draws on given axes, and tells groups apart by shape as well as colour."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.estimators.learning import CENSORING, TREATMENT
+from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.lazy import load
+from tmlepy.results.question import Question
+from tmlepy.results.sensitivity import Effect
+
+# Okabe and Ito's palette.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
+MARKERS = "os^Dv<>PX"
+DASHES = ("-", "--", "-.", ":")
+GUIDE = {"color": "0.45", "linewidth": 0.8, "zorder": 0}
+MOST_ROWS = 80
+
+
+def plain(text: object, width: int = 70) -> str:
+    """Keep matplotlib from reading dollar signs as mathematics."""
+    return textwrap.fill(str(text), width).replace("$", r"\$")
+
+
+def styles() -> zip[tuple[str, str, str]]:
+    return zip(cycle(COLOURS), cycle(MARKERS), cycle(DASHES))
+
+
+def axes(ax: Any, rows: int = 0) -> Any:
+    """The user's axes, or new ones tall enough for that many labelled rows."""
+    if ax is None:
+        height = max(2.6, 1.4 + 0.19 * rows) if rows else 4.2
+        ax = load("matplotlib.pyplot").subplots(figsize=(7.2, height), layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def finish(ax: Any, title: str, x: str, y: str, legend: Mapping[str, Any] | None = None) -> Any:
+    ax.set_title(plain(title, 60), fontsize="medium")
+    ax.set(xlabel=plain(x), ylabel=plain(y, 45))
+    if legend:
+        ax.legend(legend.values(), map(plain, legend), fontsize="small", framealpha=0.85)
+    return ax
+
+
+def _label_rows(ax: Any, labels: Sequence[object]) -> None:
+    size = "x-small" if len(labels) > 25 else None
+    short = [
+        text if len(text) <= 48 else f"{text[:22]}...{text[-23:]}" for text in map(str, labels)
+    ]
+    ax.set_yticks(range(len(labels)), map(plain, short), fontsize=size)
+    ax.set_ylim(len(labels) - 0.4, -0.6)
+
+
+def _dots(ax: Any, values: Any, lower: Any, upper: Any) -> None:
+    ax.hlines(range(len(values)), lower, upper, color=COLOURS[0])
+    ax.plot(values, range(len(values)), "o", color=COLOURS[0])
+
+
+def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float | None) -> Any:
+    ax = axes(ax, 2 * len(frame))
+    _dots(ax, frame["estimate"], frame["ci_lower"], frame["ci_upper"])
+    absent = np.where(frame["ci_lower"].isna(), " (no interval)", "")
+    _label_rows(ax, [f"{label}{note}" for label, note in zip(frame.index, absent, strict=True)])
+    if null is not None:
+        ax.axvline(null, **GUIDE)
+    if null == 1:
+        ax.set_xscale("log")
+        for set_formatter in (ax.xaxis.set_major_formatter, ax.xaxis.set_minor_formatter):
+            set_formatter(load("matplotlib.ticker").FormatStrFormatter("%g"))
+    return finish(ax, title, measure, "Estimator")
+
+
+def distributions(
+    ax: Any, estimates: Mapping[str, Floats], truth: float | None, title: str, name: str
+) -> Any:
+    ax = axes(ax, 2 * len(estimates))
+    for row, values in enumerate(estimates.values()):
+        values = values[np.isfinite(values)]
+        jitter = np.random.default_rng(0).uniform(-0.3, 0.3, len(values))
+        ax.plot(values, row + jitter, ".", color=COLOURS[6], ms=3, alpha=0.5, rasterized=True)
+        if len(values):
+            low, first, median, third, high = np.percentile(values, [2.5, 25, 50, 75, 97.5])
+            ax.hlines([row, row], [low, first], [high, third], "black", linewidths=[1, 4], zorder=3)
+            ax.plot(median, row, "o", color="black", mfc="white", zorder=4)
+    _label_rows(ax, list(estimates))
+    legend = {} if truth is None else {"truth": ax.axvline(truth, color=COLOURS[1], linestyle="--")}
+    return finish(ax, title, f"Estimate of {name}: median, middle 50% and 95%", "Estimator", legend)
+
+
+def overlap(ax: Any, nuisances: Nuisances, question: Question) -> Any:
+    ax, sample, fits = axes(ax), nuisances.sample, nuisances.fits
+    if question.arms is None:
+        score = fits[CENSORING].values[0] if CENSORING in fits else np.ones(len(sample.y))
+        groups = {"observed": sample.observed, "missing": ~sample.observed}
+        curves = {name: (score, rows) for name, rows in groups.items() if rows.any()}
+        measure = "Estimated probability that the outcome is observed"
+    elif sample.n_arms == 2:
+        treated = 1 - question.arms.reference
+        score = fits[TREATMENT].values[treated]
+        curves = {question.arm(arm): (score, rows) for arm, rows in enumerate(sample.assigned)}
+        measure = f"Estimated probability of {question.arm(treated)}"
+    else:
+        everyone = np.ones(len(sample.y), dtype=bool)
+        curves = {question.arm(arm): (g, everyone) for arm, g in enumerate(fits[TREATMENT].values)}
+        measure = "Estimated probability of each arm, in all rows"
+    top = min(1, 1.05 * max(score.max() for score, _ in curves.values()))
+    edges, legend = np.linspace(0, top, 41), {}
+    for (name, (score, rows)), (colour, _, dash) in zip(curves.items(), styles(), strict=False):
+        weights = sample.sampling.weights[rows]
+        shares = np.histogram(score[rows], edges, weights=100 * weights / weights.sum())[0]
+        ax.stairs(shares, edges, fill=True, color=colour, alpha=0.15)
+        legend[name] = ax.stairs(shares, edges, color=colour, linestyle=dash, linewidth=1.6)
+    return finish(ax, "Overlap", measure, "Percent of the group", legend)
+
+
+def love(ax: Any, balance: pd.DataFrame) -> Any:
+    worst = balance.abs().groupby(level="covariate", sort=False).max()
+    title = "Balance" if len(worst) == len(balance) else "Balance (each covariate's worst contrast)"
+    if len(worst) > MOST_ROWS:
+        title += f": the {MOST_ROWS} least balanced of {len(worst):,}"
+        worst = worst.loc[worst.max(axis=1).nlargest(MOST_ROWS).index]
+    worst = worst.sort_values("before", ascending=False)
+    ax, rows = axes(ax, len(worst)), range(len(worst))
+    ax.hlines(rows, worst["before"], worst["after"], color="0.85", zorder=0)
+    legend = {
+        "before weighting": ax.plot(worst["before"], rows, "o", color=COLOURS[1], mfc="white")[0],
+        "after weighting": ax.plot(worst["after"], rows, "s", color=COLOURS[0], ms=5)[0],
+    }
+    ax.axvline(0.1, linestyle="--", **GUIDE)
+    _label_rows(ax, worst.index.tolist())
+    return finish(ax, title, "Absolute standardized difference", "Covariate", legend)
+
+
+def learners(ax: Any, risks: pd.DataFrame) -> Any:
+    """`risks` is indexed by model and learner. Each model's risks are relative to its best."""
+    ax = axes(ax, 1 + 3 * len(risks) // 2)
+    best = risks["cv_risk"].groupby(level=0).transform("min")
+    relative, reach = risks["cv_risk"] / best, risks["std_err"] / best
+    _dots(ax, relative, relative - reach, relative + reach)
+    ax.axvline(1, **GUIDE)
+    models = risks.index.get_level_values(0)
+    for row in np.flatnonzero(models[1:] != models[:-1]):
+        ax.axhline(row + 0.5, color="0.85", linewidth=0.8)
+    _label_rows(ax, [": ".join(filter(None, key)) for key in risks.index])
+    weights = [
+        "failed" if error else "" if np.isnan(weight) else f"{weight:.2f}"
+        for weight, error in zip(risks["weight"], risks["error"], strict=True)
+    ]
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(range(len(risks)), weights)
+    right.set_ylabel("Weight")
+    measure = "Cross-validated risk relative to the best, with one standard error"
+    return finish(ax, "Learners", measure, "Learner")
+
+
+def influence(ax: Any, shift: Floats, nuisances: Nuisances, question: Question, name: str) -> Any:
+    ax, sample, legend = axes(ax), nuisances.sample, {}
+    g = sample.own(nuisances.g)
+    for arm, (rows, (colour, marker, _)) in enumerate(zip(sample.assigned, styles(), strict=False)):
+        look = {"color": colour, "mfc": "none", "ms": 4, "alpha": 0.7, "rasterized": True}
+        legend[question.arm(arm)] = ax.plot(g[rows], shift[rows], marker, **look)[0]
+    rows = np.argsort(-np.abs(shift))[:3]
+    for row, label in zip(rows, question.alignment.labels(rows), strict=True):
+        where = {"xytext": (5, 0), "textcoords": "offset points", "va": "center"}
+        ax.annotate(plain(f"row {label}"), (g[row], shift[row]), fontsize="small", **where)
+    ax.axhline(0, **GUIDE)
+    measure = "Estimated probability of the arm received, with an observed outcome"
+    return finish(ax, "Influence of each row", measure, f"Contribution to {name}", legend)
+
+
+def truncation(ax: Any, path: pd.DataFrame, headings: Mapping[str, str], name: str) -> Any:
+    """`path` is indexed by truncation and estimator; the last of `headings` gets a band."""
+    ax, legend = axes(ax), {}
+    for (label, heading), (colour, marker, dash) in zip(headings.items(), styles(), strict=False):
+        line = path.xs(label, level="estimator")
+        look = {"color": colour, "marker": marker, "linestyle": dash, "ms": 4}
+        legend[heading] = ax.plot(line.index, line["estimate"], **look)[0]
+    legend[f"{heading} interval"] = ax.fill_between(
+        line.index, line["ci_lower"], line["ci_upper"], color="0.9", zorder=0
+    )
+    return finish(ax, "Truncation", "Lower bound on each arm's probability", name, legend)
+
+
+def sensitivity(ax: Any, effect: Effect, name: str) -> Any:
+    ax, value = axes(ax), effect.difference[0]
+    robustness = effect.robustness(abs(value))
+    grid = np.linspace(0, min(0.95, max(0.05, 2 * robustness)), 120)
+    adjusted = value - np.sign(value) * effect.bias(grid[:, None], grid)
+    contours = ax.contour(100 * grid, 100 * grid, adjusted, 8, colors="0.5", linewidths=0.8)
+    ax.clabel(contours, [level for level in contours.levels if level], fontsize="small")
+    null = ax.contour(100 * grid, 100 * grid, adjusted, [0], colors=COLOURS[1], linewidths=2.5)
+    point = ax.plot(100 * robustness, 100 * robustness, "D", color="black")[0]
+    legend = {
+        "no effect": null.legend_elements()[0][0],
+        f"robustness value {robustness:.1%}": point,
+    }
+    share = "Percent of the unexplained variation in the {} that it explains"
+    title = f"{name} after the worst bias from an unmeasured confounder"
+    return finish(ax, title, share.format("treatment"), share.format("outcome"), legend)

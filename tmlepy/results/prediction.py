@@ -1,0 +1,99 @@
+"""What a super learner's `fit` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.inputs.new_data import NewData
+from tmlepy.inputs.rows import Alignment
+from tmlepy.learners.ensemble import Ensemble, Risk
+from tmlepy.results import numbers, plots
+from tmlepy.results.risks import risk_frame
+from tmlepy.results.table import Summarized, Table
+
+
+class SuperLearnerResults(Summarized):
+    """A prediction function, with the cross-validated risk of its candidates and of itself."""
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        risk: Risk,
+        predictions: dict[str, Floats],
+        new_data: NewData,
+        alignment: Alignment,
+        heading: tuple[str, str],
+        notes: Sequence[str],
+    ) -> None:
+        self._ensemble, self._risk, self._predictions = ensemble, risk, predictions
+        self._new_data, self._alignment = new_data, alignment
+        self._heading, self._notes = heading, notes
+
+    @property
+    def nobs(self) -> int:
+        """The number of rows that it was fitted on."""
+        return self._ensemble.out_of_fold.shape[1]
+
+    @property
+    def cv_risk(self) -> float:
+        """The ensemble's own cross-validated risk."""
+        return self._risk.cv_risk
+
+    @property
+    def learners(self) -> pd.DataFrame:
+        """Each candidate's cross-validated risk, its standard error, and its weight."""
+        return self.summary_frame().iloc[:-1]
+
+    @property
+    def weights(self) -> pd.Series:
+        """The candidates' weights in the ensemble."""
+        return self.learners["weight"]
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """Each row's `fitted` value, and its `cross_validated` one from folds that never saw it."""
+        return self._alignment.frame(self._predictions)
+
+    def predict(self, new_data: Any = None) -> pd.Series:
+        """Predict the outcome, or its probability, for a frame; by default the one fitted."""
+        if new_data is None:
+            return self.predictions["fitted"].rename("prediction")
+        x, alignment = self._new_data.encode(new_data)
+        return alignment.frame({"prediction": self._ensemble.predict_new(x)})["prediction"]
+
+    def predict_each(self, new_data: Any) -> pd.DataFrame:
+        """Each candidate's own predictions for a frame."""
+        x, alignment = self._new_data.encode(new_data)
+        return alignment.frame(self._ensemble.predict_each(x))
+
+    def summary_frame(self) -> pd.DataFrame:
+        """The risk table, with the ensemble in the last row."""
+        return self._risks().droplevel("model")
+
+    def _risks(self) -> pd.DataFrame:
+        return risk_frame({"": [*self._ensemble.risks, self._risk]})
+
+    def summary(self) -> Table:
+        """The risk table, with ``as_text()``, ``as_html()`` and ``as_latex()``."""
+        frame = self.summary_frame()
+        write = numbers.formatter(frame["cv_risk"], frame["std_err"])
+        rows = [
+            [
+                name,
+                write(risk) or "failed",
+                write(error),
+                "" if np.isnan(weight) else f"{weight:.3f}",
+            ]
+            for name, risk, error, weight, _ in frame.itertuples()
+        ]
+        header, (title, subtitle) = ["", "CV risk", "std. err.", "weight"], self._heading
+        return Table(title, header, rows, self._notes, subtitle, frame)
+
+    def plot(self, *, ax: Any = None) -> Any:
+        """Draw the risks and weights, and return the matplotlib axes."""
+        return plots.learners(ax, self._risks())

@@ -1,0 +1,345 @@
+"""What every effect's `fit` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.errors import TmlepyError, check_between, check_choice, count
+from tmlepy.estimators import resampling
+from tmlepy.estimators.analysis import Analysis, Answer, Fits
+from tmlepy.estimators.catalogue import Estimator, Options
+from tmlepy.estimators.gcomp import gcomp
+from tmlepy.estimators.learning import CENSORING, TREATMENT, learn
+from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.parallel import ALONE, Resources
+from tmlepy.results import diagnostics, footnotes, numbers, plots, sensitivity
+from tmlepy.results.estimates import Estimates
+from tmlepy.results.question import Question
+from tmlepy.results.risks import risk_frame
+from tmlepy.results.table import Table
+
+PLOTS = ("forest", "overlap", "balance", "learners", "influence", "truncation", "sensitivity")
+TRUNCATION_LEVELS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1)
+
+
+class Results(Estimates):
+    """Estimates side by side, with the fitted models and the checks that go with them.
+
+    `summary` and `summary_frame` show every estimator. The other members describe the TMLE, or
+    the last estimator where there is none; ``results["iptw"]`` gives them for another.
+    """
+
+    def __init__(
+        self,
+        question: Question,
+        analysis: Analysis,
+        splits: Sequence[Fits],
+        answers: Mapping[str, Answer] | None = None,
+        bca: bool = False,
+    ) -> None:
+        self._question, self._analysis, self._splits, self._bca = question, analysis, splits, bca
+        self._answers = answers or analysis.estimate(splits)
+        chosen = analysis.estimators
+        tmles = [label for label, one in chosen.items() if one.name == "tmle"]
+        super().__init__(
+            {k: question.report(one.means, analysis, bca) for k, one in self._answers.items()},
+            "tmle" if "tmle" in tmles else (tmles or [*chosen])[-1],
+            question.alignment,
+            question.title,
+            {
+                label: one.kind.title if label == one.name else label
+                for label, one in chosen.items()
+            },
+        )
+
+    def __getitem__(self, label: str) -> Results:
+        only = {label: self._analysis.estimators[self._checked(label)]}
+        analysis, answers = replace(self._analysis, estimators=only), {label: self._answers[label]}
+        return Results(self._question, analysis, self._splits, answers, self._bca)
+
+    @cached_property
+    def _nuisances(self) -> Nuisances:
+        """Q and g under the main estimator's options, also any that no estimator needed."""
+        analysis, used = self._analysis, self._answers[self._main].nuisances
+        rest = {role: model for role, model in analysis.models.items() if role not in used.fits}
+        return replace(used, fits={**used.fits, **learn(used.sample, rest, analysis.plan, ALONE)})
+
+    def _serious(self) -> list[diagnostics.Finding]:
+        return diagnostics.serious(self._question, self._analysis, self._splits, self._answers)
+
+    def _describe(self) -> tuple[str, Sequence[str]]:
+        question, analysis = self._question, self._analysis
+        nuisances = self._answers[self._main].nuisances
+        weighted = "truncation" in analysis.estimators[self._main].kind.options
+        notes = [
+            *question.notes,
+            footnotes.models({role: nuisances.fits[role] for role in analysis.roles}),
+            footnotes.overlap(nuisances, question) if weighted else "",
+            footnotes.intervals(analysis, self._reported),
+            *footnotes.repeats(self._reported, question, self._headings[self._main]),
+            *footnotes.estimators(analysis, self._answers, self._columns, self._headings),
+            *(f"Warning: {finding}" for finding in self._serious()),
+        ]
+        size = question.size(analysis)
+        if analysis.adaptive(analysis.roles):
+            size += ", not cross-fitted" if analysis.plan.folds == 1 else ", cross-fitted"
+        return size, [note for note in notes if note]
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """Each row's predictions under each arm, on the data's own index.
+
+        ``q`` is the initial outcome model and ``q_targeted`` the TMLE's. ``g`` is the treatment
+        model, and ``observed`` the censoring model; ``g_truncated`` is their bounded product.
+        """
+        nuisances = self._nuisances
+        values = {role: fit.values for role, fit in nuisances.fits.items()}
+        kinds = {
+            "q": nuisances.q,
+            "q_targeted": self._answers[self._main].targeted,
+            "g": values.get(TREATMENT),
+            "observed": values.get(CENSORING),
+            "g_truncated": nuisances.g,
+        }
+        return self._alignment.frame(
+            {
+                kind + self._question.suffix(arm): line
+                for kind, lines in kinds.items()
+                for arm, line in enumerate(() if lines is None else lines)
+            }
+        )
+
+    @property
+    def learners(self) -> pd.DataFrame:
+        """Each super learner's candidates, with their cross-validated risks and weights."""
+        tables = {
+            role + (self._question.suffix(arm) if len(fit.risks) > 1 else ""): table
+            for role, fit in self._splits[0].items()
+            for arm, table in enumerate(fit.risks)
+        }
+        return risk_frame(tables)
+
+    @property
+    def repeats(self) -> pd.DataFrame:
+        """The estimates from each repeat of the cross-fitting."""
+        natural = self._reported.natural
+        splits = natural.values[None] if natural.splits is None else natural.splits
+        return pd.DataFrame(splits, columns=self.params.index).rename_axis("repeat")
+
+    def bootstrap(
+        self,
+        n: int = 1000,
+        *,
+        method: str = "percentile",
+        refit: str = "all",
+        seed: int = 0,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> Results:
+        """The same estimates, with intervals from `n` resamples of the independent units.
+
+        Parameters
+        ----------
+        method
+            ``"percentile"`` or ``"bca"``.
+        refit
+            ``"all"`` fits every model again. ``"targeting"`` keeps each row's Q and g and
+            repeats only the last step, which is cheap; g-computation then gets no interval.
+        """
+        check_choice("method", method, ("percentile", "bca"))
+        check_choice("refit", refit, ("all", "targeting"))
+        question, analysis = self._question, self._analysis
+        kept = self._splits if refit == "targeting" else None
+        names = {one.name for one in analysis.estimators.values()}
+        if kept and (
+            "wls" in names or any(e.options.winsorize for e in analysis.estimators.values())
+        ):
+            raise TmlepyError("'wls' and winsorize refit the outcome model: use refit='all'.")
+        one = partial(resampling.bootstrap_sample, analysis, kept)
+        draws = resampling.resample(one, n, seed, Resources(n_jobs, progress))
+        answers = {}
+        for position, (label, estimator) in enumerate(analysis.estimators.items()):
+            answer, own = self._answers[label], draws[:, position]
+            if analysis.why_no_interval(estimator) or (kept and estimator.name == "gcomp"):
+                own = np.full_like(own, np.nan)
+            answers[label] = replace(answer, means=answer.means.with_draws(own))
+        if kept:
+            note = "The bootstrap held Q and g fixed, which leaves g-computation no interval."
+            question = replace(question, notes=[*question.notes, note])
+        return Results(question, analysis, self._splits, answers, method == "bca")
+
+    def diagnostics(self) -> diagnostics.Diagnostics:
+        """A plain-language report on overlap, weights, influence, learners and targeting."""
+        return diagnostics.diagnose(
+            self._question,
+            self._analysis,
+            self._splits,
+            self._answers,
+            self._nuisances,
+            self._reported,
+        )
+
+    def balance(self) -> pd.DataFrame:
+        """Standardized differences between the arms, `before` and `after` weighting."""
+        population = self._analysis.targets[0].population
+        return diagnostics.balance(self._nuisances, self._question, population)
+
+    def eta_bias(
+        self,
+        n: int = 200,
+        *,
+        noise: float | None = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        progress: bool = True,
+    ) -> pd.DataFrame:
+        """Each estimator's bias where the fitted Q and g are the truth (chapter 10).
+
+        A `bias` near `std_err` in size points to a lack of positivity, or to truncation. It is
+        a warning sign, never a correction. A continuous outcome's noise is drawn from the fit's
+        own residuals or, given `noise`, is normal with that standard deviation.
+        """
+        analysis, parameters = self._analysis, self._question.parameters
+        if noise is not None:
+            check_between("noise", noise, 0, np.inf)
+            if analysis.sample.binary:
+                raise TmlepyError(
+                    "noise is for a continuous outcome; a binary one is drawn from Q."
+                )
+        truth = self._nuisances
+        one = partial(resampling.simulated_sample, analysis, truth, noise)
+        draws = resampling.resample(one, n, seed, Resources(n_jobs, progress))
+        true = parameters.working(np.array([gcomp(truth, t).value for t in analysis.targets]))
+        working = np.ma.masked_invalid(parameters.working(draws))
+        # A ratio is averaged as a logarithm.
+        centre = parameters.natural(working.mean(axis=0).filled(np.nan))
+        error = (working.std(axis=0, ddof=1) / np.sqrt(len(draws))).filled(np.nan)
+        frame = self.summary_frame()[["estimate", "std_err"]]
+        return frame.assign(
+            bias=(centre - parameters.natural(true)).T.ravel(),
+            mc_error=(error * np.where(parameters.ratios, centre, 1)).T.ravel(),
+        )
+
+    def truncation_path(
+        self, levels: Sequence[float] = TRUNCATION_LEVELS, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """`summary_frame` at each level of truncation, without refitting any model."""
+        frames = {}
+        for level in np.atleast_1d(levels).tolist():
+            bound = Options.of(truncation=level).truncation
+            estimators = {
+                label: Estimator(one.name, replace(one.options, truncation=bound))
+                for label, one in self._analysis.estimators.items()
+            }
+            results = Results(
+                self._question, replace(self._analysis, estimators=estimators), self._splits
+            )
+            share = results._nuisances.truncated.any(axis=0).mean()
+            frames[level] = results.summary_frame(alpha).assign(truncated=share)
+        if not frames:
+            raise TmlepyError("levels is empty. Give at least one truncation level.")
+        return pd.concat(frames, names=["truncation"])
+
+    def trim(self, level: float = 0.1) -> Results:
+        """The effect among rows in which every arm has a probability of at least `level`.
+
+        This is another estimand, and the table says so. The group is the one that the fitted
+        treatment model picks out, and intervals take it as given.
+        """
+        check_between("level", level, 0, 0.5)
+        question, analysis = self._question, self._analysis
+        if question.arms is None or analysis.targets[0].population is not None:
+            raise TmlepyError("trim() needs a treatment, and results that are not yet trimmed.")
+        kept = self._nuisances.fits[TREATMENT].values.min(axis=0) >= level
+        targets = [replace(target, population=kept * 1.0) for target in analysis.targets]
+        analysis = replace(analysis, targets=targets)
+        if not analysis.support.outcomes.all():
+            raise TmlepyError(
+                f"Trimming at {level:g} leaves an arm without rows. Use a lower level."
+            )
+        note = (
+            f"Trimmed: a different estimand, for the {count(kept.sum(), 'row')} of {len(kept):,} "
+            f"in which every arm has a probability of at least {level:g}."
+        )
+        question = replace(
+            question, title=f"{question.title}, trimmed", notes=[note, *question.notes]
+        )
+        return Results(question, analysis, self._splits)
+
+    def sensitivity(
+        self, outcome_r2: float = 0.03, treatment_r2: float = 0.03, alpha: float = 0.05
+    ) -> Table:
+        """The E-value, the causal gap, and the omitted-confounder bound with its robustness value.
+
+        The bound is for a confounder that explains these shares of what the covariates leave
+        unexplained in the outcome and in the treatment. The table's `frame` has the figures.
+        """
+        binary = self._analysis.sample.binary
+        return sensitivity.sensitivity_table(
+            self._effects(alpha), self._title, binary, outcome_r2, treatment_r2
+        )
+
+    def _effects(self, alpha: float) -> dict[str, sensitivity.Effect]:
+        return sensitivity.effects(
+            self._question, self._analysis, self._nuisances, self._reported, alpha
+        )
+
+    def plot(
+        self,
+        kind: str = "forest",
+        *,
+        ax: Any = None,
+        parameter: str | None = None,
+        alpha: float = 0.05,
+    ) -> Any:
+        """Draw a picture, and return its matplotlib axes.
+
+        Parameters
+        ----------
+        kind
+            ``"forest"``, ``"overlap"``, ``"balance"``, ``"learners"``, ``"influence"``,
+            ``"truncation"`` or ``"sensitivity"``.
+        parameter
+            For the kinds that show one; by default the first difference.
+        """
+        check_choice("plot", kind, PLOTS)
+        question, parameters = self._question, self._question.parameters
+        if parameter is not None and kind in ("overlap", "balance", "learners"):
+            raise TmlepyError(f"The {kind} plot is the same for every parameter.")
+        name = parameter or question.headline
+        check_choice("parameter", name, parameters.names)
+        position = parameters.names.index(name)
+        match kind:
+            case "forest":
+                frame = self.summary_frame(alpha).loc[name].rename(self._headings)
+                null = (
+                    float(parameters.ratios[position]) if parameters.contrasts[position] else None
+                )
+                measure = f"{name} with {numbers.level(alpha)} confidence interval"
+                return plots.forest(ax, frame, self._title, measure, null)
+            case "overlap":
+                return plots.overlap(ax, self._nuisances, question)
+            case "balance":
+                return plots.love(ax, self.balance())
+            case "learners":
+                if self.learners.empty:
+                    raise TmlepyError(
+                        "This fit has no super learner, so there are no risks to plot."
+                    )
+                return plots.learners(ax, self.learners)
+            case "influence":
+                shift = self._reported.natural.influence[position] / self.nobs
+                return plots.influence(ax, shift, self._nuisances, question, name)
+            case "truncation":
+                path = self.truncation_path(alpha=alpha).xs(name, level="parameter")
+                order = sorted(self._headings, key=self._main.__eq__)
+                return plots.truncation(ax, path, {k: self._headings[k] for k in order}, name)
+        effects = self._effects(alpha)
+        check_choice("difference", name, effects)
+        return plots.sensitivity(ax, effects[name], name)

@@ -1,0 +1,145 @@
+"""The one table renderer: text, HTML and LaTeX, with the user's text kept as text."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+WIDTH = 100
+WIDEST_STUB = 44
+WIDEST_HEADING = 28
+GAP = 2
+LATEX = str.maketrans(
+    {
+        **{sign: "\\" + sign for sign in "&%$#_{}"},
+        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+        "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ",
+        # After a line break, a bracket or a star would be read as that command's argument.
+        "[": "{[}", "]": "{]}", "*": "{*}",
+    }
+)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Table:
+    """A table that displays itself. `frame` holds its figures, unrounded.
+
+    A row of one cell is a heading for the rows below it.
+    """
+
+    title: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+    subtitle: str = ""
+    frame: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    def as_text(self) -> str:
+        """The table within 100 columns; one that is wider is cut into panels."""
+        panels = list(self._panels())
+        width = max(len(line) for panel in panels for line in panel)
+        width = min(WIDTH, max(width, 72, len(self.title) + GAP + len(self.subtitle)))
+        lines = [*textwrap.wrap(self.title, width), *textwrap.wrap(self.subtitle, width)]
+        if len(self.title) + GAP + len(self.subtitle) <= width:
+            lines = [(self.title + self.subtitle.rjust(width - len(self.title))).rstrip()]
+        lines.append("=" * width)
+        for panel in panels:
+            lines += [*panel, "-" * width]
+        for note in self.notes:
+            lines += textwrap.wrap(note, width, subsequent_indent="  ", break_on_hyphens=False)
+        return "\n".join(lines)
+
+    def _panels(self) -> Iterator[list[str]]:
+        full = [row for row in self.rows if len(row) > 1]
+        stub = min(WIDEST_STUB, max(len(row[0]) for row in [self.header, *full]))
+        widths = [
+            GAP + max(min(len(heading), WIDEST_HEADING), *(len(row[i]) for row in full), 1)
+            for i, heading in enumerate(self.header)
+        ]
+        chosen: list[int] = []
+        for column in range(1, len(self.header)):
+            if chosen and stub + sum(widths[i] for i in [*chosen, column]) > WIDTH:
+                yield self._panel(stub, chosen, widths)
+                chosen = []
+            chosen.append(column)
+        yield self._panel(stub, chosen, widths)
+
+    def _panel(self, stub: int, columns: list[int], widths: list[int]) -> list[str]:
+        lines = []
+        for row in [self.header, *self.rows]:
+            if len(row) == 1:
+                lines += textwrap.wrap(row[0], WIDTH) or [""]
+                continue
+            cells = [[row[0]] if len(row[0]) <= stub else textwrap.wrap(row[0], stub)]
+            cells += [textwrap.wrap(row[i], widths[i] - GAP) for i in columns]
+            for depth in range(max(map(len, cells))):
+                first, *rest = (cell[depth] if depth < len(cell) else "" for cell in cells)
+                aligned = (cell.rjust(widths[i]) for cell, i in zip(rest, columns, strict=True))
+                lines.append((first.ljust(stub) + "".join(aligned)).rstrip())
+        return lines
+
+    def as_html(self) -> str:
+        def line(row: Sequence[str], tag: str) -> str:
+            span = f' colspan="{len(self.header)}"' if len(row) == 1 else ""
+            first, *rest = map(html.escape, row)
+            cells = "".join(f'<{tag} style="text-align:right">{cell}</{tag}>' for cell in rest)
+            return f'<tr><th{span} style="text-align:left">{first}</th>{cells}</tr>'
+
+        notes = "<br>".join(map(html.escape, self.notes))
+        # The classes keep a notebook from typesetting a label's dollar signs as mathematics.
+        return "\n".join(
+            [
+                '<table class="tmlepy tex2jax_ignore mathjax_ignore">',
+                f'<caption style="caption-side:top;text-align:left"><b>{html.escape(self.title)}'
+                f"</b><br>{html.escape(self.subtitle)}</caption>",
+                f"<thead>{line(self.header, 'th')}</thead><tbody>",
+                *(line(row, "td") for row in self.rows),
+                f'</tbody><tfoot><tr><td colspan="{len(self.header)}" '
+                f'style="text-align:left;max-width:50em">{notes}</td></tr></tfoot></table>',
+            ]
+        )
+
+    def as_latex(self) -> str:
+        """A table environment that needs no package."""
+
+        def line(row: Sequence[str]) -> str:
+            cells = " & ".join(cell.translate(LATEX) for cell in row)
+            if len(row) == 1:
+                cells = rf"\multicolumn{{{len(self.header)}}}{{l}}{{{cells}}}"
+            return cells + r" \\"
+
+        caption = ". ".join(filter(None, [self.title, self.subtitle])).translate(LATEX)
+        return "\n".join(
+            [
+                r"\begin{table}[ht]",
+                r"\centering\small",
+                rf"\caption{{{caption}}}",
+                rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
+                *(r"\hline", line(self.header), r"\hline", *map(line, self.rows), r"\hline"),
+                r"\end{tabular}",
+                r"\par\smallskip\parbox{\linewidth}{\footnotesize",
+                *(note.translate(LATEX) for note in self.notes),
+                "}",
+                r"\end{table}",
+            ]
+        )
+
+    __str__ = __repr__ = as_text
+    _repr_html_ = as_html
+
+
+class Summarized:
+    """An object that displays as its summary."""
+
+    def summary(self) -> Table:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()

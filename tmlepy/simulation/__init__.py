@@ -1,0 +1,1 @@
+"""Monte Carlo studies: the runner, and the scenarios that it draws from."""

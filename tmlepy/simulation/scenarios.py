@@ -1,0 +1,193 @@
+"""Data-generating scenarios with known answers: your own, and the book's.
+
+In the book's, `Y` is the outcome, `A` the treatment and `W1`, `W2`, ... the covariates.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.random import Generator
+from scipy.special import expit, ndtr
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError, check_count
+
+__all__ = [
+    "Scenario",
+    "bounded_outcome",
+    "collaborative",
+    "freedman_berk",
+    "kang_schafer",
+    "regression_curve",
+    "sparse_bounded",
+]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """A way to draw data, and the true values of its parameters.
+
+    Parameters
+    ----------
+    generate
+        A function of ``(n, rng)``, with a NumPy generator, that returns a data frame or a dict
+        of columns.
+    truth
+        By parameter, as in ``{"ate": 1}``. A lone number is the truth of the effect.
+    """
+
+    generate: Callable[[int, Generator], Any]
+    truth: Mapping[str, float] | float | None = None
+    name: str = ""
+
+    def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
+        """Draw `n` rows. The same seed gives the same rows."""
+        check_count("n", n, 1)
+        return pd.DataFrame(self.generate(n, np.random.default_rng(seed)), copy=False)
+
+
+def _check_number(number: object, choices: range) -> None:
+    if number not in choices:
+        raise TmlepyError(f"The book has {choices[0]} to {choices[-1]} here, not {number!r}.")
+
+
+def _coin(rng: Generator, probability: Any, size: Any = None) -> Floats:
+    return (rng.random(size or np.shape(probability)) < probability).astype(float)
+
+
+def _numbered(prefix: str, lines: Any) -> dict[str, Floats]:
+    return {f"{prefix}{number}": line for number, line in enumerate(lines, 1)}
+
+
+def regression_curve(simulation: int) -> Scenario:
+    """Chapter 3's four curves of `Y` on `X`: steps, a cubic, a sine, and a fast half sine."""
+    _check_number(simulation, range(1, 5))
+    return Scenario(partial(_curve, simulation), None, f"Chapter 3, simulation {simulation}")
+
+
+def _curve(simulation: int, n: int, rng: Generator) -> dict[str, Floats]:
+    x = rng.uniform(-4, 4, n)
+    curves = (
+        -2 * (x < -3) + 2.55 * (x > -2) - 2 * (x > 0) + 4 * (x > 2) - (x > 3),
+        6 + 0.4 * x - 0.36 * x**2 + 0.005 * x**3,
+        2.83 * np.sin(np.pi * x / 2),
+        4 * np.sin(3 * np.pi * x) * (x > 0),
+    )
+    return {"Y": curves[simulation - 1] + rng.normal(size=n), "X": x}
+
+
+def bounded_outcome(simulation: int) -> Scenario:
+    """Chapter 7: three binary confounders, with good overlap (1) or poor overlap (2)."""
+    _check_number(simulation, range(1, 3))
+    truth = {"mean[0]": 0.5, "mean[1]": 1.5, "ate": 1.0}
+    generate = partial(_bounded, (1, 3)[simulation - 1])
+    return Scenario(generate, truth, f"Chapter 7, simulation {simulation}")
+
+
+def _bounded(strength: float, n: int, rng: Generator) -> dict[str, Floats]:
+    w = _coin(rng, 0.5, (3, n))
+    a = _coin(rng, expit(strength * np.dot([0.5, 1.5, -1], w)))
+    return {"Y": a + np.dot([2, 3, -4], w) + rng.normal(size=n), "A": a, **_numbered("W", w)}
+
+
+def freedman_berk(simulation: int) -> Scenario:
+    """Chapters 10 and 21: a probit treatment with very poor overlap. In 2, `W3` is an instrument."""
+    _check_number(simulation, range(1, 3))
+    name = f"Freedman and Berk, simulation {simulation}"
+    return Scenario(partial(_freedman_berk, simulation), {"ate": 1.0}, name)
+
+
+def _freedman_berk(simulation: int, n: int, rng: Generator) -> dict[str, Floats]:
+    if simulation == 1:
+        w = rng.multivariate_normal([0.5, 1], [[2, 1], [1, 1]], n, method="cholesky").T
+        index, level = 0.5 + np.dot([0.25, 0.75], w), np.dot([1, 2], w)
+    else:
+        covariance = [[2, 0.1, 0], [0.1, 1, 0], [0, 0, 1]]
+        w = rng.multivariate_normal([0.5, 2, 0], covariance, n, method="cholesky").T
+        index, level = np.dot([0.25, 0.001, 1], w), np.dot([5, 10, 0], w)
+    a = _coin(rng, ndtr(index))
+    return {"Y": 1 + a + level + rng.normal(size=n), "A": a, **_numbered("W", w)}
+
+
+def collaborative(simulation: int) -> Scenario:
+    """Chapter 19's simulations 1 to 4, in which much of what predicts `A` confounds little."""
+    _check_number(simulation, range(1, 5))
+    name = f"Chapter 19, simulation {simulation}"
+    return Scenario(partial(_collaborative, simulation), {"ate": 1.0}, name)
+
+
+def _collaborative(simulation: int, n: int, rng: Generator) -> dict[str, Floats]:
+    if simulation == 4:
+        w = np.vstack([rng.random((3, n)), rng.normal(size=(2, n))])
+        index, level = np.dot([2, 1, -5, 0, 1], w), 4 * w[0] - 5 * w[1] + 5 * w[3] * w[4]
+    else:
+        w = rng.normal(size=(5, n))
+        index = np.dot([0.3, 0.2, -3, 0, 0], w)
+        level = np.dot([0.5, -8, 0, 0, -2], w) + (9 * w[2] if simulation == 1 else w[2] + 8 * w[2] ** 2)
+        w = np.vstack([w, _coin(rng, expit(index))])
+    a = _coin(rng, expit(0.15 * index if simulation == 3 else index))
+    return {"Y": a + level + rng.normal(size=n), "A": a, **_numbered("W", w)}
+
+
+SPARSE_BOUNDS = (-5.83, 8.48)
+
+
+def sparse_bounded() -> Scenario:
+    """Chapter 19's last simulation: poor overlap, and an outcome cut off at -5.83 and 8.48."""
+    return Scenario(_sparse_bounded, {"ate": _sparse_effect()}, "Chapter 19, bounded outcome")
+
+
+def _sparse_bounded(n: int, rng: Generator) -> dict[str, Floats]:
+    covariance = [[2, 1, 0], [1, 1, 0.2], [0, 0.2, 1]]
+    normal = rng.multivariate_normal([0, 0, 0], covariance, n, method="cholesky").T
+    w = np.vstack([normal, _coin(rng, np.array([[0.2], [0.6], [0.7]]), (3, n))])
+    a = _coin(rng, expit(np.dot([1, 0.25, -0.5, 1, 0, 0], w)))
+    y = a + 2 * a * w[4] + w[0] + w[1] - w[2] * w[4] + rng.normal(size=n)
+    return {"Y": np.clip(y, *SPARSE_BOUNDS), "A": a, **_numbered("W", w)}
+
+
+@cache
+def _sparse_effect() -> float:
+    """Given W5 the uncut outcome is normal, so its cut mean has a closed form."""
+
+    def cut_mean(mean: float, variance: float) -> float:
+        z = (np.array(SPARSE_BOUNDS) - mean) / np.sqrt(variance)
+        shortfall = np.sqrt(variance) * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
+        return SPARSE_BOUNDS[1] + shortfall[0] - shortfall[1]
+
+    return float(0.4 * (cut_mean(1, 6) - cut_mean(0, 6)) + 0.6 * (cut_mean(3, 6.6) - cut_mean(0, 6.6)))
+
+
+def kang_schafer(modification: int = 0) -> Scenario:
+    """Chapter 21: a mean of 210 with missing outcomes, and the book's two harder forms (1, 2).
+
+    The true models are linear in `Z1` to `Z4`. `W1` to `W4` are distortions of these.
+    """
+    _check_number(modification, range(3))
+    name = "Kang and Schafer" + f", modification {modification}" * bool(modification)
+    return Scenario(partial(_kang_schafer, modification), {"mean": 210.0}, name)
+
+
+def _kang_schafer(modification: int, n: int, rng: Generator) -> dict[str, Floats]:
+    z1, z2, z3, z4 = z = rng.normal(size=(4, n))
+    index = np.dot([-1, 0.5, -0.25, -0.1], z)
+    if modification:
+        index, slopes = 2 * index, [50, 25, 25, 25 if modification == 1 else 0]
+        w = (
+            np.exp(z1**2 / 2),
+            0.5 * z2 / (1 + np.exp(z1**2)) + 3,
+            (z1**2 * z3 / 25 + 0.6) ** 3 + 2,
+            (z2 + 0.6 * z4) ** 2 + 2,
+        )
+    else:
+        slopes = [27.4, 13.7, 13.7, 13.7]
+        w = np.exp(z1 / 2), z2 / (1 + np.exp(z1)) + 10, (z1 * z3 / 25 + 0.6) ** 3, (z2 + z4 + 20) ** 2
+    y = 210 + np.dot(slopes, z) + rng.normal(size=n)
+    observed = _coin(rng, expit(index))
+    return {"Y": np.where(observed, y, np.nan), **_numbered("Z", z), **_numbered("W", w)}
