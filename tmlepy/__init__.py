@@ -7,7 +7,7 @@
 
 from typing import Any
 
-from tmlepy import datasets, learners
+from tmlepy import book, datasets, learners
 from tmlepy.errors import TmlepyError, TmlepyWarning
 from tmlepy.estimators.catalogue import estimator
 from tmlepy.inputs.known import known
@@ -27,6 +27,7 @@ __all__ = [
     "Scenario",
     "TmlepyError",
     "TmlepyWarning",
+    "book",
     "compare",
     "datasets",
     "estimator",

@@ -69,10 +69,13 @@ def load(name: str, *, cache: str | os.PathLike[str] | None = None) -> pd.DataFr
     check_choice("data set", name, DESCRIPTIONS)
     if name == "rhc":
         return _prepare_rhc(pd.read_csv(_download_rhc(cache or os.environ.get("TMLEPY_DATA"))))
-    # A wheel has the files inside the package, and a checkout beside it.
+    return pd.read_csv(shipped(f"{name}.csv"))
+
+
+def shipped(file: str) -> Path:
+    """A wheel has the data inside the package, and a checkout beside it."""
     package = Path(__file__).parent
-    folder = package / "_data" if (package / "_data").is_dir() else package.parent / "data"
-    return pd.read_csv(folder / f"{name}.csv")
+    return (package / "_data" if (package / "_data").is_dir() else package.parent / "data") / file
 
 
 def _download_rhc(cache: str | os.PathLike[str] | None) -> str:

@@ -20,5 +20,5 @@ def aiptw(nuisances: Nuisances, target: Target) -> Expansion:
         target.arms,
         deviation - share * correction,
         lambda: residual,
-        lambda: Derivatives(residual, by_q=share * target.policy - weights, by_log_g=-terms),
+        lambda: Derivatives(residual, 0.0, share * target.policy - weights, -terms, weights),
     )

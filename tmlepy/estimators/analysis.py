@@ -11,7 +11,7 @@ import numpy as np
 from tmlepy.arrays import Floats, Ints
 from tmlepy.errors import TmlepyError
 from tmlepy.estimators.catalogue import Estimator, Options
-from tmlepy.estimators.expansion import calibrated_curves, textbook_curves
+from tmlepy.estimators.expansion import calibrated, textbook
 from tmlepy.estimators.learning import (
     OUTCOME,
     CrossFitting,
@@ -124,7 +124,7 @@ class Analysis:
         answers = {}
         for label, estimator in self.estimators.items():
             key = replace(estimator.options, fluctuation=None)
-            if key.winsorize and key.winsorize not in data:
+            if key.winsorize is not None and key.winsorize not in data:
                 sample = self.sample.winsorized(key.winsorize)
                 refit = {role: self.models[role] for role in fits if role == OUTCOME}
                 data[key.winsorize] = sample, fits | learn(sample, refit, plan, ALONE)
@@ -136,15 +136,16 @@ class Analysis:
     def _answer(self, estimator: Estimator, nuisances: Nuisances) -> Answer:
         sampling = self.sample.sampling
         means = estimator.means(nuisances, self.targets)
-        values = np.array([mean.value for mean in means])
         if self.variance is None or self.why_no_interval(estimator):
-            estimate = Estimate.of(values, None, sampling)
+            estimate = Estimate.of(np.array([mean.value for mean in means]), None, sampling)
         elif self.variance == "ic":
-            estimate = Estimate.of(values, textbook_curves(means, nuisances), sampling)
+            estimate = textbook(means, nuisances)
         else:
-            student = self.adaptive(estimator.kind.roles) or sampling.clusters is not None
-            estimate = Estimate.of(values, calibrated_curves(means, nuisances), sampling, student)
-            estimate = estimate.widened(self.support.unseen_variance)
+            estimate = calibrated(means, nuisances, self.adaptive(estimator.kind.roles))
+            if self.sample.binary:
+                fit = nuisances.fits[OUTCOME] if OUTCOME in estimator.kind.roles else None
+                exact = bool(fit and fit.regression and fit.regression.is_exact)
+                estimate = estimate.widened(self.support.unseen_variance(exact))
         updates = [(mean.arms, mean.update) for mean in means if mean.update]
         targeted = None
         if updates and self.variance:

@@ -61,7 +61,7 @@ class Options:
             check_between("truncation", options.truncation, 0, 0.5, closed=True)
         for name in ("clip", "winsorize"):
             if given.get(name) is not None:
-                check_between(name, given[name], 0, 0.5)
+                check_between(name, given[name], 0, 0.5, closed=name == "winsorize")
         if max_weight is None:
             return options
         if options.truncation is not None:
@@ -108,7 +108,8 @@ def estimator(
     """Name a variant of an estimator, to set beside others that share its fitted models.
 
     The options are those of ``fit``, which they override, and `winsorize`: the share of each
-    tail of the outcome to pull in to its quantile. Winsorizing changes what is estimated.
+    tail of the outcome to pull in to its quantile. That changes what is estimated, except at
+    0, which only makes the observed range the bounds.
 
     Examples
     --------

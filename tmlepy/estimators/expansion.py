@@ -12,17 +12,22 @@ from tmlepy.arrays import Floats
 from tmlepy.estimators.fluctuation import Update
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.sample import Target
-from tmlepy.inference.calibration import calibrated_curve
+from tmlepy.inference.calibration import Tails, calibrated_curve, variance_error
+from tmlepy.inference.estimate import Estimate
 
 
 @dataclass(frozen=True)
 class Derivatives:
-    """The exact first-order terms: the residual part, and the dependence on Q and g."""
+    """The exact first-order terms: the residual part, and the dependence on Q and g.
+
+    `weights` are those that the estimate gives to the outcomes, by arm and row.
+    """
 
     residual: Floats | float = 0.0
     leverage: Floats | float = 0.0
     by_q: Floats | None = None
     by_log_g: Floats | None = None
+    weights: Floats | None = None
 
 
 @dataclass(frozen=True)
@@ -53,12 +58,13 @@ def clever_covariate(target: Target, nuisances: Nuisances) -> Floats:
     return target.share(nuisances.sample.sampling) * target.policy / nuisances.g[target.arms]
 
 
-def textbook_curves(means: Sequence[Expansion], nuisances: Nuisances) -> Floats:
-    curves = np.stack([mean.plug_in + mean.residual() for mean in means])
-    return curves * nuisances.sample.sampling.weights
+def textbook(means: Sequence[Expansion], nuisances: Nuisances) -> Estimate:
+    sampling = nuisances.sample.sampling
+    curves = np.array([mean.plug_in + mean.residual() for mean in means]) * sampling.weights
+    return Estimate.of(np.array([mean.value for mean in means]), curves, sampling)
 
 
-def calibrated_curves(means: Sequence[Expansion], nuisances: Nuisances) -> Floats:
+def calibrated(means: Sequence[Expansion], nuisances: Nuisances, adaptive: bool) -> Estimate:
     terms = [mean.derivatives() for mean in means]
     # A row's residual is shrunk once, whichever mean it then enters.
     leverage = reduce(np.maximum, [term.leverage for term in terms])
@@ -73,4 +79,10 @@ def calibrated_curves(means: Sequence[Expansion], nuisances: Nuisances) -> Float
             None if by_q is None else nuisances.outcome_dependence(mean.arms, by_q),
             [] if by_log_g is None else nuisances.weighting_dependence(mean.arms, by_log_g),
         )
-    return (curves - sampling.mean(curves)[:, None]) * sampling.weights
+    wobble = [
+        0.0 if term.weights is None else variance_error(curve - mean.plug_in, term.weights, sampling)
+        for curve, mean, term in zip(curves, means, terms, strict=True)
+    ]
+    curves = (curves - sampling.mean(curves)[:, None]) * sampling.weights
+    tails = Tails(np.array(wobble), adaptive or sampling.clusters is not None)
+    return Estimate.of(np.array([mean.value for mean in means]), curves, sampling, tails)

@@ -20,7 +20,8 @@ def iptw(nuisances: Nuisances, target: Target) -> Expansion:
 def iptw_ht(nuisances: Nuisances, target: Target) -> Expansion:
     """The mean of HY, as Horvitz and Thompson have it."""
     sample = nuisances.sample
-    terms = clever_covariate(target, nuisances) * sample.received[target.arms] * sample.y
+    weights = clever_covariate(target, nuisances) * sample.received[target.arms]
+    terms = weights * sample.y
     total = terms.sum(axis=0)
     value = float(sample.sampling.mean(total))
     return Expansion(
@@ -28,7 +29,7 @@ def iptw_ht(nuisances: Nuisances, target: Target) -> Expansion:
         target.arms,
         -value * target.share(sample.sampling),
         lambda: total,
-        lambda: Derivatives(total, by_log_g=-terms),
+        lambda: Derivatives(total, by_log_g=-terms, weights=weights),
     )
 
 
@@ -51,6 +52,7 @@ def _weighted_mean(sample: Sample, target: Target, weights: Floats) -> Expansion
 
     def derivatives() -> Derivatives:
         pull = sampling.totals(np.atleast_2d(sampling.weights * weights))[0] / sampling.n_rows
-        return Derivatives(residual(), sampling.by_row(pull), None, by_arm * (value - sample.y))
+        by_log_g = by_arm * (value - sample.y)
+        return Derivatives(residual(), sampling.by_row(pull), None, by_log_g, by_arm)
 
     return Expansion(value, target.arms, 0.0, residual, derivatives)

@@ -90,6 +90,6 @@ def _mean(nuisances: Nuisances, target: Target, update: Update, submodel: Submod
         if not submodel.linear:
             free = (initial > nuisances.margin) & (initial < 1 - nuisances.margin)
             by_q = by_offset * free / (initial * (1 - initial))
-        return Derivatives(terms.sum(axis=0), update.leverage, by_q, by_log_g)
+        return Derivatives(terms.sum(axis=0), update.leverage, by_q, by_log_g, weights)
 
     return Expansion(value, target.arms, deviation, residual, derivatives, update)

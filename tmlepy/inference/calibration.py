@@ -13,11 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
+from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.sandwich import Regression
 
 # Leverage reaches 1 in a row that is fitted exactly. Held-out residuals need less repair.
 MOST_LEVERAGE = 0.99
 MOST_LEVERAGE_HELD_OUT = 0.9
+FEWEST_DEGREES = 3
 
 
 class Dependence(NamedTuple):
@@ -39,10 +41,9 @@ class Support(NamedTuple):
         """For a binary outcome: the events or the non-events, whichever are fewer."""
         return np.minimum(self.events, self.outcomes - self.events)
 
-    @property
-    def unseen_variance(self) -> Floats:
-        """An arm without events has no residuals, yet its risk may be about 4 in its count."""
-        return (self.binary & (self.scarcer == 0)) * (2 / self.outcomes) ** 2
+    def unseen_variance(self, fitted_exactly: bool) -> Floats:
+        """A binary outcome that leaves no residuals may still surprise in about 4 of its rows."""
+        return (fitted_exactly | (self.scarcer == 0)) * (2 / self.outcomes) ** 2
 
 
 def calibrated_curve(
@@ -67,10 +68,46 @@ def _unshrunk(score: Floats, leverage: Floats) -> Floats:
     return score / (1 - np.minimum(leverage, MOST_LEVERAGE))
 
 
-def degrees_of_freedom(deviations: Floats) -> Floats:
-    """Student's degrees of freedom: few when a few units carry most of the variance."""
+class Tails(NamedTuple):
+    """Why a variance is itself uncertain, which calls for Student's t.
+
+    `wobble` is each mean's `variance_error`. `empirical` asks for the curve's kurtosis too.
+    """
+
+    wobble: Floats
+    empirical: bool
+
+
+def variance_error(residual: Floats, weights: Floats, sampling: Sampling) -> float:
+    """The residual variance of a mean, over the root of the number of rows that it rests on."""
+    squares = (weights.sum(axis=0) * sampling.weights) ** 2
+    part = residual * sampling.weights / sampling.n_rows
+    return float(part @ part * np.sqrt(squares @ squares) / max(squares.sum(), 1e-300))
+
+
+def weight_freedom(wobble: Floats, variances: Floats, units: int) -> Floats:
+    """Satterthwaite's degrees of freedom, from (parameters, means) errors in the variance.
+
+    Equal weights give infinity, since the repair for leverage has already paid for them.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        excess = ((wobble / variances[:, None]) ** 2).sum(axis=1) - 1 / units
+        return np.where(excess > 0, np.maximum(1 / excess, FEWEST_DEGREES), np.inf)
+
+
+def kurtosis_freedom(deviations: Floats) -> Floats:
+    """Degrees of freedom that are few when a few units carry most of the variance."""
     units = deviations.shape[1]
-    squares = deviations**2
-    shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
-    kurtosis = units * (shares**2).sum(axis=1)
+    kurtosis = units * (_unit_length(deviations) ** 4).sum(axis=1)
     return np.clip(2 * units / np.maximum(kurtosis - 1, 1e-12), 1, max(units - 2, 1))
+
+
+def skewness(deviations: Floats) -> Floats:
+    """The skewness of each estimate."""
+    scaled = _unit_length(deviations)
+    return np.einsum("pn,pn,pn->p", scaled, scaled, scaled)
+
+
+def _unit_length(deviations: Floats) -> Floats:
+    lengths = np.sqrt(np.einsum("pn,pn->p", deviations, deviations))
+    return deviations / np.maximum(lengths, 1e-300)[:, None]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Flags, Floats
 from tmlepy.designs.sampling import Sampling
+from tmlepy.inference.calibration import Tails, kurtosis_freedom, weight_freedom
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Estimate:
     """Values whose influence curves are `loadings @ curves`.
 
     `curves` include the sampling weights, and are None where no standard error is valid.
-    `student` asks for t in place of normal quantiles. `splits` holds the values from each
+    Without `tails`, quantiles are normal. `splits` holds the values from each
     repeat of the cross-fitting, and `draws` those from each bootstrap sample.
     """
 
@@ -25,19 +27,19 @@ class Estimate:
     loadings: Floats
     curves: Floats | None
     sampling: Sampling
-    student: bool = False
+    tails: Tails | None = None
     splits: Floats | None = None
     draws: Floats | None = None
 
     @classmethod
     def of(
-        cls, values: Floats, curves: Floats | None, sampling: Sampling, student: bool = False
+        cls, values: Floats, curves: Floats | None, sampling: Sampling, tails: Tails | None = None
     ) -> Estimate:
         covariance = np.full((len(values),) * 2, np.nan)
         if curves is not None:
             deviations = sampling.deviations(curves)
             covariance = deviations @ deviations.T
-        return cls(values, covariance, np.eye(len(values)), curves, sampling, student)
+        return cls(values, covariance, np.eye(len(values)), curves, sampling, tails)
 
     @property
     def std_err(self) -> Floats:
@@ -45,13 +47,28 @@ class Estimate:
 
     @property
     def influence(self) -> Floats:
+        return self.curves_of(slice(None))
+
+    def curves_of(self, chosen: Flags | slice) -> Floats:
+        loadings = self.loadings[chosen]
         if self.curves is None:
-            return np.full((len(self.values), self.sampling.n_rows), np.nan)
-        return self.loadings @ self.curves
+            return np.full((len(loadings), self.sampling.n_rows), np.nan)
+        return loadings @ self.curves
 
     @property
     def deviations(self) -> Floats:
         return self.sampling.deviations(self.influence)
+
+    @cached_property
+    def freedom(self) -> Floats:
+        """Student's degrees of freedom for each value."""
+        if self.tails is None:
+            return np.full(len(self.values), np.inf)
+        wobble = self.loadings**2 * self.tails.wobble
+        freedom = weight_freedom(wobble, self.covariance.diagonal(), self.sampling.n_units)
+        if self.tails.empirical:
+            return np.minimum(freedom, kurtosis_freedom(self.deviations))
+        return freedom
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
         """The delta method. `function` works along the last axis; a NaN value stays apart."""

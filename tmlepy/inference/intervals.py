@@ -6,40 +6,30 @@ import numpy as np
 from scipy import special
 
 from tmlepy.arrays import Flags, Floats
-from tmlepy.inference.calibration import degrees_of_freedom
+from tmlepy.inference.calibration import skewness
 from tmlepy.inference.estimate import Estimate
 
 NORMAL_DRAWS = 100_000
 
 
-def critical_values(estimate: Estimate, alpha: float) -> Floats:
-    """How many standard errors each interval reaches."""
-    if estimate.student:
-        return special.stdtrit(degrees_of_freedom(estimate.deviations), 1 - alpha / 2)
-    return np.full(len(estimate.values), special.ndtri(1 - alpha / 2))
+def wald_interval(estimate: Estimate, alpha: float, skewed: Flags | None = None) -> Floats:
+    """The lower limits and the upper limits.
 
-
-def wald_interval(estimate: Estimate, alpha: float) -> Floats:
-    """The lower limits and the upper limits."""
-    reach = critical_values(estimate, alpha) * estimate.std_err
-    return np.stack([estimate.values - reach, estimate.values + reach])
-
-
-def wilson_interval(estimate: Estimate, alpha: float) -> Floats:
-    """For a risk: Wilson's interval, at the sample size that its standard error implies."""
-    risk, z = estimate.values, critical_values(estimate, alpha)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        pull = (z * estimate.std_err) ** 2 / (risk * (1 - risk))
-        reach = np.sqrt(pull * risk * (1 - risk) + pull**2 / 4)
-        return (risk + pull / 2 + np.stack([-reach, reach])) / (1 + pull)
+    The variance of a `skewed` mean grows toward its long tail, and its interval allows for
+    that. For a simple proportion this is close to Wilson's interval.
+    """
+    z = -special.stdtrit(estimate.freedom, alpha / 2)
+    lean = np.zeros(len(z))
+    if skewed is not None:
+        curves = estimate.sampling.deviations(estimate.curves_of(skewed))
+        lean[skewed] = z[skewed] * skewness(curves) / 2
+    reach = np.sqrt(1 + lean**2)
+    return estimate.values + z * estimate.std_err * np.array([lean - reach, lean + reach])
 
 
 def wald_p_values(estimate: Estimate) -> Floats:
     """Two-sided tests that each value is zero."""
-    distance = -np.abs(z_scores(estimate))
-    if estimate.student:
-        return 2 * special.stdtr(degrees_of_freedom(estimate.deviations), distance)
-    return 2 * special.ndtr(distance)
+    return 2 * special.stdtr(estimate.freedom, -np.abs(z_scores(estimate)))
 
 
 def z_scores(estimate: Estimate) -> Floats:
@@ -54,8 +44,7 @@ def joint_test(estimate: Estimate) -> tuple[float, int, float]:
     z, correlation = z_scores(estimate), _correlation(estimate.covariance)
     rank = int(np.linalg.matrix_rank(correlation, tol=1e-9, hermitian=True))
     statistic = float(z @ np.linalg.pinv(correlation, rcond=1e-9, hermitian=True) @ z)
-    if estimate.student:
-        freedom = degrees_of_freedom(estimate.deviations).min()
+    if np.isfinite(freedom := estimate.freedom.min()):
         return statistic, rank, float(special.fdtrc(rank, freedom, statistic / rank))
     return statistic, rank, float(special.chdtrc(rank, statistic))
 
@@ -109,6 +98,4 @@ def _bca_terms(estimate: Estimate, draws: Floats, bca: bool) -> tuple[Floats, Fl
     """The acceleration comes from the influence curve, which spares a jackknife."""
     if not bca:
         return np.zeros(draws.shape[1]), np.zeros(draws.shape[1])
-    deviations = estimate.deviations
-    deviations /= np.maximum(np.linalg.norm(deviations, axis=1, keepdims=True), 1e-300)
-    return _normal_score(draws, estimate.values), (deviations**3).sum(axis=1) / 6
+    return _normal_score(draws, estimate.values), skewness(estimate.deviations) / 6

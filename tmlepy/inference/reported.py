@@ -18,7 +18,7 @@ from tmlepy.inference.parameters import Parameters
 class Reported:
     """`working` holds ratios as logarithms, and the `tested` values are compared with `null` there.
 
-    `limits` are those that no interval may pass, and `risks` marks what gets Wilson's interval.
+    `limits` are those that no interval may pass.
     """
 
     parameters: Parameters
@@ -26,7 +26,6 @@ class Reported:
     tested: Flags
     null: Floats | float = 0.0
     limits: tuple[Floats | float, Floats | float] = (-np.inf, np.inf)
-    risks: Flags | None = None
     bca: bool = False
 
     @cached_property
@@ -40,10 +39,8 @@ class Reported:
         if estimate.draws is not None:
             limits = intervals.bootstrap_interval(estimate, estimate.draws, alpha, self.bca)
         else:
-            limits = intervals.wald_interval(estimate, alpha)
-            if self.risks is not None:
-                inside = self.risks & (estimate.values > 0) & (estimate.values < 1)
-                limits = np.where(inside, intervals.wilson_interval(estimate, alpha), limits)
+            means = ~self.tested if estimate.tails is not None else None
+            limits = intervals.wald_interval(estimate, alpha, skewed=means)
         return np.clip(self.parameters.natural(limits), *self.limits)
 
     @cached_property

@@ -48,6 +48,11 @@ class Regression:
         return self.family.mean(self.eta)
 
     @cached_property
+    def is_exact(self) -> bool:
+        """Whether separation has left no residuals at all."""
+        return self.root.separated and bool(np.abs(self._score).max() < 0.01)
+
+    @cached_property
     def leverage(self) -> Floats:
         x = self.features.x
         weights = self.weights * self.family.curvature(self.root.eta, self.root.mean)

@@ -62,8 +62,4 @@ class Question:
             np.where(tested & ~parameters.ratios, -1, 0),
             np.where(parameters.ratios, np.inf, 1),
         )
-        risks = None
-        if analysis.variance == "calibrated":
-            scarcer = [support.scarcer[next(iter(one.terms))] for one in parameters.members]
-            risks = ~tested & (np.array(scarcer) > 0)
-        return Reported(parameters, working, tested, 0.0, limits, risks, bca)
+        return Reported(parameters, working, tested, 0.0, limits, bca)

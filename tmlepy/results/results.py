@@ -158,7 +158,7 @@ class Results(Estimates):
         kept = self._splits if refit == "targeting" else None
         names = {one.name for one in analysis.estimators.values()}
         if kept and (
-            "wls" in names or any(e.options.winsorize for e in analysis.estimators.values())
+            "wls" in names or any(e.options.winsorize is not None for e in analysis.estimators.values())
         ):
             raise TmlepyError("'wls' and winsorize refit the outcome model: use refit='all'.")
         one = partial(resampling.bootstrap_sample, analysis, kept)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import html
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 
 import pandas as pd
 
@@ -28,7 +29,8 @@ LATEX = str.maketrans(
 class Table:
     """A table that displays itself. `frame` holds its figures, unrounded.
 
-    A row of one cell is a heading for the rows below it.
+    A row of one cell is a heading for the rows below it. `groups` has a label for each column,
+    shown once over each run of equal ones.
     """
 
     title: str
@@ -37,6 +39,13 @@ class Table:
     notes: Sequence[str] = ()
     subtitle: str = ""
     frame: pd.DataFrame = field(default_factory=pd.DataFrame)
+    groups: Sequence[str] = ()
+
+    def _spans(self, columns: Iterable[int]) -> list[tuple[str, list[int]]]:
+        """Runs of columns that stay together, with their label."""
+        if not any(self.groups):
+            return [("", [column]) for column in columns]
+        return [(label, [*run]) for label, run in groupby(columns, self.groups.__getitem__)]
 
     def as_text(self) -> str:
         """The table within 100 columns; one that is wider is cut into panels."""
@@ -61,15 +70,20 @@ class Table:
             for i, heading in enumerate(self.header)
         ]
         chosen: list[int] = []
-        for column in range(1, len(self.header)):
-            if chosen and stub + sum(widths[i] for i in [*chosen, column]) > WIDTH:
+        for label, run in self._spans(range(1, len(self.header))):
+            widths[run[0]] += max(bool(label), len(label) + GAP - sum(widths[i] for i in run))
+            if chosen and stub + sum(widths[i] for i in chosen + run) > WIDTH:
                 yield self._panel(stub, chosen, widths)
                 chosen = []
-            chosen.append(column)
+            chosen += run
         yield self._panel(stub, chosen, widths)
 
     def _panel(self, stub: int, columns: list[int], widths: list[int]) -> list[str]:
         lines = []
+        if any(self.groups):
+            spans = ((label, sum(widths[i] for i in run)) for label, run in self._spans(columns))
+            ruled = (f" {label} ".center(width - GAP, "-").rjust(width) for label, width in spans)
+            lines.append(" " * stub + "".join(ruled))
         for row in [self.header, *self.rows]:
             if len(row) == 1:
                 lines += textwrap.wrap(row[0], WIDTH) or [""]
@@ -89,6 +103,11 @@ class Table:
             cells = "".join(f'<{tag} style="text-align:right">{cell}</{tag}>' for cell in rest)
             return f'<tr><th{span} style="text-align:left">{first}</th>{cells}</tr>'
 
+        spans = "".join(
+            f'<th colspan="{len(run)}" style="text-align:center">{html.escape(label)}</th>'
+            for label, run in self._spans(range(len(self.groups)))
+        )
+        over = f"<tr>{spans}</tr>" * any(self.groups)
         notes = "<br>".join(map(html.escape, self.notes))
         # The classes keep a notebook from typesetting a label's dollar signs as mathematics.
         return "\n".join(
@@ -96,7 +115,7 @@ class Table:
                 '<table class="tmlepy tex2jax_ignore mathjax_ignore">',
                 f'<caption style="caption-side:top;text-align:left"><b>{html.escape(self.title)}'
                 f"</b><br>{html.escape(self.subtitle)}</caption>",
-                f"<thead>{line(self.header, 'th')}</thead><tbody>",
+                f"<thead>{over}{line(self.header, 'th')}</thead><tbody>",
                 *(line(row, "td") for row in self.rows),
                 f'</tbody><tfoot><tr><td colspan="{len(self.header)}" '
                 f'style="text-align:left;max-width:50em">{notes}</td></tr></tfoot></table>',
@@ -112,6 +131,11 @@ class Table:
                 cells = rf"\multicolumn{{{len(self.header)}}}{{l}}{{{cells}}}"
             return cells + r" \\"
 
+        spans = " & ".join(
+            rf"\multicolumn{{{len(run)}}}{{c}}{{{label.translate(LATEX)}}}"
+            for label, run in self._spans(range(len(self.groups)))
+        )
+        header = [spans + r" \\"] * any(self.groups) + [line(self.header)]
         caption = ". ".join(filter(None, [self.title, self.subtitle])).translate(LATEX)
         return "\n".join(
             [
@@ -119,7 +143,7 @@ class Table:
                 r"\centering\small",
                 rf"\caption{{{caption}}}",
                 rf"\begin{{tabular}}{{l{'r' * (len(self.header) - 1)}}}",
-                *(r"\hline", line(self.header), r"\hline", *map(line, self.rows), r"\hline"),
+                *(r"\hline", *header, r"\hline", *map(line, self.rows), r"\hline"),
                 r"\end{tabular}",
                 r"\par\smallskip\parbox{\linewidth}{\footnotesize",
                 *(note.translate(LATEX) for note in self.notes),

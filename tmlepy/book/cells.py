@@ -1,0 +1,92 @@
+"""Run a table's simulations, and set each figure beside the printed one."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.book.recipe import Recipe
+from tmlepy.datasets import shipped
+from tmlepy.simulation.performance import average, variance
+from tmlepy.simulation.runner import simulate
+
+# Monte Carlo errors by which two figures may differ; the tables have over a thousand cells.
+TOLERANCE = 3
+
+
+def printed_cells(number: str, recipe: Recipe) -> pd.DataFrame:
+    """The cells that we can fill, with the book's figures as the text that it prints."""
+    cells = pd.read_csv(shipped("book_tables.csv"), dtype=str).query("table == @number")
+    replaced = cells["estimator"].isin(list(recipe.instead))
+    cells = cells.assign(
+        estimator=cells["estimator"].replace(dict(recipe.instead)),
+        published=cells["published"].mask(replaced, ""),
+    )
+    cells = cells[~cells["estimator"].str.startswith("c_tmle")]
+    return cells.drop(columns="table").reset_index(drop=True)
+
+
+def reproduce(cells: pd.DataFrame, recipe: Recipe, reps: int, **options: Any) -> pd.DataFrame:
+    """Add `reproduced`, `mc_error` and `agrees` to the printed cells."""
+    draws, truths, book_reps = {}, {}, {}
+    for run in recipe.runs(reps):
+        study = simulate(run.scenario, run.analysis, n=run.n, reps=run.reps or reps, **options)
+        known = run.scenario.truth if isinstance(run.scenario.truth, Mapping) else {}
+        wanted = "ate" if "ate" in known else "mean"
+        estimates = study.estimates["estimate"].unstack("replicate")
+        for (key, parameter, variant), values in zip(estimates.index, estimates.to_numpy(), strict=True):
+            if parameter in (wanted, "value"):
+                bound, _, estimator = variant.partition(" ")
+                key = f"{key.format(bound)} {estimator}".strip()
+                draws[key], truths[key] = values, known.get(wanted, np.nan)
+                book_reps[key] = run.reps or recipe.reps
+
+    rows = []
+    for scenario, estimator, metric, printed in cells.itertuples(index=False):
+        scenario, _, sample = scenario.partition("_sample_")
+        key = f"{scenario} {estimator}"
+        if f"{key} {metric}" in draws:
+            key, metric = f"{key} {metric}", "mean"
+        values = draws[key]
+        if sample:
+            value, error = values[int(sample) - 1], values.std(ddof=1)
+        else:
+            baseline = draws.get(f"{scenario} {recipe.baseline}", values)
+            value, error = _measure(metric, values, truths[key], baseline)
+        # The book's figure has Monte Carlo error too, from its own number of replicates.
+        allowed = TOLERANCE * error * np.sqrt(1 + len(values) / book_reps[key])
+        agrees = abs(value - float(printed)) <= allowed + _rounding(printed) if printed else None
+        rows.append((float(printed or "nan"), value, error, agrees))
+    figures = pd.DataFrame(rows, columns=["published", "reproduced", "mc_error", "agrees"])
+    return cells.drop(columns="published").join(figures.astype({"agrees": "boolean"}))
+
+
+def _measure(metric: str, values: Floats, truth: float, baseline: Floats) -> tuple[float, float]:
+    match metric.removeprefix("r2_"):
+        case "mean":
+            return average(values)
+        case "bias":
+            return average(values - truth)
+        case "variance":
+            return variance(values)
+        case "sd":
+            spread, error = variance(values)
+            return np.sqrt(spread), error / (2 * np.sqrt(spread) or 1)
+        case "mse":
+            return average((values - truth) ** 2)
+    squares, reference = (values - truth) ** 2, (baseline - truth) ** 2
+    ratio = np.nanmean(squares) / np.nanmean(reference)
+    return ratio, average(squares - ratio * reference)[1] / np.nanmean(reference)
+
+
+def _rounding(printed: str) -> float:
+    """Half of the last printed digit. The book rounds some large figures to a single digit."""
+    number = Decimal(printed)
+    if printed.isdecimal() and printed.endswith("00"):
+        number = number.normalize()
+    return 10.0 ** int(number.as_tuple().exponent) / 2

@@ -1,0 +1,119 @@
+"""Chapter 19's tables, without their rows for the collaborative TMLE."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, labelled
+from tmlepy.simulation.scenarios import SPARSE_BOUNDS, collaborative, sparse_bounded
+
+CAPS = {"none": 0, "40": 1 / 40, "10": 1 / 10, "5": 1 / 5}
+
+
+def _comparators(reps: int) -> list[Run]:
+    estimators = at_bounds(
+        {"": 1 / 10},
+        unadjusted="unadjusted",
+        mle="gcomp",
+        iptw="iptw",
+        a_iptw="aiptw",
+        pscore="strata",
+        matching="matching",
+    )
+    return [
+        Run(collaborative(n), Fits("Y ~ A | .", {f"simulation_{n}_n1000": {}}, estimators))
+        for n in (1, 2, 3)
+    ]
+
+
+def _with_counts(fits: Fits, data: pd.DataFrame) -> dict[str, object]:
+    ((scenario, results),) = fits(data).items()
+    g = results.predictions
+    own = np.where(data["A"] == 1, g["g[1]"], g["g[0]"])
+    counts = {f"{scenario.format(cap)} tmle n_truncated": np.sum(own < b) for cap, b in CAPS.items()}
+    return {scenario: results, **counts}
+
+
+def _capped(reps: int) -> list[Run]:
+    models = {"simulation_4_n1000_weight_cap_{}": {"treatment_model": "~ W1 + W2 + W3 + W5"}}
+    estimators = at_bounds(CAPS, tmle={"name": "tmle", "fluctuation": "single_linear"})
+    return [Run(collaborative(4), partial(_with_counts, Fits("Y ~ A | .", models, estimators)))]
+
+
+def _known_bounds(y: pd.Series) -> tuple[float, float]:
+    return SPARSE_BOUNDS
+
+
+def _sparse(estimators: dict[str, object], reps: int) -> list[Run]:
+    outcome_models = {"correct": "~ A + A:W5 + W1 + W2 + W3:W5", "misspecified": "~ A"}
+    models = {
+        f"q_{name}_n1000_bound_{{}}": {"outcome_model": q, "treatment_model": "~ W1 + W2 + W3 + W4"}
+        for name, q in outcome_models.items()
+    }
+    variants = at_bounds(labelled(0, 0.01, 0.025), **estimators)  # type: ignore[arg-type]
+    return [Run(sparse_bounded(), Fits("Y ~ A | .", models, variants, _known_bounds))]
+
+
+MATCHING = "One nearest neighbour on the propensity score stands in for GenMatch."
+SPARSE = (
+    "Samples of 1,000 rows. The logistic g is correct, the misspecified Q is Y ~ A, and the "
+    "outcome's known bounds are used. The TMLE has one clever covariate."
+)
+SPARSE_CORRECTIONS = (
+    "The book's g has 2 W1 where its figures need W1. The true effect is 2.182, not the "
+    "printed 2.192; our bias is from the true one."
+)
+SPARSE_LAYOUT = r"(?P<column>q_[a-z]+)_n1000_(?P<block>.*)"
+TABLES = {
+    "19.1": Recipe(
+        "Means and standard deviations in three simulations",
+        "close; matching and the choice of g have stand-ins",
+        1000,
+        _comparators,
+        r"(?P<column>.*)_n1000",
+        "Samples of 1,000 rows; the true effect is 1. Weights are capped at 10. Main-terms "
+        f"GLMs stand in for the DSA search. {MATCHING}",
+        "The printed figures need normalized IPTW weights, the cap on A-IPTW too, and the "
+        "difference of means as the unadjusted estimator. The book's 'SE' is the spread over samples.",
+    ),
+    "19.2": Recipe(
+        "The TMLE under caps on the weights",
+        "does not reproduce; only the ordering holds",
+        1000,
+        _capped,
+        r"simulation_4_n1000_(?P<row>.*)",
+        "Samples of 1,000 rows; the true effect is 1. Q has main terms, the correct g stands in "
+        "for the DSA search, and the fluctuation is linear with one covariate.",
+        "The printed variances rest on a few wild replicates, and the stated design truncates "
+        "many more rows than printed. No reading of the text that we know gives these figures.",
+    ),
+    "19.4": Recipe(
+        "Logistic and linear fluctuations under poor overlap",
+        "every printed row is a collaborative TMLE; the plain TMLE is shown instead",
+        1000,
+        partial(_sparse, {"tmle_logistic": book_tmle(), "tmle_linear": book_tmle("single_linear")}),
+        SPARSE_LAYOUT,
+        SPARSE,
+        SPARSE_CORRECTIONS,
+        instead={"c_tmle_logistic": "tmle_logistic", "c_tmle_linear": "tmle_linear"},
+    ),
+    "19.5": Recipe(
+        "All estimators under poor overlap",
+        "reproduces once g is corrected; matching has a stand-in",
+        1000,
+        partial(
+            _sparse,
+            {
+                **{"unadjusted": "unadjusted", "mle": "gcomp", "iptw": "iptw_ht", "a_iptw": "aiptw"},
+                **{"pscore": "strata", "matching": "matching", "tmle": book_tmle()},
+            },
+        ),
+        SPARSE_LAYOUT,
+        f"{SPARSE} IPTW is not normalized. {MATCHING}",
+        SPARSE_CORRECTIONS,
+        baseline="unadjusted",
+    ),
+}

@@ -1,0 +1,141 @@
+"""Chapter 21's tables, without their rows for the collaborative TMLE."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import pandas as pd
+
+from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, labelled
+from tmlepy.learners import GLM, SuperLearner
+from tmlepy.simulation.scenarios import freedman_berk, kang_schafer
+
+MEAN = "Y ~ 1 | W1 + W2 + W3 + W4"
+ALL_BOUNDS = (0, 0.01, 0.025, 0.05)
+
+
+def _widened_range(y: pd.Series) -> tuple[float, float]:
+    return y.min() - abs(y.min()) / 10, y.max() + abs(y.max()) / 10
+
+
+def _terms(specification: str, number: int) -> str:
+    return "~ " + " + ".join(f"{'Z' if specification == 'c' else 'W'}{i + 1}" for i in range(number))
+
+
+def _kang_schafer(modifications: list[int], bounds: tuple[float, ...], reps: int) -> list[Run]:
+    others = at_bounds(labelled(*bounds), ols="gcomp", wls="wls", a_ipcw="aiptw")
+    tmle = at_bounds(labelled(*bounds), tmle=book_tmle("covariate"))
+    runs = []
+    for number in modifications:
+        models = {
+            f"{f'modified_{number}' if number else 'ks'}_{q}{g}_n1000_bound_{{}}": {
+                "outcome_model": _terms(q, 3 if number == 2 else 4),
+                "censoring_model": _terms(g, 4),
+            }
+            for q in "cm"
+            for g in "cm"
+        }
+        runs.append(Run(kang_schafer(number), Fits(MEAN, models, others)))
+        runs.append(Run(kang_schafer(number), Fits(MEAN, models, tmle, _widened_range)))
+    return runs
+
+
+def _super_learned(reps: int) -> list[Run]:
+    learners = {"outcome_model": SuperLearner(), "censoring_model": SuperLearner()}
+    tmle = at_bounds(labelled(0.025), tmle_sl=book_tmle("covariate"))
+    return [Run(kang_schafer(), Fits(MEAN, {"ks_mm_n1000_bound_{}": learners}, tmle, _widened_range))]
+
+
+def _freedman_berk(number: int, reps: int) -> list[Run]:
+    outcome_models = {"correct": "~ A + W1 + W2", "misspecified_1": "~ A + W1", "misspecified_2": "~ A"}
+    probit = GLM(family="probit")
+    models = {
+        f"fb{number}_q_{name}_n1000_bound_{{}}": {"outcome_model": q, "treatment_model": probit}
+        for name, q in outcome_models.items()
+    }
+    bounds = labelled(0, 0.025)
+    adjusted = at_bounds(
+        bounds,
+        ols="gcomp",
+        wls="wls",
+        a_iptw="aiptw",
+        tmle=book_tmle(winsorize=0),
+        tmle_w=book_tmle("single_weighted", winsorize=0),
+    )
+    crude = {f"fb{number}_no_model_n1000_bound_{{}}": {}}, at_bounds(bounds, unadjusted="unadjusted")
+    return [Run(freedman_berk(number), Fits("Y ~ A | .", *fits)) for fits in (crude, (models, adjusted))]
+
+
+KANG_SCHAFER = (
+    "Samples of 1,000 rows; the true mean is 210. The letters give Q and then g: c has the true "
+    "covariates, and m their distortions. The TMLE's bounds are the observed range, with each "
+    "end moved out by a tenth of its size."
+)
+HEAVY_TAILS = (
+    "With a wrong Q in the modified designs, or a wrong and unbounded g, estimates have such heavy "
+    "tails that no two runs agree. Printed figures of 100 or more have one significant digit, "
+    "and an MSE of 2,000 for A-IPCW (mc, modified) should be 200. Cells share their samples."
+)
+BY_BOUND = r"(?P<block>.*)_(?P<column>[cm]{2})_n1000_(?P<row>.*)"
+TABLES = {
+    "21.1": Recipe(
+        "Kang and Schafer's mean with missing outcomes, g unbounded",
+        "reproduces, except heavy-tailed cells",
+        250,
+        partial(_kang_schafer, [0, 1, 2], (0,)),
+        r"(?P<block>.*)_(?P<column>[cm]{2})_n1000_.*",
+        KANG_SCHAFER,
+        HEAVY_TAILS,
+    ),
+    "21.2": Recipe(
+        "Kang and Schafer's simulation by bound on g",
+        "reproduces, except heavy-tailed cells",
+        250,
+        partial(_kang_schafer, [0], ALL_BOUNDS),
+        BY_BOUND,
+        KANG_SCHAFER,
+        HEAVY_TAILS,
+    ),
+    "21.3": Recipe(
+        "The modified Kang and Schafer simulations by bound on g",
+        "reproduces, except heavy-tailed cells",
+        250,
+        partial(_kang_schafer, [1, 2], ALL_BOUNDS),
+        BY_BOUND,
+        KANG_SCHAFER,
+        HEAVY_TAILS,
+    ),
+    "21.4": Recipe(
+        "Kang and Schafer's simulation with super learners",
+        "approximately: it depends on the library",
+        250,
+        _super_learned,
+        r".*",
+        "Samples of 1,000 rows; the true mean is 210. Both models see only the distorted "
+        "covariates, and g is bounded at 0.025. Our default library, cross-fitted, stands in "
+        "for the book's.",
+    ),
+    **{
+        table: Recipe(
+            f"Freedman and Berk's simulation {number}",
+            "reproduces after corrections",
+            250,
+            partial(_freedman_berk, number),
+            r"fb\d_(?P<block>.*)_n1000_(?P<column>.*)",
+            "Samples of 1,000 rows; the true effect is 1. The probit g is correct. The first "
+            "misspecified Q omits W2, and the second W1 as well. tmle_w has 1 / g as a weight.",
+            "The printed figures need the observed range as bounds, not the stated quantiles. "
+            "Unbounded weights are heavy-tailed." + correction,
+            baseline="ols",
+        )
+        for table, number, correction in (
+            ("21.5", 1, ""),
+            (
+                "21.6",
+                2,
+                " The printed covariance is impossible and W3 is undefined: we take variances 2 "
+                "and 1, covariance 0.1, and a standard normal W3.",
+            ),
+        )
+    },
+}

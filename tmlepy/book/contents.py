@@ -1,0 +1,80 @@
+"""Every numeric table of the book, and the call that reproduces one."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from tmlepy.book import chapter_03, chapter_07, chapter_10, chapter_19, chapter_21
+from tmlepy.book.cells import printed_cells, reproduce
+from tmlepy.book.layout import lay_out
+from tmlepy.errors import TmlepyError, check_choice, check_count
+from tmlepy.results.table import Table
+
+RECIPES = {
+    number: recipe
+    for chapter in (chapter_03, chapter_07, chapter_10, chapter_19, chapter_21)
+    for number, recipe in chapter.TABLES.items()
+}
+
+PRIVATE = "its data are not public"
+NOT_SHIPPED = "its data are public but not shipped"
+NOT_YET = "its methods are not yet in the package"
+OTHERS = [
+    ("3.3", "Sizes of thirteen real data sets", "it describes data, and holds no results"),
+    ("3.5", "Super learning of breast cancer outcomes", NOT_SHIPPED),
+    ("8.1", "Salary equity at a university", PRIVATE),
+    ("10.4", "HIV mutations and Bias_ETA", PRIVATE),
+    ("12.2 12.3 12.4 12.5", "Targeted ANCOVA in trials", NOT_YET),
+    ("13.1", "Independent case-control studies", NOT_YET),
+    ("14.2 14.3 14.4", "Matched case-control studies", NOT_YET),
+    ("15.2 15.3", "A mortality risk score", PRIVATE),
+    ("16.1", "Super learning of lung cancer survival", NOT_YET),
+    ("17.1", "Survival in trials: TMLE and Kaplan-Meier", NOT_YET),
+    ("18.1 18.2 18.3 18.4", "The Tshepo trial", PRIVATE),
+    ("18.5 18.6", "Survival under informative censoring", NOT_YET),
+    ("19.3", "HIV mutations by collaborative TMLE", PRIVATE),
+    (" ".join(f"20.{i}" for i in range(1, 10)), "Collaborative TMLE of survival", NOT_YET),
+    ("22.1 22.2 22.3 22.4 22.5", "Importance of leukaemia genes", NOT_YET),
+    ("23.1", "Simulated trait loci", NOT_YET),
+    ("23.2 23.3", "Trait loci in the Listeria cross", NOT_SHIPPED),
+    ("25.1", "Parameters of the fertility simulation", "it lists settings, and holds no results"),
+    ("25.2 25.3", "Success of in vitro fertilization", NOT_YET),
+    ("26.2 26.3", "When to start HIV treatment", PRIVATE),
+    ("29.1 29.2 29.3", "Adaptive group sequential trials", NOT_YET),
+    ("29.4", "One adaptive trial", "it shows one random trial, which cannot be drawn again"),
+]
+
+
+def tables() -> pd.DataFrame:
+    """Every numeric table of the book: its subject, whether `table` runs it, and its status."""
+    rows = {number: (recipe.title, True, recipe.status) for number, recipe in RECIPES.items()}
+    for numbers, title, status in OTHERS:
+        rows |= dict.fromkeys(numbers.split(), (title, False, status))
+    order = sorted(rows, key=lambda number: [*map(int, number.split("."))])
+    index = pd.Index(order, name="table")
+    return pd.DataFrame([rows[number] for number in order], index, ["title", "runs", "status"])
+
+
+def table(
+    number: str,
+    *,
+    reps: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool = True,
+) -> Table:
+    """Run one of the book's simulations, and show our figures beside the printed ones.
+
+    `reps` is by default the book's own number of replicates. The table's `frame` has a row for
+    each cell: `scenario`, `estimator`, `metric`, `published`, `reproduced`, `mc_error`, `agrees`.
+    """
+    number = str(number)
+    if number not in RECIPES and number in (listed := tables()).index:
+        raise TmlepyError(f"Table {number} cannot be run: {listed.loc[number, 'status']}.")
+    check_choice("table", number, RECIPES)
+    recipe = RECIPES[number]
+    reps = recipe.reps if reps is None else reps
+    check_count("reps", reps, 2)
+    printed = printed_cells(number, recipe)
+    frame = reproduce(printed, recipe, reps, seed=seed, n_jobs=n_jobs, progress=progress)
+    return lay_out(number, recipe, frame, printed["published"], reps)

@@ -1,0 +1,78 @@
+"""Lay a table's cells out as the book does, with our figure above each printed one."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+import pandas as pd
+
+from tmlepy.book.cells import TOLERANCE
+from tmlepy.book.recipe import Recipe
+from tmlepy.errors import count
+from tmlepy.results.table import Table
+
+NAMES = {
+    **{"aiptw": "A-IPTW", "a_iptw": "A-IPTW", "a_ipcw": "A-IPCW", "variance": "var"},
+    **{"relative_mse": "RE", "r2_mean": "R2", "r2_sd": "SD", "mean_bias_eta": "ETA"},
+    "bias_eta": "ETA",
+}
+CAPITALS = re.compile(r"\b(t?mle|iptw|[ow]ls|mse|s[del]|ks|[cm]{2}|q)\b")
+
+
+def _words(label: str) -> str:
+    spaced = re.sub(r"(?<=\d)_(?=\d)", ".", label).replace("_", " ")
+    return NAMES.get(label) or CAPITALS.sub(lambda match: match[0].upper(), spaced)
+
+
+def _ours(value: float, printed: str, agrees: object) -> str:
+    """Our figure, with the printed one's decimals."""
+    decimals = len(printed.partition(".")[2]) if printed else 3
+    style = ".2e" if "e" in printed else ".0e" if abs(value) >= 1e5 else f"z.{decimals}f"
+    return format(value, style) + ("*" if agrees is False else "")
+
+
+def lay_out(number: str, recipe: Recipe, frame: pd.DataFrame, printed: pd.Series, reps: int) -> Table:
+    places = frame["scenario"].str.extract(f"(?P<all>{recipe.layout})")
+    places = places.reindex(columns=["block", "column", "row"]).fillna("")
+    cells = frame.join(places).assign(printed=printed)
+    columns = [
+        (column, metric)
+        for column, part in cells.groupby("column", sort=False)
+        for metric in part["metric"].unique()
+    ]
+    judged = frame["agrees"].dropna()
+    notes = [
+        f"Settings: {recipe.settings}",
+        *[f"Corrections and cautions: {recipe.corrections}"] * bool(recipe.corrections),
+        f"Status: {recipe.status}. Rows for the collaborative TMLE are left out where printed.",
+    ]
+    if len(judged):
+        agreement = (
+            f"{judged.sum()} of {len(judged)} cells agree with the book, within {TOLERANCE} Monte "
+            "Carlo errors of the difference and printed rounding; * marks those that do not."
+        )
+        notes.insert(0, agreement)
+    return Table(
+        f"Table {number}. {recipe.title}",
+        ["", *(_words(metric) for _, metric in columns)],
+        list(_rows(cells, columns)),
+        notes,
+        f"{count(reps, 'replicate')}; the book has {recipe.reps:,}",
+        frame,
+        groups=["", *(_words(column) for column, _ in columns)],
+    )
+
+
+def _rows(cells: pd.DataFrame, columns: list[tuple[str, str]]) -> Iterator[list[str]]:
+    for block, in_block in cells.groupby("block", sort=False):
+        if block:
+            yield [_words(block)]
+        for estimator, of_estimator in in_block.groupby("estimator", sort=False):
+            for row, part in of_estimator.groupby("row", sort=False):
+                found = {(cell.column, cell.metric): cell for cell in part.astype(object).itertuples()}
+                line = [found.get(column) for column in columns]
+                label = ", ".join(map(_words, filter(None, [estimator, row])))
+                yield [label, *(_ours(c.reproduced, c.printed, c.agrees) if c else "" for c in line)]
+                if part["printed"].str.len().any():
+                    yield ["  book", *(cell.printed if cell else "" for cell in line)]

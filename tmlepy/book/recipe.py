@@ -1,0 +1,90 @@
+"""How a table is declared: its words, its layout, and the simulations behind its cells."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from tmlepy.estimators.catalogue import KINDS, Estimator, estimator
+from tmlepy.models.point_treatment import tmle
+from tmlepy.results.results import Results
+from tmlepy.simulation.scenarios import Scenario
+
+
+@dataclass(frozen=True)
+class Run:
+    """One simulation. `reps` overrides the table's.
+
+    The analysis keys its answers by the table's labels: results by scenario, with `{}` where
+    a bound goes, and plain numbers by "scenario estimator" or "scenario estimator metric".
+    """
+
+    scenario: Scenario
+    analysis: Callable[[pd.DataFrame], Mapping[str, Any]]
+    n: int = 1000
+    reps: int | None = None
+
+
+@dataclass(frozen=True)
+class Fits:
+    """The usual analysis: one question, fitted with each scenario's models."""
+
+    question: str
+    models: Mapping[str, Mapping[str, Any]]
+    estimators: Mapping[str, Estimator]
+    bounds: Callable[[pd.Series], tuple[float, float]] | None = None
+
+    def __call__(self, data: pd.DataFrame) -> dict[str, Results]:
+        model = tmle(self.question, data, bounds=self.bounds(data["Y"]) if self.bounds else None)
+        return {
+            scenario: model.fit("glm", estimators=self.estimators, variance="ic", **models)
+            for scenario, models in self.models.items()
+        }
+
+
+def at_bounds(
+    bounds: Mapping[str, float], **estimators: str | Mapping[str, Any]
+) -> dict[str, Estimator]:
+    """Each estimator, given as a name or as options with a name, at each labelled bound on g."""
+    variants = {}
+    for written, bound in bounds.items():
+        for label, given in estimators.items():
+            options: dict[str, Any] = {"name": given} if isinstance(given, str) else dict(given)
+            if "truncation" in KINDS[options["name"]].options:
+                options["truncation"] = bound
+            variants[f"{written} {label}"] = estimator(**options)
+    return variants
+
+
+def labelled(*bounds: float) -> dict[str, float]:
+    """Bounds under the labels that the printed tables give them."""
+    return {f"{bound:g}".replace(".", "_") if bound else "none": bound for bound in bounds}
+
+
+def book_tmle(fluctuation: str = "single", **options: Any) -> dict[str, Any]:
+    """The TMLE as the book computes it, with predictions kept 0.005 from the bounds."""
+    return {"name": "tmle", "fluctuation": fluctuation, "clip": 0.005, **options}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A table. `runs` takes the number of replicates, which in the book is `reps`.
+
+    `layout` is a pattern for the scenario labels. Its groups, all optional, say where each
+    part goes: `block` over some rows, `column` over some columns, and `row` beside the
+    estimator. `baseline` is the estimator to which an MSE is relative, and `instead` names
+    estimators that are shown in place of printed ones.
+    """
+
+    title: str
+    status: str
+    reps: int
+    runs: Callable[[int], Sequence[Run]]
+    layout: str
+    settings: str
+    corrections: str = ""
+    baseline: str = ""
+    instead: Mapping[str, str] = field(default_factory=dict)
