@@ -28,7 +28,10 @@ def analyse(design, models, data):
         default = model.fit(outcome_model=design.q, **glms)
     # The textbook interval from the same fits, which spares running the learners twice.
     textbook = replace(default["tmle"]._analysis, variance="ic")
-    answers = {"default": default, "textbook": Results(default._question, textbook, default._splits)}
+    answers = {
+        "default": default,
+        "textbook": Results(default._question, textbook, default._splits),
+    }
     if models == "glm" and design.wrong_q:
         answers["wrong"] = model.fit(outcome_model=design.wrong_q, estimators=["tmle"], **glms)
     return answers

@@ -5,9 +5,9 @@
 >>> summary = tp.tmle("wt82_71 ~ qsmk | sex + age + wt71", nhefs).fit().summary()
 """
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tmlepy import book, datasets, learners
+from tmlepy import datasets, learners
 from tmlepy.errors import TmlepyError, TmlepyWarning
 from tmlepy.estimators.catalogue import estimator
 from tmlepy.inputs.known import known
@@ -15,16 +15,19 @@ from tmlepy.lazy import load as _load
 from tmlepy.models.point_treatment import tmle
 from tmlepy.models.prediction import super_learner
 from tmlepy.results.comparison import compare
-from tmlepy.simulation import scenarios
-from tmlepy.simulation.runner import simulate
-from tmlepy.simulation.scenarios import Scenario
+
+if TYPE_CHECKING:
+    from tmlepy import book
+    from tmlepy.models.scikit import SuperLearnerClassifier, SuperLearnerRegressor
+    from tmlepy.simulation import scenarios
+    from tmlepy.simulation.runner import simulate
+    from tmlepy.simulation.scenarios import Scenario
 
 __version__ = "0.1.0"
-
-# These inherit from scikit-learn, which takes longer to import than everything else.
-_ON_DEMAND = ("SuperLearnerClassifier", "SuperLearnerRegressor")
 __all__ = [
     "Scenario",
+    "SuperLearnerClassifier",
+    "SuperLearnerRegressor",
     "TmlepyError",
     "TmlepyWarning",
     "book",
@@ -39,12 +42,23 @@ __all__ = [
     "tmle",
 ]
 
+# Imported on first use, to keep `import tmlepy` quick.
+_MODULES = {"book": "book", "scenarios": "simulation.scenarios"}
+_MEMBERS = {
+    "Scenario": "simulation.scenarios",
+    "SuperLearnerClassifier": "models.scikit",
+    "SuperLearnerRegressor": "models.scikit",
+    "simulate": "simulation.runner",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name in _ON_DEMAND:
-        return getattr(_load("tmlepy.models.scikit"), name)
+    if name in _MODULES:
+        return _load(f"tmlepy.{_MODULES[name]}")
+    if name in _MEMBERS:
+        return getattr(_load(f"tmlepy.{_MEMBERS[name]}"), name)
     raise AttributeError(f"module 'tmlepy' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_ON_DEMAND, "__version__"]
+    return [*__all__, "__version__"]

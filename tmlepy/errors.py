@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import functools
+import inspect
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
 from types import FrameType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
@@ -74,6 +79,19 @@ def unknown(what: str, value: object, choices: Iterable[str]) -> TmlepyError:
     for match in difflib.get_close_matches(str(value).casefold(), folded, n=1):
         message += f" Did you mean {folded[match]!r}?"
     return TmlepyError(f"{message} The choices are {listing(folded.values(), 14)}.")
+
+
+def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Answer a misspelt keyword with the nearest match."""
+    names = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @functools.wraps(function)
+    def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        for name in kwargs:
+            check_choice("option", name, names)
+        return function(*args, **kwargs)
+
+    return checked
 
 
 def check_choice(what: str, value: object, choices: Iterable[str]) -> None:

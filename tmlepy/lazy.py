@@ -1,6 +1,7 @@
 """Import heavy libraries on first use, so that `import tmlepy` and GLM fits never pay for them."""
 
 import importlib
+import random
 import threading
 import warnings
 from functools import cache
@@ -11,6 +12,13 @@ _importing = threading.RLock()
 
 @cache
 def load(module: str) -> Any:
-    """Import a module, undoing any warning filters that it installs."""
+    """Import a module, undoing its changes to the warning filters and the random state."""
     with _importing, warnings.catch_warnings():
-        return importlib.import_module(module)
+        state = random.getstate()
+        imported = importlib.import_module(module)
+        random.setstate(state)
+    return imported
+
+
+def special() -> Any:
+    return load("scipy.special")

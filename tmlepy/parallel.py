@@ -54,6 +54,7 @@ class Threads:
     """A pool that a fit shares between its models, their learners and their folds."""
 
     pool: ThreadPoolExecutor | None = None
+    size: int = 1
     bar: Any = None
     stopped: bool = False
     local: threading.local = field(default_factory=threading.local)
@@ -91,8 +92,8 @@ class Threads:
 def threads(resources: Resources, steps: int) -> Iterator[Threads]:
     """Open the pool for a fit of `steps` learners."""
     with ExitStack() as stack:
-        shared = Threads(bar=stack.enter_context(resources.bar(steps, "learner")))
         size = load("joblib").effective_n_jobs(resources.n_jobs or 1)
+        shared = Threads(size=size, bar=stack.enter_context(resources.bar(steps, "learner")))
         if size > 1:
             stack.enter_context(load("threadpoolctl").threadpool_limits(1, "blas"))
             shared.pool = stack.enter_context(ThreadPoolExecutor(size))

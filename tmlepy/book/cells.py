@@ -39,7 +39,9 @@ def reproduce(cells: pd.DataFrame, recipe: Recipe, reps: int, **options: Any) ->
         known = run.scenario.truth if isinstance(run.scenario.truth, Mapping) else {}
         wanted = "ate" if "ate" in known else "mean"
         estimates = study.estimates["estimate"].unstack("replicate")
-        for (key, parameter, variant), values in zip(estimates.index, estimates.to_numpy(), strict=True):
+        for (key, parameter, variant), values in zip(
+            estimates.index, estimates.to_numpy(), strict=True
+        ):
             if parameter in (wanted, "value"):
                 bound, _, estimator = variant.partition(" ")
                 key = f"{key.format(bound)} {estimator}".strip()

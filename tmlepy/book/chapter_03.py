@@ -55,7 +55,10 @@ def _bagging(complexity: float, leaf: int = 4) -> XGBoost:
 
 def _library() -> dict[str, Any]:
     network = partial(
-        load("sklearn.neural_network").MLPRegressor, activation="logistic", solver="lbfgs", max_iter=100
+        load("sklearn.neural_network").MLPRegressor,
+        activation="logistic",
+        solver="lbfgs",
+        max_iter=100,
     )
     return {
         "glm": "glm",
@@ -69,7 +72,9 @@ def _library() -> dict[str, Any]:
         "gbm": XGBoost(max_depth=2, min_child_weight=10),
         **{f"nnet_{size}": network(hidden_layer_sizes=(size,)) for size in (2, 3, 4, 5)},
         "polymars": GAM(n_splines=20),
-        "bart": XGBoost(n_estimators=100, max_depth=2, min_child_weight=1, params={"subsample": 0.5}),
+        "bart": XGBoost(
+            n_estimators=100, max_depth=2, min_child_weight=1, params={"subsample": 0.5}
+        ),
         **{f"loess_0_{span}": Loess(float(f"0.{span}")) for span in ("75", "50", "25", "1")},
     }
 

@@ -15,7 +15,10 @@ def _runs(reps: int) -> list[Run]:
     )
     runs = []
     for number in (1, 2):
-        models = {f"sim{number}_q_correct": {}, f"sim{number}_q_misspecified": {"outcome_model": "~ A"}}
+        models = {
+            f"sim{number}_q_correct": {},
+            f"sim{number}_q_misspecified": {"outcome_model": "~ A"},
+        }
         runs.append(Run(bounded_outcome(number), Fits("Y ~ A | W1 + W2 + W3", models, estimators)))
     return runs
 

@@ -23,7 +23,9 @@ def _fits(specifications: list[str], bounds: Mapping[str, float]) -> Fits:
         }
         for q, g in map(list, specifications)
     }
-    estimators = at_bounds(bounds, mle="gcomp", iptw="iptw", aiptw="aiptw", tmle=book_tmle(winsorize=0))
+    estimators = at_bounds(
+        bounds, mle="gcomp", iptw="iptw", aiptw="aiptw", tmle=book_tmle(winsorize=0)
+    )
     return Fits("Y ~ A | W1 + W2", models, estimators)
 
 

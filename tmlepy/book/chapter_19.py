@@ -33,7 +33,9 @@ def _with_counts(fits: Fits, data: pd.DataFrame) -> dict[str, object]:
     ((scenario, results),) = fits(data).items()
     g = results.predictions
     own = np.where(data["A"] == 1, g["g[1]"], g["g[0]"])
-    counts = {f"{scenario.format(cap)} tmle n_truncated": np.sum(own < b) for cap, b in CAPS.items()}
+    counts = {
+        f"{scenario.format(cap)} tmle n_truncated": np.sum(own < b) for cap, b in CAPS.items()
+    }
     return {scenario: results, **counts}
 
 
@@ -107,7 +109,12 @@ TABLES = {
         partial(
             _sparse,
             {
-                **{"unadjusted": "unadjusted", "mle": "gcomp", "iptw": "iptw_ht", "a_iptw": "aiptw"},
+                **{
+                    "unadjusted": "unadjusted",
+                    "mle": "gcomp",
+                    "iptw": "iptw_ht",
+                    "a_iptw": "aiptw",
+                },
                 **{"pscore": "strata", "matching": "matching", "tmle": book_tmle()},
             },
         ),

@@ -19,7 +19,9 @@ def _widened_range(y: pd.Series) -> tuple[float, float]:
 
 
 def _terms(specification: str, number: int) -> str:
-    return "~ " + " + ".join(f"{'Z' if specification == 'c' else 'W'}{i + 1}" for i in range(number))
+    return "~ " + " + ".join(
+        f"{'Z' if specification == 'c' else 'W'}{i + 1}" for i in range(number)
+    )
 
 
 def _kang_schafer(modifications: list[int], bounds: tuple[float, ...], reps: int) -> list[Run]:
@@ -43,11 +45,17 @@ def _kang_schafer(modifications: list[int], bounds: tuple[float, ...], reps: int
 def _super_learned(reps: int) -> list[Run]:
     learners = {"outcome_model": SuperLearner(), "censoring_model": SuperLearner()}
     tmle = at_bounds(labelled(0.025), tmle_sl=book_tmle("covariate"))
-    return [Run(kang_schafer(), Fits(MEAN, {"ks_mm_n1000_bound_{}": learners}, tmle, _widened_range))]
+    return [
+        Run(kang_schafer(), Fits(MEAN, {"ks_mm_n1000_bound_{}": learners}, tmle, _widened_range))
+    ]
 
 
 def _freedman_berk(number: int, reps: int) -> list[Run]:
-    outcome_models = {"correct": "~ A + W1 + W2", "misspecified_1": "~ A + W1", "misspecified_2": "~ A"}
+    outcome_models = {
+        "correct": "~ A + W1 + W2",
+        "misspecified_1": "~ A + W1",
+        "misspecified_2": "~ A",
+    }
     probit = GLM(family="probit")
     models = {
         f"fb{number}_q_{name}_n1000_bound_{{}}": {"outcome_model": q, "treatment_model": probit}
@@ -62,8 +70,13 @@ def _freedman_berk(number: int, reps: int) -> list[Run]:
         tmle=book_tmle(winsorize=0),
         tmle_w=book_tmle("single_weighted", winsorize=0),
     )
-    crude = {f"fb{number}_no_model_n1000_bound_{{}}": {}}, at_bounds(bounds, unadjusted="unadjusted")
-    return [Run(freedman_berk(number), Fits("Y ~ A | .", *fits)) for fits in (crude, (models, adjusted))]
+    crude = (
+        {f"fb{number}_no_model_n1000_bound_{{}}": {}},
+        at_bounds(bounds, unadjusted="unadjusted"),
+    )
+    return [
+        Run(freedman_berk(number), Fits("Y ~ A | .", *fits)) for fits in (crude, (models, adjusted))
+    ]
 
 
 KANG_SCHAFER = (

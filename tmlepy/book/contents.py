@@ -7,7 +7,7 @@ import pandas as pd
 from tmlepy.book import chapter_03, chapter_07, chapter_10, chapter_19, chapter_21
 from tmlepy.book.cells import printed_cells, reproduce
 from tmlepy.book.layout import lay_out
-from tmlepy.errors import TmlepyError, check_choice, check_count
+from tmlepy.errors import TmlepyError, check_choice, check_count, checks_keywords
 from tmlepy.results.table import Table
 
 RECIPES = {
@@ -55,6 +55,7 @@ def tables() -> pd.DataFrame:
     return pd.DataFrame([rows[number] for number in order], index, ["title", "runs", "status"])
 
 
+@checks_keywords
 def table(
     number: str,
     *,

@@ -32,7 +32,9 @@ def _ours(value: float, printed: str, agrees: object) -> str:
     return format(value, style) + ("*" if agrees is False else "")
 
 
-def lay_out(number: str, recipe: Recipe, frame: pd.DataFrame, printed: pd.Series, reps: int) -> Table:
+def lay_out(
+    number: str, recipe: Recipe, frame: pd.DataFrame, printed: pd.Series, reps: int
+) -> Table:
     places = frame["scenario"].str.extract(f"(?P<all>{recipe.layout})")
     places = places.reindex(columns=["block", "column", "row"]).fillna("")
     cells = frame.join(places).assign(printed=printed)
@@ -70,9 +72,14 @@ def _rows(cells: pd.DataFrame, columns: list[tuple[str, str]]) -> Iterator[list[
             yield [_words(block)]
         for estimator, of_estimator in in_block.groupby("estimator", sort=False):
             for row, part in of_estimator.groupby("row", sort=False):
-                found = {(cell.column, cell.metric): cell for cell in part.astype(object).itertuples()}
+                found = {
+                    (cell.column, cell.metric): cell for cell in part.astype(object).itertuples()
+                }
                 line = [found.get(column) for column in columns]
                 label = ", ".join(map(_words, filter(None, [estimator, row])))
-                yield [label, *(_ours(c.reproduced, c.printed, c.agrees) if c else "" for c in line)]
+                yield [
+                    label,
+                    *(_ours(c.reproduced, c.printed, c.agrees) if c else "" for c in line),
+                ]
                 if part["printed"].str.len().any():
                     yield ["  book", *(cell.printed if cell else "" for cell in line)]

@@ -51,8 +51,8 @@ class Sampling:
     def deviations(self, influence: Floats) -> Floats:
         """Each unit's share of the error, scaled so that the cross-product is the covariance."""
         totals = self.totals(influence)
-        scale = np.sqrt(self.n_units / (self.n_units - 1)) / self.n_rows
-        return (totals - totals.mean(axis=1, keepdims=True)) * scale
+        scale = (self.n_units / (self.n_units - 1)) ** 0.5 / self.n_rows
+        return (totals - totals.sum(axis=1, keepdims=True) / self.n_units) * scale
 
     def default_folds(self) -> int:
         """Small samples cannot spare a fifth of their rows for validation."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from tmlepy.arrays import Floats, Ints
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.catalogue import Estimator, Options
+from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.expansion import calibrated, textbook
 from tmlepy.estimators.learning import (
     OUTCOME,
@@ -120,16 +120,17 @@ class Analysis:
 
     def _estimate(self, fits: Fits, plan: CrossFitting) -> dict[str, Answer]:
         data: dict[float | None, tuple[Sample, Fits]] = {None: (self.sample, fits)}
-        shared: dict[Options, Nuisances] = {}
+        shared: dict[tuple[object, ...], Nuisances] = {}
         answers = {}
         for label, estimator in self.estimators.items():
-            key = replace(estimator.options, fluctuation=None)
-            if key.winsorize is not None and key.winsorize not in data:
-                sample = self.sample.winsorized(key.winsorize)
+            options = estimator.options
+            key = winsorize, truncation, clip = options.winsorize, options.truncation, options.clip
+            if winsorize is not None and winsorize not in data:
+                sample = self.sample.winsorized(winsorize)
                 refit = {role: self.models[role] for role in fits if role == OUTCOME}
-                data[key.winsorize] = sample, fits | learn(sample, refit, plan, ALONE)
+                data[winsorize] = sample, fits | learn(sample, refit, plan, ALONE)
             if key not in shared:
-                shared[key] = Nuisances(*data[key.winsorize], key.truncation, key.clip)
+                shared[key] = Nuisances(*data[winsorize], truncation, clip)
             answers[label] = self._answer(estimator, shared[key])
         return answers
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
-from tmlepy.errors import TmlepyError, check_between, check_choice, warn
+from tmlepy.errors import TmlepyError, check_between, check_choice, checks_keywords, warn
 from tmlepy.estimators.aiptw import aiptw
 from tmlepy.estimators.comparators import matching, strata, wls
 from tmlepy.estimators.expansion import Expansion
@@ -96,6 +96,7 @@ class Estimator:
         return [self.kind.mean(nuisances, target) for target in targets]
 
 
+@checks_keywords
 def estimator(
     name: str,
     *,

@@ -80,7 +80,9 @@ def calibrated(means: Sequence[Expansion], nuisances: Nuisances, adaptive: bool)
             [] if by_log_g is None else nuisances.weighting_dependence(mean.arms, by_log_g),
         )
     wobble = [
-        0.0 if term.weights is None else variance_error(curve - mean.plug_in, term.weights, sampling)
+        0.0
+        if term.weights is None
+        else variance_error(curve - mean.plug_in, term.weights, sampling)
         for curve, mean, term in zip(curves, means, terms, strict=True)
     ]
     curves = (curves - sampling.mean(curves)[:, None]) * sampling.weights

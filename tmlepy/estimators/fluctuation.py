@@ -32,15 +32,16 @@ class Fluctuation:
     def fit(self) -> Update:
         offset = self.family.link(self.initial)
         seen = np.flatnonzero(self.weights != 0)
-        rows = seen % len(self.y)
+        rows = seen % len(self.y) if len(self.weights) > 1 else seen
+        lines = self.covariates.reshape(len(self.covariates), -1)
         root = newton(
-            take_rows(self.covariates.reshape(len(self.covariates), -1).T, seen),
+            take_rows(lines.T, seen),
             self.y[rows],
             self.weights.ravel()[seen] * self.sampling.weights[rows],
             self.family,
             offset=offset.ravel()[seen],
         )
-        shift = np.einsum("j,jkn->kn", root.coef, self.covariates)
+        shift = (root.coef @ lines).reshape(offset.shape)
         return Update(self, root.coef, shift, self.family.mean(offset + shift), root.converged)
 
 

@@ -57,7 +57,9 @@ class Sample:
 
     def winsorized(self, share: float) -> Sample:
         """Pull that share of each tail in to its quantile, which becomes a bound."""
-        low, high = np.quantile(self.y[self.observed], [share, 1 - share])
+        ordered = np.sort(self.y[self.observed])
+        ranks = np.arange(len(ordered))
+        low, high = np.interp([share * ranks[-1], (1 - share) * ranks[-1]], ranks, ordered)
         return replace(self, y=np.clip(self.y, low, high), bounds=(low, high))
 
 

@@ -42,8 +42,12 @@ class Support(NamedTuple):
         return np.minimum(self.events, self.outcomes - self.events)
 
     def unseen_variance(self, fitted_exactly: bool) -> Floats:
-        """A binary outcome that leaves no residuals may still surprise in about 4 of its rows."""
-        return (fitted_exactly | (self.scarcer == 0)) * (2 / self.outcomes) ** 2
+        """A binary outcome that leaves no residuals still varies.
+
+        An arm without events may have a risk of 3 in its count (the rule of three). A model
+        that separates the outcomes is charged one wrong prediction in each arm.
+        """
+        return (np.where(self.scarcer == 0, 1.5, fitted_exactly) / self.outcomes) ** 2
 
 
 def calibrated_curve(
@@ -71,7 +75,7 @@ def _unshrunk(score: Floats, leverage: Floats) -> Floats:
 class Tails(NamedTuple):
     """Why a variance is itself uncertain, which calls for Student's t.
 
-    `wobble` is each mean's `variance_error`. `empirical` asks for the curve's kurtosis too.
+    `wobble` is each mean's `variance_error`. `empirical` asks for the curve's kurtosis instead.
     """
 
     wobble: Floats
@@ -97,17 +101,13 @@ def weight_freedom(wobble: Floats, variances: Floats, units: int) -> Floats:
 
 def kurtosis_freedom(deviations: Floats) -> Floats:
     """Degrees of freedom that are few when a few units carry most of the variance."""
-    units = deviations.shape[1]
-    kurtosis = units * (_unit_length(deviations) ** 4).sum(axis=1)
+    units, squares = deviations.shape[1], deviations**2
+    shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
+    kurtosis = units * (shares**2).sum(axis=1)
     return np.clip(2 * units / np.maximum(kurtosis - 1, 1e-12), 1, max(units - 2, 1))
 
 
-def skewness(deviations: Floats) -> Floats:
+def skewness(deviations: Floats, std_err: Floats) -> Floats:
     """The skewness of each estimate."""
-    scaled = _unit_length(deviations)
+    scaled = deviations / np.where(std_err > 0, std_err, np.inf)[:, None]
     return np.einsum("pn,pn,pn->p", scaled, scaled, scaled)
-
-
-def _unit_length(deviations: Floats) -> Floats:
-    lengths = np.sqrt(np.einsum("pn,pn->p", deviations, deviations))
-    return deviations / np.maximum(lengths, 1e-300)[:, None]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -35,13 +36,14 @@ class Estimate:
     def of(
         cls, values: Floats, curves: Floats | None, sampling: Sampling, tails: Tails | None = None
     ) -> Estimate:
-        covariance = np.full((len(values),) * 2, np.nan)
-        if curves is not None:
+        if curves is None:
+            covariance = np.full((len(values),) * 2, np.nan)
+        else:
             deviations = sampling.deviations(curves)
             covariance = deviations @ deviations.T
         return cls(values, covariance, np.eye(len(values)), curves, sampling, tails)
 
-    @property
+    @cached_property
     def std_err(self) -> Floats:
         return np.sqrt(np.maximum(self.covariance.diagonal(), 0))
 
@@ -64,33 +66,28 @@ class Estimate:
         """Student's degrees of freedom for each value."""
         if self.tails is None:
             return np.full(len(self.values), np.inf)
-        wobble = self.loadings**2 * self.tails.wobble
-        freedom = weight_freedom(wobble, self.covariance.diagonal(), self.sampling.n_units)
         if self.tails.empirical:
-            return np.minimum(freedom, kurtosis_freedom(self.deviations))
-        return freedom
+            return kurtosis_freedom(self.deviations)
+        wobble = self.loadings**2 * self.tails.wobble
+        return weight_freedom(wobble, self.covariance.diagonal(), self.sampling.n_units)
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
         """The delta method. `function` works along the last axis; a NaN value stays apart."""
         values = function(self.values)
-        absent = ~np.isfinite(values)
-        jacobian = np.where(absent[:, None], 0, jacobian)
         draws = None if self.draws is None else function(self.draws)
-        known = np.isfinite(self.values)
-        if draws is None:
-            used = jacobian[:, known]
-            covariance = used @ self.covariance[known][:, known] @ used.T
-        else:
-            covariance = _covariance_of_draws(draws)
-        loadings = jacobian[:, known] @ self.loadings[known]
-        covariance[absent] = covariance[:, absent] = loadings[absent] = np.nan
-        return replace(
-            self,
-            values=np.where(absent, np.nan, values),
-            covariance=covariance,
-            loadings=loadings,
-            splits=None if self.splits is None else function(self.splits),
-            draws=draws,
+        splits = None if self.splits is None else function(self.splits)
+        covariance, loadings = self.covariance, self.loadings
+        if not math.isfinite(sum(values.tolist()) + sum(self.values.tolist())):
+            known, present = np.isfinite(self.values), np.isfinite(values)
+            values = np.where(present, values, np.nan)
+            jacobian = np.where(present[:, None], jacobian[:, known], np.nan)
+            covariance, loadings = covariance[known][:, known], loadings[known]
+        covariance = (
+            jacobian @ covariance @ jacobian.T if draws is None else _covariance_of_draws(draws)
+        )
+        loadings = jacobian @ loadings
+        return Estimate(
+            values, covariance, loadings, self.curves, self.sampling, self.tails, splits, draws
         )
 
     def widened(self, variances: Floats) -> Estimate:

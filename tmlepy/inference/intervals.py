@@ -3,33 +3,40 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
 from tmlepy.arrays import Flags, Floats
 from tmlepy.inference.calibration import skewness
 from tmlepy.inference.estimate import Estimate
+from tmlepy.lazy import special
 
 NORMAL_DRAWS = 100_000
 
 
-def wald_interval(estimate: Estimate, alpha: float, skewed: Flags | None = None) -> Floats:
+def wald_interval(
+    estimate: Estimate, alpha: float, skewed: Flags | None, proportion: bool
+) -> Floats:
     """The lower limits and the upper limits.
 
-    The variance of a `skewed` mean grows toward its long tail, and its interval allows for
-    that. For a simple proportion this is close to Wilson's interval.
+    The variance of a `skewed` mean grows toward its long tail, so its interval reaches further
+    on that side. For a `proportion` the other side draws in, as in Wilson's interval; other
+    outcomes' skewness is too poorly known for that.
     """
-    z = -special.stdtrit(estimate.freedom, alpha / 2)
-    lean = np.zeros(len(z))
+    z = -special().stdtrit(estimate.freedom, alpha / 2)
+    below = above = z * estimate.std_err
     if skewed is not None:
-        curves = estimate.sampling.deviations(estimate.curves_of(skewed))
-        lean[skewed] = z[skewed] * skewness(curves) / 2
-    reach = np.sqrt(1 + lean**2)
-    return estimate.values + z * estimate.std_err * np.array([lean - reach, lean + reach])
+        curves, lean = estimate.sampling.deviations(estimate.curves_of(skewed)), np.zeros(len(z))
+        lean[skewed] = z[skewed] * skewness(curves, estimate.std_err[skewed]) / 2
+        reach, least = np.sqrt(1 + lean**2), 0 if proportion else 1
+        below, above = (
+            below * np.maximum(reach - lean, least),
+            above * np.maximum(reach + lean, least),
+        )
+    return np.array([estimate.values - below, estimate.values + above])
 
 
 def wald_p_values(estimate: Estimate) -> Floats:
     """Two-sided tests that each value is zero."""
-    return 2 * special.stdtr(estimate.freedom, -np.abs(z_scores(estimate)))
+    return 2 * special().stdtr(estimate.freedom, -np.abs(z_scores(estimate)))
 
 
 def z_scores(estimate: Estimate) -> Floats:
@@ -45,8 +52,8 @@ def joint_test(estimate: Estimate) -> tuple[float, int, float]:
     rank = int(np.linalg.matrix_rank(correlation, tol=1e-9, hermitian=True))
     statistic = float(z @ np.linalg.pinv(correlation, rcond=1e-9, hermitian=True) @ z)
     if np.isfinite(freedom := estimate.freedom.min()):
-        return statistic, rank, float(special.fdtrc(rank, freedom, statistic / rank))
-    return statistic, rank, float(special.chdtrc(rank, statistic))
+        return statistic, rank, float(special().fdtrc(rank, freedom, statistic / rank))
+    return statistic, rank, float(special().chdtrc(rank, statistic))
 
 
 def simultaneous_alpha(estimate: Estimate, chosen: Flags, alpha: float) -> float:
@@ -57,7 +64,7 @@ def simultaneous_alpha(estimate: Estimate, chosen: Flags, alpha: float) -> float
     variances, axes = np.linalg.eigh(_correlation(estimate.covariance[chosen][:, chosen]))
     noise = np.random.default_rng(0).standard_normal((NORMAL_DRAWS, len(axes)))
     largest = np.abs(noise @ (axes * np.sqrt(np.maximum(variances, 0))).T).max(axis=1)
-    return min(alpha, float(2 * special.ndtr(-np.quantile(largest, 1 - alpha))))
+    return min(alpha, float(2 * special().ndtr(-np.quantile(largest, 1 - alpha))))
 
 
 def _correlation(covariance: Floats) -> Floats:
@@ -68,8 +75,8 @@ def _correlation(covariance: Floats) -> Floats:
 def bootstrap_interval(estimate: Estimate, draws: Floats, alpha: float, bca: bool) -> Floats:
     """Quantiles of the draws. BCa moves them to allow for bias and skewness."""
     bias, acceleration = _bca_terms(estimate, draws, bca)
-    z = bias + special.ndtri(np.array([[alpha / 2], [1 - alpha / 2]]))
-    levels = special.ndtr(bias + z / np.maximum(1 - acceleration * z, 1e-12))
+    z = bias + special().ndtri(np.array([[alpha / 2], [1 - alpha / 2]]))
+    levels = special().ndtr(bias + z / np.maximum(1 - acceleration * z, 1e-12))
     limits = np.full(levels.shape, np.nan)
     for column in np.flatnonzero(_usable(estimate, draws)):
         # Order statistics, since a ratio's draws may be infinite.
@@ -82,7 +89,7 @@ def bootstrap_p_values(estimate: Estimate, draws: Floats, bca: bool) -> Floats:
     bias, acceleration = _bca_terms(estimate, draws, bca)
     z = _normal_score(draws, 0.0) - bias
     z = z / np.maximum(1 + acceleration * z, 1e-12) - bias
-    return np.where(_usable(estimate, draws), 2 * special.ndtr(-np.abs(z)), np.nan)
+    return np.where(_usable(estimate, draws), 2 * special().ndtr(-np.abs(z)), np.nan)
 
 
 def _usable(estimate: Estimate, draws: Floats) -> Flags:
@@ -91,11 +98,13 @@ def _usable(estimate: Estimate, draws: Floats) -> Flags:
 
 def _normal_score(draws: Floats, point: Floats | float) -> Floats:
     below = (draws < point).sum(axis=0) + (draws == point).sum(axis=0) / 2
-    return special.ndtri((below + 0.5) / (len(draws) + 1))
+    return special().ndtri((below + 0.5) / (len(draws) + 1))
 
 
 def _bca_terms(estimate: Estimate, draws: Floats, bca: bool) -> tuple[Floats, Floats]:
     """The acceleration comes from the influence curve, which spares a jackknife."""
     if not bca:
         return np.zeros(draws.shape[1]), np.zeros(draws.shape[1])
-    return _normal_score(draws, estimate.values), skewness(estimate.deviations) / 6
+    deviations = estimate.deviations
+    acceleration = skewness(deviations, np.linalg.norm(deviations, axis=1)) / 6
+    return _normal_score(draws, estimate.values), acceleration

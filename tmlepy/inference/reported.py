@@ -18,14 +18,14 @@ from tmlepy.inference.parameters import Parameters
 class Reported:
     """`working` holds ratios as logarithms, and the `tested` values are compared with `null` there.
 
-    `limits` are those that no interval may pass.
+    `limits` are those that no interval of a binary outcome may pass.
     """
 
     parameters: Parameters
     working: Estimate
     tested: Flags
-    null: Floats | float = 0.0
-    limits: tuple[Floats | float, Floats | float] = (-np.inf, np.inf)
+    null: Floats | None = None
+    limits: tuple[Floats, Floats] | None = None
     bca: bool = False
 
     @cached_property
@@ -40,17 +40,22 @@ class Reported:
             limits = intervals.bootstrap_interval(estimate, estimate.draws, alpha, self.bca)
         else:
             means = ~self.tested if estimate.tails is not None else None
-            limits = intervals.wald_interval(estimate, alpha, skewed=means)
-        return np.clip(self.parameters.natural(limits), *self.limits)
+            limits = intervals.wald_interval(
+                estimate, alpha, means, proportion=self.limits is not None
+            )
+        limits = self.parameters.natural(limits)
+        return limits if self.limits is None else np.clip(limits, *self.limits)
 
     @cached_property
     def departure(self) -> Estimate:
         """The working values less their null values."""
-        return self.working.transform(lambda values: values - self.null, np.eye(len(self.tested)))
+        if (null := self.null) is None:
+            return self.working
+        return self.working.transform(lambda values: values - null, np.eye(len(null)))
 
     @cached_property
     def p_values(self) -> Floats:
-        estimate = self.departure if np.any(self.null) else self.working
+        estimate = self.departure
         if estimate.draws is None:
             p_values = intervals.wald_p_values(estimate)
         else:
@@ -60,10 +65,10 @@ class Reported:
     def figures(self, alpha: float) -> Floats:
         """Estimate, standard error, lower limit, upper limit and p-value: a line for each."""
         natural = self.natural
-        return np.stack([natural.values, natural.std_err, *self.interval(alpha), self.p_values])
+        return np.array([natural.values, natural.std_err, *self.interval(alpha), self.p_values])
 
     def derived(
-        self, parameters: Parameters, working: Estimate, null: Floats | float = 0.0
+        self, parameters: Parameters, working: Estimate, null: Floats | None = None
     ) -> Reported:
         """Other parameters, all of them tested, with the same kind of interval."""
         tested = np.ones(len(parameters.names), dtype=bool)

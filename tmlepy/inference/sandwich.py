@@ -55,14 +55,14 @@ class Regression:
     @cached_property
     def leverage(self) -> Floats:
         x = self.features.x
-        weights = self.weights * self.family.curvature(self.root.eta, self.root.mean)
+        weights = self.weights * self.family.curvature(self.y, self.root.eta, self.root.mean)
         inverse = self._inverse if self.y.ndim == 1 else invert(gram(x, weights))
         return leverage(x, weights, inverse, self.sampling)
 
     @cached_property
     def _inverse(self) -> Floats:
-        root = self.root
-        return invert(self.family.information(self.features.x, self.weights, root.eta, root.mean))
+        x, root = self.features.x, self.root
+        return invert(self.family.information(x, self.y, self.weights, root.eta, root.mean))
 
     @cached_property
     def _score(self) -> Floats:

@@ -18,8 +18,8 @@ from tmlepy.inputs.expressions import Factor, alias, unalias
 from tmlepy.inputs.functions import FUNCTIONS
 from tmlepy.inputs.table import Table
 
-# Squares of larger numbers would overflow.
-LARGEST = 1e100
+# Squared ratios of larger numbers would overflow.
+LARGEST = 1e50
 
 
 def evaluate(factor: Factor, table: Table, context: Mapping[str, Any]) -> Floats | Levels:
@@ -46,6 +46,7 @@ def check_finite(values: Floats, name: str) -> None:
     if not (values.min() > -LARGEST and values.max() < LARGEST):
         rows = count(int(np.sum(~(np.abs(values) < LARGEST))), "row")
         kind = "undefined" if np.isnan(values).any() else "infinite"
+        kind = f"beyond {LARGEST:g}" if np.isfinite(values).all() else kind
         raise TmlepyError(
             f"{name!r} is {kind} in {rows}. Correct those values, set them to missing, or use "
             "a transformation that is defined there."

@@ -10,9 +10,11 @@ import ast
 import builtins
 import keyword
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, reduce
+from types import FrameType
 from typing import Any
 
 import pandas as pd
@@ -30,9 +32,23 @@ TOKEN = re.compile(
 )
 ALIAS = re.compile(r"\b[vu]_((?:[0-9a-f]{2})*)_\b")
 SPELLINGS = {
-    "^": "**", "%in%": "in", "%%": "%", "%/%": "//", "TRUE": "True", "FALSE": "False",
-    "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not", "{": "I(", "}": ")",
-    "factor": "C", "as.factor": "C", "as.numeric": "as_numeric", "as.integer": "as_integer",
+    "^": "**",
+    "%in%": "in",
+    "%%": "%",
+    "%/%": "//",
+    "TRUE": "True",
+    "FALSE": "False",
+    "&": "and",
+    "&&": "and",
+    "|": "or",
+    "||": "or",
+    "!": "not",
+    "{": "I(",
+    "}": ")",
+    "factor": "C",
+    "as.factor": "C",
+    "as.numeric": "as_numeric",
+    "as.integer": "as_integer",
 }
 SHORT_BOOLEANS = {"T": "True", "F": "False"}
 MISPLACED = {
@@ -199,28 +215,32 @@ class Memory(dict[str, Any]):
 def capture(factors: Iterable[Factor], columns: Collection[str]) -> dict[str, Any]:
     """What the factors' other names mean where the user called us."""
     context: dict[str, Any] = {"_remember": Memory()}
-    if names := {name for factor in factors for name in factor.names}:
-        frame = caller()[0]
-        scope = {**frame.f_globals, **frame.f_locals}
-        for name in names:
-            if name.partition(".")[0] not in FUNCTIONS:
-                context[alias(name, "u")] = _look_up(name, scope, columns)
-            # The user's own `log` wins, but one that was merely imported, as from math, does not.
-            elif _defined_in(scope, scope.get(name)):
-                context[name] = scope[name]
+    for name in {name for factor in factors for name in factor.names}:
+        if name.partition(".")[0] not in FUNCTIONS:
+            context[alias(name, "u")] = _look_up(name, columns)
+        # The user's own `log` wins, but one that was merely imported, as from math, does not.
+        elif (
+            getattr(own := next(_scopes()).get(name), "__globals__", None) is caller()[0].f_globals
+        ):
+            context[name] = own
     return context
 
 
-def _defined_in(scope: Mapping[str, Any], function: Any) -> bool:
-    return getattr(function, "__globals__", {}).get("__name__", "") == scope.get("__name__")
+def _scopes() -> Iterator[Mapping[str, Any]]:
+    """The caller's names, then those of its callers: the formula may come through a helper."""
+    frame: FrameType | None = caller()[0]
+    while frame:
+        yield ChainMap(frame.f_locals, frame.f_globals)
+        frame = frame.f_back
 
 
-def _look_up(name: str, scope: Mapping[str, Any], columns: Collection[str]) -> Any:
+def _look_up(name: str, columns: Collection[str]) -> Any:
     root, *attributes = name.split(".")
-    if root in MISPLACED and not callable(scope.get(root)):
+    if root in MISPLACED and root not in next(_scopes()):
         raise TmlepyError(MISPLACED[root])
+    scope = next((scope for scope in _scopes() if root in scope), vars(builtins))
     try:
-        value = reduce(getattr, attributes, scope[root] if root in scope else vars(builtins)[root])
+        value = reduce(getattr, attributes, scope[root])
     except (KeyError, AttributeError):
         raise unknown("column or function", name, [*columns, *FUNCTIONS]) from None
     if isinstance(value, pd.Series | pd.DataFrame):

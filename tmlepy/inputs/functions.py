@@ -69,9 +69,13 @@ def as_numeric(x: Any) -> pd.Series:
 _FORMULAIC = "C I np contr Treatment Sum Poly Helmert Diff cc center scale standardize poly"
 FUNCTIONS: dict[str, Any] = {
     **{name: TRANSFORMS[name] for name in _FORMULAIC.split()},
-    **{name: getattr(np, name) for name in ["abs", "cos", "exp", "floor", "log10", "log1p", "log2", "round"]},
     **{
-        name: getattr(np, name) for name in ["max", "mean", "median", "min", "quantile", "sign", "sin", "sqrt", "sum"]
+        name: getattr(np, name)
+        for name in ["abs", "cos", "exp", "floor", "log10", "log1p", "log2", "round"]
+    },
+    **{
+        name: getattr(np, name)
+        for name in ["max", "mean", "median", "min", "quantile", "sign", "sin", "sqrt", "sum"]
     },
     **{f.__name__: f for f in (as_numeric, bs, cr, cut, ifelse, log, ns, relevel)},
     "as_integer": lambda x: np.trunc(as_numeric(x)),

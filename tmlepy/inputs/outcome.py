@@ -11,7 +11,7 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels, label
-from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.evaluation import LARGEST, evaluate
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.text import check_not_numbers
@@ -57,6 +57,7 @@ def read_outcome(
     values, event = evaluate(factor, rows.table.take(observed), context), None
     if isinstance(values, Levels):
         values, event = _event(values.used(), name)
+    values = np.where(np.abs(values) < 1 / LARGEST, 0, values)
     low, high = float(values.min()), float(values.max())
     if low == high:
         raise TmlepyError(

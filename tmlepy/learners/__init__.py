@@ -3,6 +3,7 @@
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.gam import GAM
 from tmlepy.learners.glm import GLM, Mean
+from tmlepy.learners.kernel import Kernel
 from tmlepy.learners.lasso import ElasticNet, Lasso
 from tmlepy.learners.library import SuperLearner
 from tmlepy.learners.screening import Screened
@@ -14,6 +15,7 @@ __all__ = [
     "ElasticNet",
     "Fit",
     "Forest",
+    "Kernel",
     "Lasso",
     "Learner",
     "Mean",

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy import special
 
 from tmlepy.arrays import Floats
+from tmlepy.lazy import special
 from tmlepy.learners.linalg import gram
 
 
@@ -28,12 +28,14 @@ class Family:
         """The derivative of the log-likelihood in eta."""
         return y - mean
 
-    def curvature(self, eta: Floats, mean: Floats) -> Floats:
-        """Each row's Fisher information about eta."""
+    def curvature(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
+        """Minus the second derivative of the log-likelihood in eta."""
         return self.slope(eta, mean)
 
-    def information(self, x: Floats, weights: Floats, eta: Floats, mean: Floats) -> Floats:
-        return gram(x, weights * self.curvature(eta, mean))
+    def information(
+        self, x: Floats, y: Floats, weights: Floats, eta: Floats, mean: Floats
+    ) -> Floats:
+        return gram(x, weights * self.curvature(y, eta, mean))
 
     def chain(self, by_mean: Floats, eta: Floats, mean: Floats) -> Floats:
         """Turn a derivative in the mean into one in eta."""
@@ -53,7 +55,7 @@ class Binomial(Family):
         return np.log(mean / (1 - mean))
 
     def mean(self, eta: Floats) -> Floats:
-        return special.expit(eta)
+        return special().expit(eta)
 
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return mean * (1 - mean)
@@ -63,25 +65,25 @@ class Probit(Family):
     limits = (0.0, 1.0)
 
     def link(self, mean: Floats) -> Floats:
-        return special.ndtri(mean)
+        return special().ndtri(mean)
 
     def mean(self, eta: Floats) -> Floats:
-        return special.ndtr(eta)
+        return special().ndtr(eta)
 
     def slope(self, eta: Floats, mean: Floats) -> Floats:
         return np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
 
     def score(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
-        return (y - mean) * self._slope_over_variance(eta, mean)
+        return y * _mills(eta) - (1 - y) * _mills(-eta)
 
-    def curvature(self, eta: Floats, mean: Floats) -> Floats:
-        return self.slope(eta, mean) * self._slope_over_variance(eta, mean)
+    def curvature(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
+        up, down = _mills(eta), _mills(-eta)
+        return np.abs(y * up * (up + eta) + (1 - y) * down * (down - eta))
 
-    @staticmethod
-    def _slope_over_variance(eta: Floats, mean: Floats) -> Floats:
-        # The scaled error function keeps the ratio finite in the tails.
-        hazard = np.sqrt(2 / np.pi) / special.erfcx(np.abs(eta) / np.sqrt(2))
-        return hazard / np.maximum(mean, 1 - mean)
+
+def _mills(eta: Floats) -> Floats:
+    """The normal density over its distribution function, in a form that is finite in the tails."""
+    return np.sqrt(2 / np.pi) / special().erfcx(-eta / np.sqrt(2))
 
 
 class Poisson(Family):
@@ -110,12 +112,14 @@ class Multinomial(Family):
         odds = np.exp(eta - top)
         return odds / (np.exp(-top) + odds.sum(axis=0))
 
-    def curvature(self, eta: Floats, mean: Floats) -> Floats:
+    def curvature(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         """One figure per row, for leverages; with two classes it is the binomial's."""
         others = mean.sum(axis=0)
         return np.abs(others * (1 - others) + (mean * (1 - mean)).sum(axis=0)) / 2
 
-    def information(self, x: Floats, weights: Floats, eta: Floats, mean: Floats) -> Floats:
+    def information(
+        self, x: Floats, y: Floats, weights: Floats, eta: Floats, mean: Floats
+    ) -> Floats:
         classes, width = len(mean), x.shape[1]
         blocks = np.empty((classes, width, classes, width))
         for j in range(classes):

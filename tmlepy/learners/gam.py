@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import Floats
 from tmlepy.errors import check_count
 from tmlepy.lazy import load
-from tmlepy.learners.base import Fit, Learner, LinearFits, Task
-from tmlepy.learners.glm import fit_folds, ridge
+from tmlepy.learners.base import Fit, Learner, Task
+from tmlepy.learners.glm import fit_basis
 
 FEWEST_VALUES = 8
 
@@ -41,17 +41,7 @@ class GAM(Learner):
         return np.size(self.lam) > 1
 
     def fit(self, task: Task) -> Fit:
-        basis = SplineBasis.of(task.x, self.n_splines)
-        x = basis.expand(task.x)
-        floor, roughness = ridge(x), basis.roughness()
-        fits: list[tuple[float, LinearFits]] = []
-        for lam in np.sort(np.atleast_1d(self.lam))[::-1]:
-            fit = fit_folds(x, task, task.family, floor + lam * roughness)
-            risk = task.risk(fit.predict(x, task.fold))
-            if fits and risk >= fits[-1][0]:
-                break
-            fits.append((risk, fit))
-        return AdditiveFits(basis, fits[-1][1])
+        return fit_basis(SplineBasis.of(task.x, self.n_splines), task, self.lam)
 
 
 @dataclass(frozen=True)
@@ -84,12 +74,3 @@ class SplineBasis:
     def roughness(self) -> Floats:
         blocks = [term.build_penalties().toarray()[1:, 1:] for term in self.terms.values()]
         return load("scipy.linalg").block_diag(np.zeros((len(self.linear),) * 2), *blocks)
-
-
-@dataclass(frozen=True)
-class AdditiveFits(Fit):
-    basis: SplineBasis
-    fits: LinearFits
-
-    def predict(self, x: Floats, model: Ints) -> Floats:
-        return self.fits.predict(self.basis.expand(x), model)

@@ -1,12 +1,14 @@
-"""The parametric learners: the mean and generalized linear models."""
+"""The mean, generalized linear models, and penalized ones on a basis."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from typing import Protocol
 
 import numpy as np
 
-from tmlepy.arrays import Floats, take_rows
+from tmlepy.arrays import Floats, Ints, take_rows
 from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.learners.base import Fit, Learner, LinearFits, Task
 from tmlepy.learners.families import FAMILIES, GAUSSIAN, Family
@@ -81,12 +83,12 @@ def fit_folds(x: Floats, task: Task, family: Family, penalty: Floats) -> LinearF
     y, weights = task.y, task.weights
     start = null_start(x, y, weights, family)
     full = newton(x, y, weights, family, penalty=penalty, start=start, tolerance=1e-12)
-    information = family.information(x, weights, full.eta, full.mean)
+    information = family.information(x, y, weights, full.eta, full.mean)
 
     def without(model: int) -> Floats:
         rows = task.held_out[model]
         lost = family.information(
-            take_rows(x, rows), weights[rows], full.eta[rows], full.mean[rows]
+            take_rows(x, rows), y[rows], weights[rows], full.eta[rows], full.mean[rows]
         )
         return newton(
             x,
@@ -100,3 +102,34 @@ def fit_folds(x: Floats, task: Task, family: Family, penalty: Floats) -> LinearF
         ).coef
 
     return LinearFits(np.stack(task.threads.map(without, task.models)), family)
+
+
+class Basis(Protocol):
+    """More columns made from a design's, and the penalty on their coefficients."""
+
+    def expand(self, x: Floats) -> Floats: ...
+
+    def roughness(self) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class BasisFits(Fit):
+    basis: Basis
+    fits: LinearFits
+
+    def predict(self, x: Floats, model: Ints) -> Floats:
+        return self.fits.predict(self.basis.expand(x), model)
+
+
+def fit_basis(basis: Basis, task: Task, penalties: float | Sequence[float]) -> Fit:
+    """Lower the penalty for as long as the held-out risk falls."""
+    x = basis.expand(task.x)
+    floor, roughness = ridge(x), basis.roughness()
+    fits: list[tuple[float, LinearFits]] = []
+    for penalty in np.sort(np.atleast_1d(penalties))[::-1]:
+        fit = fit_folds(x, task, task.family, floor + penalty * roughness)
+        risk = task.risk(fit.predict(x, task.fold))
+        if fits and risk >= fits[-1][0]:
+            break
+        fits.append((risk, fit))
+    return BasisFits(basis, fits[-1][1])

@@ -93,6 +93,8 @@ class _Path:
     def __init__(self, x: Floats, task: Task, model: int, l1_ratio: float) -> None:
         self.x, self.y, self.family, self.l1_ratio = x, task.y, task.family, l1_ratio
         self.quadratic = not task.binary
+        # Coordinate descent would otherwise draw from NumPy's global generator.
+        self.unused_random_state = np.random.RandomState(0)
         self.weights = task.training_weights(model)
         self.weights /= self.weights.sum()
         self.free = np.r_[0, task.columns.varying]
@@ -111,7 +113,7 @@ class _Path:
 
     def _refresh(self) -> None:
         """Take a new Hessian, and profile the unpenalized columns out of it."""
-        self.hessian = self.family.information(self.x, self.weights, self.eta, self.mean)
+        self.hessian = self.family.information(self.x, self.y, self.weights, self.eta, self.mean)
         self.free_inverse = np.linalg.pinv(self.hessian[np.ix_(self.free, self.free)])
         cross = self.hessian[np.ix_(self.free, self.shrunk)]
         self.projection = self.free_inverse @ cross
@@ -153,6 +155,7 @@ class _Path:
                 Xy=target,
                 coef_init=coef.copy(),
                 check_input=False,
+                random_state=self.unused_random_state,
                 tol=1e-5,
                 max_iter=100_000,
             )

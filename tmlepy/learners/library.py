@@ -12,6 +12,7 @@ from tmlepy.learners.ensemble import Ensemble, Risk, fit_ensemble, mean_risk
 from tmlepy.learners.foreign import Foreign
 from tmlepy.learners.gam import GAM
 from tmlepy.learners.glm import GLM, Mean
+from tmlepy.learners.kernel import Kernel
 from tmlepy.learners.lasso import ElasticNet, Lasso
 from tmlepy.learners.losses import LOSSES, Loss
 from tmlepy.learners.trees import Forest, XGBoost
@@ -19,9 +20,9 @@ from tmlepy.learners.wrappers import Nested
 
 NAMED: dict[str, Learner] = {
     learner.name: learner
-    for learner in (Mean(), GLM(), Lasso(), ElasticNet(), GAM(), XGBoost(), Forest())
+    for learner in (Mean(), GLM(), Lasso(), ElasticNet(), GAM(), Kernel(), XGBoost(), Forest())
 }
-DEFAULT_LIBRARY = ("mean", "glm", "lasso", "gam", "xgboost")
+DEFAULT_LIBRARY = ("mean", "glm", "lasso", "gam", "kernel", "xgboost")
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tmlepy.designs.sampling import Sampling
 # A column is aliased when the others leave less than this share of its sum of squares.
 ALIASED = 1e-12
 BLOCK_CELLS = 2**16
+SMALL_CELLS = 2**13
 
 
 def _blocks(x: Floats) -> Iterator[slice]:
@@ -23,6 +24,8 @@ def _blocks(x: Floats) -> Iterator[slice]:
 
 def gram(x: Floats, weights: Floats) -> Floats:
     """X'WX for weights that are not negative."""
+    if x.size <= SMALL_CELLS:
+        return (x.T * weights) @ x
     root = np.sqrt(weights)
     total = np.zeros((x.shape[1], x.shape[1]))
     for rows in _blocks(x):
@@ -33,15 +36,18 @@ def gram(x: Floats, weights: Floats) -> Floats:
 
 def invert(matrix: Floats) -> Floats:
     """A generalized inverse of a cross-product matrix, with zeros for aliased columns."""
+    if matrix.size == 1:
+        return 1 / matrix if matrix[0, 0] > 1e-300 else 0 * matrix
     diagonal = matrix.diagonal()
-    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    scale = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
     scaling = scale[:, None] * scale
     factor, pivots, rank, _ = lapack.dpstrf(matrix * scaling, tol=ALIASED)
-    inverse = np.zeros(matrix.shape)
-    if rank:
-        kept = pivots[:rank] - 1
-        inverse[kept[:, None], kept] = lapack.dpotrs(factor[:rank, :rank], np.eye(rank))[0]
-    return inverse * scaling
+    if not rank:
+        return np.zeros(matrix.shape)
+    # With R'R the kept columns' matrix, the inverse is the cross-product of R's inverse.
+    half = np.zeros((len(matrix), rank))
+    half[pivots[:rank] - 1] = lapack.dtrtrs(factor[:rank, :rank], np.eye(rank))[0]
+    return half @ half.T * scaling
 
 
 def leverage(x: Floats, weights: Floats, inverse: Floats, sampling: Sampling) -> Floats:

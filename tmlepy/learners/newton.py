@@ -14,6 +14,8 @@ MOST_STEPS = 100
 MOST_HALVINGS = 60
 # A Hessian is reused while each step cuts the remaining gain by this factor.
 FAST = 0.01
+# Below this many multiplications, a new Hessian costs less than the steps that it saves.
+CHEAP_HESSIAN = 50_000
 
 
 @dataclass(frozen=True)
@@ -37,54 +39,63 @@ def newton(
     penalty: Floats | None = None,
     start: Floats | None = None,
     information: Floats | None = None,
-    tolerance: float = 1e-16,
+    tolerance: float = 1e-18,
 ) -> Root:
     """Maximize the weighted log-likelihood less `coef' penalty coef / 2`.
 
     `information` stands in for the first Hessian, and must be exact for least squares.
-    `tolerance` is the gain in log-likelihood per row at which to stop. Aliased columns keep
+    `tolerance` is the log-likelihood per row left to gain at which to stop. Aliased columns keep
     their starting coefficients.
     """
     coef = np.zeros((*y.shape[:-1], x.shape[1])) if start is None else start
     eta = coef @ x.T + offset
     mean = family.mean(eta)
-    score = weights * family.score(y, eta, mean)
     size = float(weights.sum())
+    fast = FAST if x.size * x.shape[1] > CHEAP_HESSIAN else 0
 
-    def shrinkage(coef: Floats) -> Floats | float:
-        return 0.0 if penalty is None else coef @ penalty
+    def gradient_at(coef: Floats, eta: Floats, mean: Floats) -> Floats:
+        gradient = (weights * family.score(y, eta, mean)) @ x
+        return (gradient if penalty is None else gradient - coef @ penalty).ravel()
 
     def inverted(information: Floats) -> Floats:
         return invert(information if penalty is None else information + penalty)
 
-    inverse = None if information is None else inverted(information)
-    last_gain = np.inf
+    gradient = gradient_at(coef, eta, mean)
+    inverse = inverted(
+        family.information(x, y, weights, eta, mean) if information is None else information
+    )
+    direction = inverse @ gradient
+    gain = float(gradient @ direction)
     for _ in range(MOST_STEPS):
-        gradient = (score @ x - shrinkage(coef)).ravel()
-        if inverse is None or gradient @ inverse @ gradient > FAST * last_gain:
-            inverse = inverted(family.information(x, weights, eta, mean))
-        step = (inverse @ gradient).reshape(coef.shape)
-        gain = last_gain = float(gradient @ step.ravel())
+        step = direction.reshape(coef.shape)
         move = step @ x.T
         if isinstance(family, Gaussian):
             eta = eta + move
             return Root(coef + step, eta, eta, converged=True, separated=False)
 
-        reach = float(np.abs(move).max())
         # Under separation the fit keeps moving although the likelihood has nothing left to gain.
         separated = penalty is None and gain < 1e-10 * size and _moving(move, weights)
-        done = separated or gain < tolerance * size
         for _ in range(MOST_HALVINGS):
             trial = eta + move
             mean = family.mean(trial)
-            score = weights * family.score(y, trial, mean)
-            slope = np.vdot(score, move) - np.sum(step * shrinkage(coef + step))
+            gradient = gradient_at(coef + step, trial, mean)
+            slope = gradient @ direction
             # Concavity makes a step safe if it ends uphill; a short one may overshoot a little.
-            if done or slope >= (-gain / 2 if reach < 1 else 0):
+            if (
+                slope >= 0
+                or gain < tolerance * size
+                or (slope >= -gain / 2 and abs(move).max() < 1)
+            ):
                 break
-            step, move, reach, gain = step / 2, move / 2, reach / 2, gain / 2
-        coef, eta = coef + step, trial
-        if done:
+            step, move = step / 2, move / 2
+        coef, eta, last_gain = coef + step, trial, gain
+        direction = inverse @ gradient
+        gain = float(gradient @ direction)
+        if not separated and gain > max(fast * last_gain, tolerance * size):
+            inverse = inverted(family.information(x, y, weights, eta, mean))
+            direction = inverse @ gradient
+            gain = float(gradient @ direction)
+        if separated or gain < tolerance * size:
             return Root(coef, eta, mean, converged=True, separated=separated)
     return Root(coef, eta, mean, converged=False, separated=False)
 

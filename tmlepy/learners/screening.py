@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import check_between, check_choice, check_count, unknown
+from tmlepy.lazy import special
 from tmlepy.learners.base import ALL_ROWS, Fit, Learner, SeparateFits, Task
 from tmlepy.learners.lasso import Lasso
 from tmlepy.learners.library import as_learner
@@ -77,7 +77,7 @@ class Screened(Learner):
         mean = task.sampling.mean
         columns, y = x.T - mean(x.T)[:, None], task.y - mean(task.y)
         squared = mean(columns * y) ** 2 / np.maximum(mean(columns**2) * mean(y**2), 1e-300)
-        p_values = special.betainc((len(y) - 2) / 2, 0.5, np.clip(1 - squared, 0, 1))
+        p_values = special().betainc((len(y) - 2) / 2, 0.5, np.clip(1 - squared, 0, 1))
         number = self.top or max(2, int((p_values < self.p_value).sum()))
         return np.argsort(-squared, kind="stable")[:number]
 

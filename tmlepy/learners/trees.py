@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -122,13 +121,12 @@ class _Grove:
         self.centre, self.spread = (0, 1) if task.binary else (task.y.mean(), task.y.std() or 1)
         self.y = (task.y - self.centre) / self.spread
         self.x = _predictors(task.x)
-        self.bins = self._matrix(None)
         # Setting weights changes a matrix, and a booster caches its predictions per matrix. So
-        # folds share one only when they take turns.
-        alone = task.threads.pool is None
-        self.matrices = [self.bins if alone else None for _ in task.models]
-        self.boosters: list[Any] = [None for _ in task.models]
-        self.lock = threading.Lock()
+        # the folds are dealt into one lane per thread, and take turns on their lane's matrix.
+        self.lanes = range(min(task.threads.size, len(task.models)))
+        bins = self._matrix(None)
+        self.matrices = [self._matrix(bins) if lane else bins for lane in self.lanes]
+        self.boosters = [self._plant(model) for model in task.models]
 
     def _matrix(self, reference: Any) -> Any:
         return load("xgboost").QuantileDMatrix(
@@ -139,32 +137,27 @@ class _Grove:
         """Add rounds to every booster and return the out-of-fold predictions."""
         task, predictions = self.task, np.zeros(len(self.y))
 
-        def grow_one(model: int) -> None:
-            weights = task.training_weights(model)
-            if self.boosters[model] is None:
-                self._plant(model, weights)
-            matrix, booster = self.matrices[model], self.boosters[model]
-            matrix.set_weight(weights)
-            for number in range(self.rounds, self.rounds + rounds):
-                booster.update(matrix, number)
-                task.threads.checkpoint()
-            rows = task.held_out[model]
-            predictions[rows] = booster.predict(matrix, validate_features=False)[rows]
+        def grow_lane(lane: int) -> None:
+            matrix = self.matrices[lane]
+            for model in task.models[lane :: len(self.lanes)]:
+                booster, rows = self.boosters[model], task.held_out[model]
+                matrix.set_weight(task.training_weights(model))
+                for number in range(self.rounds, self.rounds + rounds):
+                    booster.update(matrix, number)
+                    task.threads.checkpoint()
+                predictions[rows] = booster.predict(matrix, validate_features=False)[rows]
 
-        task.threads.map(grow_one, task.models)
+        task.threads.map(grow_lane, self.lanes)
         self.rounds += rounds
         return self.centre + self.spread * predictions
 
-    def _plant(self, model: int, weights: Floats) -> None:
-        if self.matrices[model] is None:
-            with self.lock:
-                self.matrices[model] = self._matrix(self.bins)
-        start = float(np.average(self.y, weights=weights))
+    def _plant(self, model: int) -> Any:
+        start = float(np.average(self.y, weights=self.task.training_weights(model)))
         if self.task.binary:
             start = min(max(start, 1e-6), 1 - 1e-6)
         # Seeding each round makes subsampling independent of the thread that runs it.
         params = {"base_score": start, "seed_per_iteration": True, **self.params}
-        self.boosters[model] = load("xgboost").Booster(params, [self.matrices[model]])
+        return load("xgboost").Booster(params, [self.matrices[model % len(self.lanes)]])
 
     def fits(self, rounds: int) -> Fit:
         return SeparateFits(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tmlepy.errors import TmlepyError, check_choice, count, warn
+from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count, warn
 from tmlepy.estimators.analysis import VARIANCES, Analysis
 from tmlepy.estimators.catalogue import DEFAULT_ESTIMATORS, Estimator, Options, choose_estimators
 from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, CrossFitting, Known
@@ -25,6 +25,7 @@ from tmlepy.results.results import Results
 EXAMPLE = "Y ~ A | W1 + W2"
 
 
+@checks_keywords
 def tmle(
     formula: str,
     data: Any,
@@ -88,6 +89,7 @@ def tmle(
 class PointTreatment(Model):
     """The question that `tp.tmle` asks. Print it to read it, and call `fit` to answer it."""
 
+    @checks_keywords
     def fit(
         self,
         learners: Any = None,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import take_rows
-from tmlepy.errors import TmlepyError, count, warn
+from tmlepy.errors import TmlepyError, checks_keywords, count, warn
 from tmlepy.estimators.learning import OUTCOME
 from tmlepy.inputs.formula import split
 from tmlepy.inputs.models import read_library
@@ -27,6 +27,7 @@ from tmlepy.results.prediction import SuperLearnerResults
 EXAMPLE = "Y ~ W1 + W2"
 
 
+@checks_keywords
 def super_learner(
     formula: str,
     data: Any,
@@ -63,6 +64,7 @@ class Prediction(Model):
         super().__init__(study)
         self._drop = drop
 
+    @checks_keywords
     def fit(
         self,
         learners: Any = None,

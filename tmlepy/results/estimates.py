@@ -121,9 +121,18 @@ class Estimates(Summarized):
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every figure, indexed by parameter and estimator. Keep results in this form."""
         figures = self._figures(alpha)
-        keys = [(name, label) for name, row in figures.items() for label in row]
-        index = pd.MultiIndex.from_tuples(keys, names=["parameter", "estimator"])
-        return pd.DataFrame([figures[name][label] for name, label in keys], index, FIGURES)
+        rows, labels = list(figures.values()), self.estimators
+        codes = [(i, labels.index(label)) for i, row in enumerate(rows) for label in row]
+        # Levels in their own order, not the alphabet's, keep the index sorted for lookups.
+        index = pd.MultiIndex(
+            [list(figures), labels],
+            np.transpose(codes),
+            names=["parameter", "estimator"],
+            verify_integrity=False,
+        )
+        return pd.DataFrame(
+            np.array([line for row in rows for line in row.values()]), index, FIGURES
+        )
 
     def _figures(self, alpha: float) -> dict[str, dict[str, Any]]:
         figures: dict[str, dict[str, Any]] = {}

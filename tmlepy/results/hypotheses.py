@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,6 +68,8 @@ def _constraints(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
     if isinstance(hypotheses, str):
         pattern = rf"(?<![\w.])(?:(?:{known})(?![\w\[])|[^\W\d]\w*(?:\[[^]]*\])?)"
         written = re.sub(pattern, numbered, hypotheses)
+        # formulaic reads no exponents.
+        written = re.sub(r"[\d.]+[eE][-+]?\d+", lambda n: f"{Decimal(n[0]):f}", written)
     try:
         constraints = LinearConstraints.from_spec(written, variable_names=list(aliases.values()))
     except Exception as error:  # The parser raises errors of many classes.

@@ -62,4 +62,4 @@ class Question:
             np.where(tested & ~parameters.ratios, -1, 0),
             np.where(parameters.ratios, np.inf, 1),
         )
-        return Reported(parameters, working, tested, 0.0, limits, bca)
+        return Reported(parameters, working, tested, None, limits, bca)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmlepy.errors import TmlepyError, check_between, check_choice, count
+from tmlepy.errors import TmlepyError, check_between, check_choice, checks_keywords, count
 from tmlepy.estimators import resampling
 from tmlepy.estimators.analysis import Analysis, Answer, Fits
 from tmlepy.estimators.catalogue import Estimator, Options
@@ -132,6 +132,7 @@ class Results(Estimates):
         splits = natural.values[None] if natural.splits is None else natural.splits
         return pd.DataFrame(splits, columns=self.params.index).rename_axis("repeat")
 
+    @checks_keywords
     def bootstrap(
         self,
         n: int = 1000,
@@ -158,7 +159,8 @@ class Results(Estimates):
         kept = self._splits if refit == "targeting" else None
         names = {one.name for one in analysis.estimators.values()}
         if kept and (
-            "wls" in names or any(e.options.winsorize is not None for e in analysis.estimators.values())
+            "wls" in names
+            or any(e.options.winsorize is not None for e in analysis.estimators.values())
         ):
             raise TmlepyError("'wls' and winsorize refit the outcome model: use refit='all'.")
         one = partial(resampling.bootstrap_sample, analysis, kept)
@@ -190,6 +192,7 @@ class Results(Estimates):
         population = self._analysis.targets[0].population
         return diagnostics.balance(self._nuisances, self._question, population)
 
+    @checks_keywords
     def eta_bias(
         self,
         n: int = 200,

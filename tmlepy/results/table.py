@@ -17,10 +17,17 @@ GAP = 2
 LATEX = str.maketrans(
     {
         **{sign: "\\" + sign for sign in "&%$#_{}"},
-        "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-        "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "\n": " ",
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "\n": " ",
         # After a line break, a bracket or a star would be read as that command's argument.
-        "[": "{[}", "]": "{]}", "*": "{*}",
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
     }
 )
 

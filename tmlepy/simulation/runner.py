@@ -11,12 +11,21 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.errors import TmlepyError, check_between, check_count, collecting, reason, warn
+from tmlepy.errors import (
+    TmlepyError,
+    check_between,
+    check_count,
+    checks_keywords,
+    collecting,
+    reason,
+    warn,
+)
 from tmlepy.parallel import Resources, replicate
 from tmlepy.results.estimates import Estimates
 from tmlepy.simulation.performance import Key, Replicate, Simulation
 
 
+@checks_keywords
 def simulate(
     scenario: Any,
     analysis: Callable[[pd.DataFrame], Any],

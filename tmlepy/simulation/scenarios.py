@@ -129,7 +129,9 @@ def _collaborative(simulation: int, n: int, rng: Generator) -> dict[str, Floats]
     else:
         w = rng.normal(size=(5, n))
         index = np.dot([0.3, 0.2, -3, 0, 0], w)
-        level = np.dot([0.5, -8, 0, 0, -2], w) + (9 * w[2] if simulation == 1 else w[2] + 8 * w[2] ** 2)
+        level = np.dot([0.5, -8, 0, 0, -2], w) + (
+            9 * w[2] if simulation == 1 else w[2] + 8 * w[2] ** 2
+        )
         w = np.vstack([w, _coin(rng, expit(index))])
     a = _coin(rng, expit(0.15 * index if simulation == 3 else index))
     return {"Y": a + level + rng.normal(size=n), "A": a, **_numbered("W", w)}
@@ -161,7 +163,9 @@ def _sparse_effect() -> float:
         shortfall = np.sqrt(variance) * (z * ndtr(z) + np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi))
         return SPARSE_BOUNDS[1] + shortfall[0] - shortfall[1]
 
-    return float(0.4 * (cut_mean(1, 6) - cut_mean(0, 6)) + 0.6 * (cut_mean(3, 6.6) - cut_mean(0, 6.6)))
+    return float(
+        0.4 * (cut_mean(1, 6) - cut_mean(0, 6)) + 0.6 * (cut_mean(3, 6.6) - cut_mean(0, 6.6))
+    )
 
 
 def kang_schafer(modification: int = 0) -> Scenario:
@@ -187,7 +191,12 @@ def _kang_schafer(modification: int, n: int, rng: Generator) -> dict[str, Floats
         )
     else:
         slopes = [27.4, 13.7, 13.7, 13.7]
-        w = np.exp(z1 / 2), z2 / (1 + np.exp(z1)) + 10, (z1 * z3 / 25 + 0.6) ** 3, (z2 + z4 + 20) ** 2
+        w = (
+            np.exp(z1 / 2),
+            z2 / (1 + np.exp(z1)) + 10,
+            (z1 * z3 / 25 + 0.6) ** 3,
+            (z2 + z4 + 20) ** 2,
+        )
     y = 210 + np.dot(slopes, z) + rng.normal(size=n)
     observed = _coin(rng, expit(index))
     return {"Y": np.where(observed, y, np.nan), **_numbered("Z", z), **_numbered("W", w)}

@@ -1,0 +1,50 @@
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+from scipy.special import expit
+
+import tmlepy as tp
+
+os.environ["MPLBACKEND"] = "Agg"
+settings.register_profile(
+    "quick",
+    max_examples=25,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def confounded(n=400, seed=0):
+    """The effect of A on Y is 2. `B` is a binary outcome, and `group` a text covariate."""
+    rng = np.random.default_rng(seed)
+    w, k = rng.normal(size=n), rng.integers(1, 9, n)
+    group = rng.choice(["north", "south", "west"], n)
+    a = (rng.random(n) < expit(0.7 * w + 0.4 * (group == "west") - 0.2)).astype(int)
+    y = 2 * a + 1.5 * w + 0.05 * k**2 + (group == "west") + rng.normal(size=n)
+    b = (rng.random(n) < expit(0.8 * a + w - 0.5)).astype(int)
+    return pd.DataFrame({"Y": y, "B": b, "A": a, "W": w, "K": k, "group": group})
+
+
+def glm_fit(formula, data, **question):
+    return tp.tmle(formula, data, **question).fit("glm")
+
+
+def assert_same(one, other, rtol=1e-7):
+    """Every estimator's estimates, errors, intervals and p-values agree, whatever the labels."""
+    np.testing.assert_allclose(one.summary_frame(), other.summary_frame(), rtol=rtol, atol=1e-10)
+
+
+@pytest.fixture
+def data():
+    return confounded()
+
+
+@pytest.fixture(scope="session")
+def nhefs():
+    return tp.datasets.load("nhefs")

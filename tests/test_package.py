@@ -1,0 +1,83 @@
+"""The main job, the data sets, the import, and the examples in the docs."""
+
+import doctest
+import functools
+import http.server
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import tmlepy as tp
+from tmlepy import datasets
+from tmlepy.__main__ import main
+from tmlepy.estimators import catalogue
+from tmlepy.models import point_treatment
+from tmlepy.simulation import runner
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_main_job_is_near_the_published_estimate(capsys):
+    main([])
+    line = re.search(r"^ate .*", capsys.readouterr().out, re.MULTILINE)[0]
+    assert float(line.split()[-1]) == pytest.approx(3.5, abs=0.25)
+
+
+def test_import_and_glms_leave_heavy_libraries_alone():
+    code = (
+        "import sys, tmlepy as tp;"
+        "str(tp.tmle('fev ~ smoke | age', tp.datasets.load('fev')).fit('glm'));"
+        "print({'sklearn', 'xgboost', 'pygam', 'matplotlib', 'statsmodels'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("name", datasets.available().index.drop("rhc"))
+def test_shipped_data_are_as_described(name):
+    assert datasets.describe(name).startswith(f"{len(datasets.load(name)):,} ")
+
+
+def test_rhc_is_downloaded_once(tmp_path, monkeypatch):
+    columns = [pair.split(":")[0] for pair in datasets._RHC_COLUMNS.split()]
+    raw = pd.DataFrame(0, index=[0, 1], columns=columns).assign(
+        cat1=["MOSF w/Sepsis", "Coma"], ca=["No", "Yes"], age=[49.9, 80], death=["No", "Yes"]
+    )
+    raw = raw.assign(sadmdte=10, dschdte=[15, None], dthdte=[None, 12], swang1=["RHC", "No RHC"])
+    raw.to_csv(tmp_path / "rhc.csv")
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(datasets, "RHC_URL", f"http://127.0.0.1:{server.server_port}/rhc.csv")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        rhc = datasets.load("rhc", cache=tmp_path / "cache")
+        (tmp_path / "rhc.csv").unlink()
+        monkeypatch.setenv("TMLEPY_DATA", str(tmp_path / "cache"))
+        pd.testing.assert_frame_equal(datasets.load("rhc"), rhc)
+        with pytest.raises(tp.TmlepyError, match="could not be downloaded"):
+            datasets.load("rhc", cache=tmp_path / "other")
+        server.shutdown()
+    assert rhc[["los", "rhc", "disease_category", "age"]].to_numpy().tolist() == [
+        [5, 1, "MOSF", "under 50"],
+        [2, 0, "Other", "80 and over"],
+    ]
+
+
+@pytest.mark.parametrize("module", [tp, catalogue, point_treatment, runner])
+def test_docstring_examples(module):
+    outcome = doctest.testmod(module)
+    assert outcome.attempted and not outcome.failed
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_the_docs_run_and_their_links_lead_somewhere(page):
+    text = page.read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {"__name__": "docs"})
+    links = re.findall(r"\]\((?!http)([^)#]+)", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []

@@ -1,0 +1,83 @@
+"""Kernel ridge regression, for the smooth interactions that splines and shallow trees miss."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import check_between, check_count
+from tmlepy.lazy import special
+from tmlepy.learners.base import Fit, Learner, Task
+from tmlepy.learners.glm import fit_basis
+
+MOST_KNOTS = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kernel(Learner):
+    """A GLM plus a Gaussian kernel on the covariates' normal scores (Nyström's approximation).
+
+    Parameters
+    ----------
+    n_centres
+        How many rows the kernel is centred on.
+    width
+        The squared distance, per column, over which the kernel falls by a factor of e.
+    lam
+        The ridge penalty, or several to choose from on the folds.
+    """
+
+    name = "kernel"
+    n_centres: int = 100
+    width: float = 2.0
+    lam: float | Sequence[float] = (3.0, 0.3, 0.03, 0.003, 0.0003)
+
+    def __post_init__(self) -> None:
+        check_count("n_centres", self.n_centres, 1)
+        check_between("width", self.width, 0, np.inf)
+
+    @property
+    def tunes(self) -> bool:
+        return np.size(self.lam) > 1
+
+    def fit(self, task: Task) -> Fit:
+        rows = np.random.default_rng(task.seed).permutation(len(task.y))[: self.n_centres]
+        return fit_basis(KernelBasis(task.x, task.x[rows], self.width), task, self.lam)
+
+
+class KernelBasis:
+    """The design's own columns, then kernel functions that a plain ridge penalty suits."""
+
+    def __init__(self, x: Floats, centres: Floats, width: float) -> None:
+        self.knots = [_normal_scores(column) for column in x.T]
+        self.centres = self._scores(centres)
+        self.width = width * max(sum(len(values) > 1 for values, _ in self.knots), 1)
+        sizes, axes = np.linalg.eigh(self._kernel(self.centres))
+        kept = sizes > 1e-9 * sizes[-1]
+        self.whitening = (axes[:, kept] / np.sqrt(sizes[kept])).T
+
+    def _scores(self, x: Floats) -> Floats:
+        return np.array([np.interp(c, *knots) for c, knots in zip(x.T, self.knots, strict=True)])
+
+    def _kernel(self, scores: Floats) -> Floats:
+        closeness = 2 * self.centres.T @ scores
+        closeness -= (scores**2).sum(axis=0)
+        closeness -= (self.centres**2).sum(axis=0)[:, None]
+        return np.exp(closeness / self.width, out=closeness)
+
+    def expand(self, x: Floats) -> Floats:
+        return np.concatenate([x.T, self.whitening @ self._kernel(self._scores(x))]).T
+
+    def roughness(self) -> Floats:
+        return np.diag(np.r_[np.zeros(len(self.knots)), np.ones(len(self.whitening))])
+
+
+def _normal_scores(column: Floats) -> tuple[Floats, Floats]:
+    """Some of a column's values, with the normal quantile of each one's rank."""
+    values, counts = np.unique(column, return_counts=True)
+    scores = special().ndtri((counts.cumsum() - counts / 2) / len(column))
+    some = np.unique(np.linspace(0, len(values) - 1, MOST_KNOTS).round().astype(int))
+    return values[some], scores[some]
