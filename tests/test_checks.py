@@ -98,6 +98,22 @@ def test_poor_overlap_warns_and_stands_under_the_table(sparse, data):
     assert not glm_fit("Y ~ A | W", data).diagnostics().frame["advice"].any()
 
 
+def test_few_clusters_in_an_arm(data):
+    data["site"] = data.index // 20
+    with pytest.warns(tp.TmlepyWarning, match="come from 3 clusters"):
+        assert (
+            glm_fit("Y ~ A | W", data.assign(A=data["site"] < 3), cluster="site").bse.notna().all()
+        )
+    alone = glm_fit("Y ~ A | W", data.assign(A=data["site"] < 1), cluster="site")
+    assert alone.summary_frame()[["ci_lower", "p_value"]].isna().all(axis=None)
+    assert "single independent unit" in " ".join(str(alone).split())
+
+
+def test_balance_covers_what_a_models_formula_adjusts_for(data):
+    res = tp.tmle("Y ~ A | K", data).fit("glm", treatment_model="~ K + W")
+    pd.testing.assert_frame_equal(res.balance(), glm_fit("Y ~ A | K + W", data).balance())
+
+
 def test_diagnostics_name_the_users_rows(data):
     data = data.set_axis([f"p{i}" for i in data.index])
     data.loc["p17", "Y"] = 90

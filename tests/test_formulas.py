@@ -32,7 +32,7 @@ SPELLINGS = {
     "{K ** 2}": lambda d: [d.K**2],
     "(W + K)^2": lambda d: [d.W, d.K, d.W * d.K],
     "W * K - K": lambda d: [d.W, d.W * d.K],
-    "factor(K)": lambda d: [d.K == k for k in range(2, 9)],
+    "factor(K)": lambda d: [k == d.K for k in range(2, 9)],
     "as.factor(K %% 3)": lambda d: [d.K % 3 == 1, d.K % 3 == 2],
     "relevel(group, ref = 'west')": lambda d: [d.group == "north", d.group == "south"],
     "group:W": lambda d: [d.W * (d.group == level) for level in ("north", "south", "west")],
@@ -52,8 +52,15 @@ SPELLINGS = {
     "as.numeric(group == 'west')": lambda d: [d.group == "west"],
     "cut(K, c(0, 2, 5, Inf))": lambda d: [d.K > 2, d.K > 5],
     "pmin(K, LIMIT) + cube(W)": lambda d: [d.K.clip(upper=4), d.W**3],
+    "I(K %in% 2:4)": lambda d: [d.K.between(2, 4)],
+    "relevel(factor(K), ref = '3')": lambda d: [d.K == k for k in range(2, 9)],
+    "interaction(K > 4, W > 0)": lambda d: [d.K > 4, d.W > 0, (d.K > 4) & (d.W > 0)],
+    "cut(W, quantile(W, probs = seq(0, 1, 0.5)), include.lowest = T)": lambda d: [
+        d.W.median() < d.W
+    ],
+    "I(W - mean(W, na.rm = TRUE))": lambda d: [d.W],
     "I(when.dt.day)": lambda d: [d.K],
-    "I(W > median(W))": lambda d: [d.W > d.W.median()],
+    "I(W > median(W))": lambda d: [d.W.median() < d.W],
 }
 
 
@@ -97,9 +104,21 @@ def test_expressions_as_outcome_and_treatment(data):
     assert_same(
         glm_fit("log(K) ~ A | W", data), glm_fit("Y ~ A | W", data.assign(Y=np.log(data["K"])))
     )
-    derived = tp.tmle("Y ~ I(K > 4) | W", data).fit("glm", outcome_model="~ I(K > 4) * W")
+    derived = tp.tmle("Y ~ I(K > 4) | W", data).fit("glm", outcome_model="~ I(K>4) * W")
     by_hand = tp.tmle("Y ~ A | W", data.assign(A=data["K"] > 4)).fit("glm", outcome_model="~ A * W")
     assert_same(derived, by_hand)
+
+
+def test_a_change_from_baseline_may_be_adjusted_for_the_baseline(data):
+    change = glm_fit("I(Y - K) ~ A | W + K", data)["aiptw"]
+    assert change.params["ate"] == pytest.approx(
+        glm_fit("Y ~ A | W + K", data)["aiptw"].params["ate"]
+    )
+
+
+def test_a_term_that_new_rows_could_not_have_is_refused(data):
+    with pytest.raises(tp.TmlepyError, match="depends on the other rows"):
+        tp.super_learner("Y ~ I(W.rank())", data).fit("glm")
 
 
 def test_the_dot_leaves_out_columns_with_another_role(data):
@@ -121,7 +140,7 @@ def test_the_dot_leaves_out_columns_with_another_role(data):
         ("Y ~ A | log(grup)", "Did you mean 'group'"),
         ("Y ~ A | . - deth", "Unknown column 'deth'"),
         ("Y ~ A | sqroot(K)", "Did you mean 'sqrt'"),
-        ("Y ~ A + B | W", "more than one treatment"),
+        ("Y ~ A + W | K", "looks continuous"),
         ("Y ~ A | W + Y", "'Y' is the outcome"),
         ("Y ~ A | W * A", "'A' is the treatment"),
         ("Y ~ A | W - 1", "takes no"),

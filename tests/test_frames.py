@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from conftest import assert_same, glm_fit
+from sklearn.linear_model import RidgeClassifier
 
 import tmlepy as tp
 
@@ -205,6 +206,8 @@ REFUSED = {
     r"treatment 'A' is determined exactly by 'group": column(
         "group", lambda d: d["A"].map({0: "u", 1: "v"})
     ),
+    r"treatment 'A' is determined exactly by 'K'": column("K", lambda d: d["A"] * d["K"]),
+    r"'Y' is coded 1 and 2 in 400 rows.*'2'": column("Y", lambda d: (d["B"] + 1).astype(str)),
     r"other arm has no rows": column("A", lambda d: 1),
     r"outcome is missing in all .* with A = 0": column("Y", lambda d: d["Y"].where(d["A"] == 1)),
     r"'Y' is constant": column("Y", lambda d: 3),
@@ -251,6 +254,7 @@ def test_refused_questions(data, question, message):
     [
         ({"learners": "xgbost"}, "Did you mean 'xgboost'"),
         ({"learners": []}, "empty"),
+        ({"treatment_model": RidgeClassifier()}, "labels, not probabilities"),
         ({"estimators": ["aipw"]}, "Did you mean 'aiptw'"),
         ({"fluctuation": "weigthed"}, "Did you mean 'weighted'"),
         ({"varience": "ic"}, "Did you mean 'variance'"),
@@ -286,5 +290,5 @@ def test_a_known_probability_of_the_wrong_level_is_noticed(data):
 )
 def test_a_design_past_the_limit_is_refused(covariates):
     wide = pd.DataFrame(np.random.default_rng(0).integers(100, size=(1000, 60))).add_prefix("x")
-    with pytest.raises(tp.TmlepyError, match="limit.*5,000"):
+    with pytest.raises(tp.TmlepyError, match=r"limit.*5,000"):
         tp.tmle(f"Y ~ A | {covariates}", wide.assign(Y=wide.index, A=wide.index % 2))

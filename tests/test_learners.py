@@ -167,11 +167,11 @@ def test_named_and_custom_screens(data, screen):
 
 def test_a_failing_learner_keeps_its_row(data):
     model = tp.tmle("Y ~ A | W", data)
-    with pytest.warns(tp.TmlepyWarning, match="Broken failed.*out of cheese"):
+    with pytest.warns(tp.TmlepyWarning, match=r"Broken failed.*out of cheese"):
         res = model.fit(["glm", Broken()])
     assert "out of cheese" in res.learners.loc[("outcome", "Broken"), "error"]
     assert_same(res, model.fit(["glm"]))
-    with pytest.raises(tp.TmlepyError, match="Every learner failed.*out of cheese"):
+    with pytest.raises(tp.TmlepyError, match=r"Every learner failed.*out of cheese"):
         model.fit(Broken())
 
 
@@ -268,7 +268,7 @@ def test_predict_encodes_new_rows_as_the_fitted_ones(data):
     fit = pickle.loads(pickle.dumps(model.fit(["glm", "~ poly(W, 2) + group"])))
     some = data[data["group"] == "west"].iloc[::-3].drop(columns="Y")
     pd.testing.assert_series_equal(fit.predict(some), fit.predict().loc[some.index])
-    with pytest.raises(tp.TmlepyError, match="'group' has 'east' in .* never saw"):
+    with pytest.raises(tp.TmlepyError, match=r"'group' has 'east' in .* never saw"):
         fit.predict(some.assign(group="east"))
     with pytest.raises(tp.TmlepyError, match="lack values in 'W'"):
         fit.predict(some.assign(W=np.nan))

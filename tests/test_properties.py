@@ -18,7 +18,7 @@ shifts = st.floats(-1000, 1000)
 def test_order_and_index_do_not_matter(data, seed, columns):
     data.loc[::11, "Y"] = np.nan
     shuffled = data.sample(frac=1, random_state=seed)[columns].set_axis(data["group"])
-    assert_same(glm_fit(FORMULA, shuffled), glm_fit(FORMULA, data), rtol=1e-4)
+    assert_same(glm_fit(FORMULA, shuffled), glm_fit(FORMULA, data), rtol=1e-6)
 
 
 @given(frames, scales, shifts, scales)

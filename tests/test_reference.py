@@ -17,58 +17,113 @@ import tmlepy as tp
 
 FILES = [Path(__file__).parent / "reference" / "r_values.json", os.environ.get("TMLEPY_REFERENCE")]
 CASES = {
-    case["id"]: (case, Path(file).parent)
+    case["id"]: case | {"data": Path(file).parent / case["data"]}
     for file in filter(None, FILES)
     for case in json.loads(Path(file).read_text())["cases"]
-    if case["function"] in ("tmle", "drtmle") and "mediator" not in case
 }
 NAMES = {"EY0": "mean[0]", "EY1": "mean[1]", "ATE": "ate", "RR": "risk_ratio", "OR": "odds_ratio"}
 
 
-def fit_as_r_does(case, folder):
-    path = folder / case["data"]
+def cases(*functions, mediator=False):
+    return [
+        k for k, c in CASES.items() if c["function"] in functions and ("mediator" in c) == mediator
+    ]
+
+
+def fit_as_r_does(case, ask=tp.tmle, about=None, method=(), **question):
+    path = case["data"]
     data = pd.read_csv(path) if path.exists() else tp.datasets.load(path.stem)
     data = data.dropna(subset=case.get("drop_rows_missing") or [])
     options, formulas, y = case["options"], case["formulas"], data[case["outcome"]].dropna()
-    words = re.findall(r"[\w.]+", formulas["Q"].partition("~")[2])
-    covariates = [name for name in data if name in words and name != case["treatment"]]
-    is_tmle = case["function"] == "tmle"
-    model = tp.tmle(
-        f"{case['outcome']} ~ {case['treatment'] or 1} | {' + '.join(covariates)}",
+    words = set(re.findall(r"[\w.]+", formulas["Q"].partition("~")[2]))
+    covariates = [
+        name for name in data if name in words - {case["treatment"], case.get("mediator")}
+    ]
+    scales = case["function"] != "drtmle"
+    model = ask(
+        f"{case['outcome']} ~ {about or case['treatment'] or 1} | {' + '.join(covariates)}",
         data,
         weights=options.get("obsWeights"),
         cluster=options.get("id"),
-        bounds=(y.min(), y.max()) if is_tmle else None,
+        bounds=(y.min(), y.max()) if scales else None,
+        **question,
     )
     r_bound = 5 / (np.sqrt(len(y)) * np.log(len(y)))
-    return model.fit(
-        outcome_model=formulas["Q"],
-        treatment_model=formulas.get("g"),
-        censoring_model=formulas.get("delta"),
-        truncation=options.get("gbound", options.get("tolg", r_bound)),
-        fluctuation="weighted" if options.get("target.gwt") else options.get("fluctuation"),
-        clip=0.0005 if is_tmle else None,
-        variance="ic",
-    )
+    settings = {
+        "outcome_model": formulas["Q"],
+        "treatment_model": formulas.get("g"),
+        "censoring_model": formulas.get("delta"),
+        "truncation": options.get("gbound", options.get("tolg", r_bound)),
+        "fluctuation": "weighted" if options.get("target.gwt") else options.get("fluctuation"),
+        "clip": 0.0005 if scales else None,
+    }
+    return model.fit("glm", variance="ic", **settings | dict(method))
 
 
-@pytest.mark.parametrize("name", CASES)
-def test_matches_r(name):
-    case, folder = CASES[name]
-    frame = fit_as_r_does(case, folder).summary_frame()
-    compared = 0
-    for key, expected in case["results"].items():
+def assert_matches(ours, expected):
+    assert ours["estimate"] == pytest.approx(expected["estimate"], rel=1e-6, abs=1e-6)
+    if expected["check"] == "all" and "ci" in expected:
+        on_log = "log_variance" in expected
+        variance = (ours["std_err"] / (ours["estimate"] if on_log else 1)) ** 2
+        assert variance == pytest.approx(
+            expected["log_variance" if on_log else "variance"], rel=1e-6
+        )
+        limits = [ours["ci_lower"], ours["ci_upper"]]
+        assert limits == pytest.approx(expected["ci"], rel=1e-6, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", cases("tmle", "drtmle"))
+def test_means_and_contrasts(name):
+    case = CASES[name]
+    frame = fit_as_r_does(case).summary_frame()
+    for key in case["results"].keys() - {"ATT", "ATC"}:
         estimator, _, quantity = key.rpartition("_")
-        if quantity not in NAMES:
-            continue
-        ours = frame.loc[(NAMES[quantity] if case["treatment"] else "mean", estimator or "tmle")]
-        assert ours["estimate"] == pytest.approx(expected["estimate"], rel=1e-6, abs=1e-6), key
-        compared += 1
-        if expected["check"] == "all" and "ci" in expected:
-            on_log = "log_variance" in expected
-            variance = (ours["std_err"] / (ours["estimate"] if on_log else 1)) ** 2
-            wanted = expected["log_variance" if on_log else "variance"]
-            assert variance == pytest.approx(wanted, rel=1e-6), key
-            limits = [ours["ci_lower"], ours["ci_upper"]]
-            assert limits == pytest.approx(expected["ci"], rel=1e-6, abs=1e-6), key
-    assert compared >= 2
+        parameter = NAMES[quantity] if case["treatment"] else "mean"
+        assert_matches(frame.loc[(parameter, estimator or "tmle")], case["results"][key])
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        (name, key)
+        for name in cases("tmle")
+        for key in ("ATT", "ATC")
+        if CASES[name]["results"].get(key, {}).get("check") == "loose"
+    ],
+)
+def test_treated_and_untreated(name, key):
+    """R trims rows and moves in fixed steps, so it is only near the converged TMLE."""
+    res = fit_as_r_does(CASES[name], population="treated" if key == "ATT" else "untreated")
+    expected = CASES[name]["results"][key]
+    error = np.sqrt(expected["variance"])
+    assert res.params[key.lower()] == pytest.approx(expected["estimate"], abs=0.25 * error)
+    assert res.bse[key.lower()] == pytest.approx(error, rel=0.1)
+
+
+@pytest.mark.parametrize("name", cases("tmle", mediator=True))
+def test_controlled_direct_effects(name):
+    case = CASES[name]
+    method = {"mediator_model": case["formulas"]["z"]}
+    res = fit_as_r_does(case, tp.mediation, method=method, mediator=case["mediator"])
+    for key, expected in case["results"].items():
+        *estimator, quantity, z = key.split("_")
+        one, z = res[estimator[0] if estimator else "tmle"], z[1]
+        if quantity in ("RR", "OR"):
+            link = np.log if quantity == "RR" else lambda p: np.log(p / (1 - p))
+            log = one.contrast(lambda p, f=link, z=z: f(p[f"mean[1,{z}]"]) - f(p[f"mean[0,{z}]"]))
+            assert np.exp(log.params.item()) == pytest.approx(expected["estimate"], rel=1e-6)
+            assert log.bse.item() ** 2 == pytest.approx(expected["log_variance"], rel=1e-6)
+        else:
+            parameter = f"cde[{z}]" if quantity == "ATE" else f"mean[{quantity[-1]},{z}]"
+            assert_matches(one.summary_frame().loc[parameter].iloc[0], expected)
+
+
+@pytest.mark.parametrize("name", cases("tmleMSM"))
+def test_marginal_structural_models(name):
+    case = CASES[name]
+    working, method = case["formulas"]["msm"].partition("~")[2], {"clip": 0.005, "truncation": 0}
+    frame = fit_as_r_does(case, tp.msm, working, method, projection="conditional").summary_frame()
+    names = [key.strip("()") for key in case["results"]]
+    assert frame.index.unique(0).tolist() == names
+    for parameter, expected in zip(names, case["results"].values(), strict=True):
+        assert_matches(frame.loc[(parameter, "tmle")], expected)

@@ -39,7 +39,12 @@ def test_a_ratio_is_tested_on_the_log_scale(res):
 
 def test_linear_hypotheses(res):
     z = (res.params["ate"] - 0.1) / res.bse["ate"]
-    for hypothesis in ("ate = 0.1", "mean[1] - mean[0] = 1e-1", ([[-1, 1, 0, 0, 0]], [0.1])):
+    for hypothesis in (
+        "ate = 0.1",
+        "mean[1] - mean[0] = 1e-1",
+        "ate - 0.2 = -0.1",
+        ([[-1, 1, 0, 0, 0]], [0.1]),
+    ):
         test = res.t_test(hypothesis)
         assert (test.tvalue, test.pvalue) == pytest.approx((z, 2 * stats.norm.sf(z)))
     gap, covariance = res.params[:2] - [0.4, 0.5], res.cov_params().iloc[:2, :2]
@@ -110,7 +115,16 @@ def test_labels_stay_text(data):
 def test_tab_completion_shows_only_useful_names(res):
     assert {name for name in dir(res) if name[0] != "_"} == {
         *("balance", "bootstrap", "bse", "conf_int", "contrast", "cov_params", "diagnostics"),
-        *("estimators", "eta_bias", "influence", "learners", "nobs", "params", "plot"),
+        *(
+            "effect_modification",
+            "estimators",
+            "eta_bias",
+            "influence",
+            "learners",
+            "nobs",
+            "params",
+            "plot",
+        ),
         *("predictions", "pvalues", "repeats", "sensitivity", "summary", "summary_frame"),
         *("t_test", "trim", "truncation_path", "wald_test"),
     }

@@ -47,6 +47,7 @@ def test_failures_are_counted_with_their_reason_and_seed():
     with pytest.warns(tp.TmlepyWarning, match="replicates failed.*too high"):
         study = tp.simulate(NORMAL, fragile, n=20, reps=30)
     assert all(NORMAL.sample(20, seed)["Y"][0] > 3 for seed in study.failures["seed"])
+    assert study.summary_frame()["bias"].notna().all()
     assert study.summary_frame()["reps"].tolist() == [30 - len(study.failures)] * 2
     assert f"{len(study.failures)} replicates failed" in str(study)
 

@@ -11,6 +11,7 @@ from tmlepy import datasets, learners
 from tmlepy.errors import TmlepyError, TmlepyWarning
 from tmlepy.estimators.catalogue import estimator
 from tmlepy.inputs.known import known
+from tmlepy.inputs.regimes import intention_to_treat, realistic
 from tmlepy.lazy import load as _load
 from tmlepy.models.point_treatment import tmle
 from tmlepy.models.prediction import super_learner
@@ -18,7 +19,10 @@ from tmlepy.results.comparison import compare
 
 if TYPE_CHECKING:
     from tmlepy import book
+    from tmlepy.models.instrumental import iv
+    from tmlepy.models.mediated import mediation
     from tmlepy.models.scikit import SuperLearnerClassifier, SuperLearnerRegressor
+    from tmlepy.models.working_model import msm
     from tmlepy.simulation import scenarios
     from tmlepy.simulation.runner import simulate
     from tmlepy.simulation.scenarios import Scenario
@@ -34,8 +38,13 @@ __all__ = [
     "compare",
     "datasets",
     "estimator",
+    "intention_to_treat",
+    "iv",
     "known",
     "learners",
+    "mediation",
+    "msm",
+    "realistic",
     "scenarios",
     "simulate",
     "super_learner",
@@ -48,6 +57,9 @@ _MEMBERS = {
     "Scenario": "simulation.scenarios",
     "SuperLearnerClassifier": "models.scikit",
     "SuperLearnerRegressor": "models.scikit",
+    "iv": "models.instrumental",
+    "mediation": "models.mediated",
+    "msm": "models.working_model",
     "simulate": "simulation.runner",
 }
 

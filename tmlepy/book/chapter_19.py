@@ -109,13 +109,13 @@ TABLES = {
         partial(
             _sparse,
             {
-                **{
-                    "unadjusted": "unadjusted",
-                    "mle": "gcomp",
-                    "iptw": "iptw_ht",
-                    "a_iptw": "aiptw",
-                },
-                **{"pscore": "strata", "matching": "matching", "tmle": book_tmle()},
+                "unadjusted": "unadjusted",
+                "mle": "gcomp",
+                "iptw": "iptw_ht",
+                "a_iptw": "aiptw",
+                "pscore": "strata",
+                "matching": "matching",
+                "tmle": book_tmle(),
             },
         ),
         SPARSE_LAYOUT,

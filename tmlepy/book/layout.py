@@ -13,8 +13,14 @@ from tmlepy.errors import count
 from tmlepy.results.table import Table
 
 NAMES = {
-    **{"aiptw": "A-IPTW", "a_iptw": "A-IPTW", "a_ipcw": "A-IPCW", "variance": "var"},
-    **{"relative_mse": "RE", "r2_mean": "R2", "r2_sd": "SD", "mean_bias_eta": "ETA"},
+    "aiptw": "A-IPTW",
+    "a_iptw": "A-IPTW",
+    "a_ipcw": "A-IPCW",
+    "variance": "var",
+    "relative_mse": "RE",
+    "r2_mean": "R2",
+    "r2_sd": "SD",
+    "mean_bias_eta": "ETA",
     "bias_eta": "ETA",
 }
 CAPITALS = re.compile(r"\b(t?mle|iptw|[ow]ls|mse|s[del]|ks|[cm]{2}|q)\b")

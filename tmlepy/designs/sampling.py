@@ -42,7 +42,9 @@ class Sampling:
         """Sum each line of a (k, rows) array within independent units."""
         if self.clusters is None:
             return values
-        return np.stack([np.bincount(self.clusters, line) for line in values])
+        return np.array([np.bincount(self.clusters, line) for line in values]).reshape(
+            -1, self.n_units
+        )
 
     def by_row(self, values: Floats) -> Floats:
         """Give each row its unit's value."""

@@ -8,37 +8,37 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError
 from tmlepy.estimators.catalogue import Estimator
-from tmlepy.estimators.expansion import calibrated, textbook
-from tmlepy.estimators.learning import (
-    OUTCOME,
-    CrossFitting,
-    Model,
-    Prediction,
-    is_adaptive,
-    learn,
-)
+from tmlepy.estimators.estimands import Estimand
+from tmlepy.estimators.expansion import Expansion, calibrated, textbook
+from tmlepy.estimators.learning import OUTCOME, CrossFitting, Fits, Model, is_adaptive, learn
 from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.estimators.sample import Sample, Target
-from tmlepy.estimators.tmle import unit_scale
+from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Support
 from tmlepy.inference.estimate import Estimate, pool
 from tmlepy.parallel import ALONE, Resources, replicate
 
 VARIANCES = ("calibrated", "ic")
-Fits = dict[str, Prediction]
 
 
 @dataclass(frozen=True)
 class Answer:
-    """One estimator's means. `nuisances` and `targeted` come from the first split."""
+    """One estimator's means. The per-row members come from the first split.
+
+    `targeted` is a TMLE's fit under each arm, from the first mean that targets it there.
+    """
 
     means: Estimate
     nuisances: Nuisances
-    targeted: Floats | None
     converged: bool
+    targeted: Floats | None = None
+    truncated: Flags | None = None
+
+
+def truncated_rows(means: Sequence[Expansion]) -> Flags:
+    return np.any([s.target.truncated(s.nuisances) for mean in means for s in mean.steps], axis=0)
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Analysis:
     """The data and every choice of method. `variance=None` skips the standard errors."""
 
     sample: Sample
-    targets: Sequence[Target]
+    estimand: Estimand
     reference: int
     models: Mapping[str, Model]
     estimators: Mapping[str, Estimator]
@@ -56,35 +56,54 @@ class Analysis:
     @property
     def roles(self) -> list[str]:
         """The models that some estimator needs. Only these are fitted."""
-        needed = {role for one in self.estimators.values() for role in one.kind.roles}
+        needed = {role for one in self.estimators.values() for role in self.estimand.roles(one)}
         return [role for role in self.models if role in needed]
 
     @cached_property
-    def support(self) -> Support:
-        sample, rows = self.sample, []
-        for target in self.targets:
-            followed = (target.policy * sample.received[target.arms]).any(axis=0)
-            rows.append(
-                followed if target.population is None else followed & (target.population > 0)
-            )
-        return Support(np.sum(rows, axis=1), np.sum(rows & (sample.y != 0), axis=1), sample.binary)
+    def _followers(self) -> Flags:
+        return np.array(self.estimand.followers(self.sample))
 
-    def adaptive(self, roles: Sequence[str]) -> bool:
+    @cached_property
+    def units(self) -> Ints:
+        """The number of independent units behind each mean."""
+        if self.sample.sampling.clusters is None:
+            return self.support.outcomes
+        return np.count_nonzero(self.sample.sampling.totals(self._followers * 1.0), axis=1)
+
+    @cached_property
+    def support(self) -> Support:
+        sample, rows = self.sample, self._followers
+        risks = sample.binary and self.estimand.of_outcome
+        return Support(rows.sum(axis=1), (rows & (sample.y != 0)).sum(axis=1), risks)
+
+    def adaptive(self, estimator: Estimator | None = None) -> bool:
+        """Whether a model that this estimator needs, or that any needs, is cross-fitted."""
+        roles = self.roles if estimator is None else self.estimand.roles(estimator)
         return any(is_adaptive(self.models[role]) for role in roles if role in self.models)
 
     def why_no_interval(self, estimator: Estimator) -> str | None:
+        if self.units.min() < 2:
+            return "one of its means rests on a single independent unit"
         if estimator.name == "matching":
             return "neither an influence curve nor the bootstrap is valid for nearest neighbours"
-        if estimator.name == "gcomp" and self.adaptive([OUTCOME]):
+        if estimator.name == "gcomp" and self.adaptive(estimator):
             return "no valid one exists for the mean of an adaptive learner's predictions"
         return None
 
     def learn(self, resources: Resources = ALONE) -> list[Fits]:
         """Fit the models once for each repeat of the cross-fitting."""
-        fit = partial(learn, self.sample, {role: self.models[role] for role in self.roles})
+        fit = partial(
+            self.estimand.learn, self.sample, {role: self.models[role] for role in self.roles}
+        )
         if self.plan.repeats == 1:
             return [fit(self.plan, resources)]
         return replicate(partial(fit, resources=ALONE), self.plan.splits(), resources, "repeat")
+
+    def completed(self, nuisances: Nuisances) -> Nuisances:
+        """Add the models that no estimator needed."""
+        rest = {role: model for role, model in self.models.items() if role not in nuisances.fits}
+        fits = self.estimand.learn(nuisances.sample, rest, self.plan, ALONE)
+        return replace(nuisances, fits={**nuisances.fits, **fits})
 
     def estimate(self, splits: Sequence[Fits]) -> dict[str, Answer]:
         """Run every estimator on fitted models, and pool the repeats."""
@@ -105,7 +124,7 @@ class Analysis:
         return replace(
             self,
             sample=self.sample.take(rows),
-            targets=[target.take(rows) for target in self.targets],
+            estimand=self.estimand.take(rows),
             models={role: self.models[role].take(rows) for role in self.roles},
             variance=None,
         )
@@ -136,22 +155,31 @@ class Analysis:
 
     def _answer(self, estimator: Estimator, nuisances: Nuisances) -> Answer:
         sampling = self.sample.sampling
-        means = estimator.means(nuisances, self.targets)
+        means = self.estimand.means(estimator, nuisances)
+        converged = all(step.update.converged for m in means for step in m.steps if step.update)
         if self.variance is None or self.why_no_interval(estimator):
             estimate = Estimate.of(np.array([mean.value for mean in means]), None, sampling)
         elif self.variance == "ic":
-            estimate = textbook(means, nuisances)
+            estimate = textbook(means)
         else:
-            estimate = calibrated(means, nuisances, self.adaptive(estimator.kind.roles))
-            if self.sample.binary:
+            estimate = calibrated(means, self.adaptive(estimator))
+            if self.support.binary:
                 fit = nuisances.fits[OUTCOME] if OUTCOME in estimator.kind.roles else None
                 exact = bool(fit and fit.regression and fit.regression.is_exact)
                 estimate = estimate.widened(self.support.unseen_variance(exact))
-        updates = [(mean.arms, mean.update) for mean in means if mean.update]
-        targeted = None
-        if updates and self.variance:
-            targeted, (low, span) = np.empty(nuisances.q.shape), unit_scale(nuisances)
-            for arms, update in updates:
-                targeted[arms] = low + span * update.targeted
-        converged = all(update.converged for _, update in updates)
-        return Answer(estimate, nuisances, targeted, converged)
+        if self.variance is None or "truncation" not in estimator.kind.options:
+            return Answer(estimate, nuisances, converged)
+        targeted = _targeted(means, nuisances) if estimator.name == "tmle" else None
+        return Answer(estimate, nuisances, converged, targeted, truncated_rows(means))
+
+
+def _targeted(means: Sequence[Expansion], nuisances: Nuisances) -> Floats:
+    targeted = np.full(nuisances.q.shape, np.nan)
+    for mean in reversed(means):
+        *_, step = mean.steps
+        if step.nuisances.sample is nuisances.sample:
+            arms, used = step.target.arms, step.target.policy != 0
+            if step.target.keep is not None:
+                used = used | (step.target.keep != 0)
+            np.copyto(targeted[arms], step.q, where=used)
+    return targeted

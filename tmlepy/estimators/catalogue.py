@@ -14,8 +14,8 @@ from tmlepy.estimators.gcomp import gcomp
 from tmlepy.estimators.iptw import iptw, iptw_ht, unadjusted
 from tmlepy.estimators.learning import CENSORING, OUTCOME, ROLES, TREATMENT
 from tmlepy.estimators.nuisances import Nuisances, Percentile
-from tmlepy.estimators.sample import Target
-from tmlepy.estimators.tmle import FLUCTUATIONS, tmle
+from tmlepy.estimators.targets import Target
+from tmlepy.estimators.tmle import FLUCTUATIONS, Submodel, tmle
 
 
 class Kind(NamedTuple):
@@ -90,9 +90,13 @@ class Estimator:
     def kind(self) -> Kind:
         return KINDS[self.name]
 
+    @property
+    def submodel(self) -> Submodel:
+        return FLUCTUATIONS[self.options.fluctuation or "covariate"]
+
     def means(self, nuisances: Nuisances, targets: Sequence[Target]) -> list[Expansion]:
         if self.kind.mean is None:
-            return tmle(nuisances, targets, FLUCTUATIONS[self.options.fluctuation or "covariate"])
+            return tmle(nuisances, targets, self.submodel)
         return [self.kind.mean(nuisances, target) for target in targets]
 
 

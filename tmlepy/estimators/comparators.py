@@ -13,7 +13,7 @@ from tmlepy.estimators.expansion import Derivatives, Expansion
 from tmlepy.estimators.gcomp import gcomp
 from tmlepy.estimators.learning import OUTCOME, TREATMENT, Prediction
 from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.estimators.sample import Target
+from tmlepy.estimators.targets import Target
 
 N_STRATA = 5
 
@@ -31,7 +31,9 @@ def wls(nuisances: Nuisances, target: Target) -> Expansion:
         residual = mean.residual()
         return Derivatives(residual, refit.leverage, by_log_g=-sample.received * residual)
 
-    return replace(mean, arms=slice(None), derivatives=derivatives)
+    return replace(
+        mean, target=target.over_all(sample.n_arms), nuisances=nuisances, derivatives=derivatives
+    )
 
 
 def strata(nuisances: Nuisances, target: Target) -> Expansion:
@@ -43,7 +45,7 @@ def strata(nuisances: Nuisances, target: Target) -> Expansion:
     totals = np.stack([np.bincount(stratum, line * sample.y) for line in weights])
     # With Q and g constant within strata, A-IPTW is the stratified mean.
     fits = {OUTCOME: totals / sizes, TREATMENT: sizes / sizes.sum(axis=0)}
-    coarse = {role: Prediction(values[:, stratum]) for role, values in fits.items()}
+    coarse = {role: Prediction(values[:, stratum], known=True) for role, values in fits.items()}
     mean = aiptw(Nuisances(replace(sample, bounds=None), coarse), target)
     leverage = sample.sampling.weights / sizes[sample.arm, stratum]
     return replace(mean, derivatives=lambda: Derivatives(mean.residual(), leverage))
@@ -70,7 +72,7 @@ def matching(nuisances: Nuisances, target: Target) -> Expansion:
         means = np.bincount(tie, weights * sample.y[rows]) / np.bincount(tie, weights)
         nearest = np.searchsorted((scores[1:] + scores[:-1]) / 2, score)
         line[:] = np.where(rows, sample.y, means[nearest])
-    return gcomp(Nuisances(sample, {OUTCOME: Prediction(imputed)}), target)
+    return gcomp(Nuisances(sample, {OUTCOME: Prediction(imputed, known=True)}), target)
 
 
 def _propensity(nuisances: Nuisances, estimator: str) -> Floats:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.estimators.fluctuation import Update
 from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.estimators.sample import Target
-from tmlepy.inference.calibration import Tails, calibrated_curve, variance_error
+from tmlepy.estimators.targets import Target
+from tmlepy.inference.calibration import Tails, calibrated_error, variance_error
 from tmlepy.inference.estimate import Estimate
 
 
@@ -34,57 +33,66 @@ class Derivatives:
 class Expansion:
     """An estimate of one mean. Its textbook influence curve is `plug_in + residual()`.
 
-    The functions are called only when a standard error is wanted.
+    The functions are called only when a standard error is wanted. Where the outcome is itself
+    a prediction, the `earlier` step that made it adds its residual part.
     """
 
     value: float
-    arms: slice
+    target: Target
+    nuisances: Nuisances
     plug_in: Floats | float
     residual: Callable[[], Floats]
     derivatives: Callable[[], Derivatives]
     update: Update | None = None
+    earlier: Expansion | None = None
+
+    @property
+    def steps(self) -> Iterator[Expansion]:
+        yield self
+        if self.earlier is not None:
+            yield from self.earlier.steps
+
+    @property
+    def q(self) -> Floats:
+        """The fit that the estimate rests on, at the target's arms: for a TMLE, the targeted one."""
+        if self.update is None:
+            return self.nuisances.q[self.target.arms]
+        low, span = self.nuisances.unit_scale
+        return low + span * self.update.targeted
 
 
 def plug_in(q: Floats, target: Target, nuisances: Nuisances) -> tuple[float, Floats]:
     """Average predictions over the target population; also return each row's deviation."""
-    sampling = nuisances.sample.sampling
-    share, expected = target.share(sampling), (target.policy * q).sum(axis=0)
-    value = float(sampling.mean(share * expected))
+    sample = nuisances.sample
+    share, expected = target.share(sample), (target.chances(sample) * q).sum(axis=0)
+    value = float(sample.sampling.mean(share * expected))
     return value, share * (expected - value)
 
 
-def clever_covariate(target: Target, nuisances: Nuisances) -> Floats:
-    """H(a, W) at each of the target's arms: 1 / g(a | W) for the mean under one arm."""
-    return target.share(nuisances.sample.sampling) * target.policy / nuisances.g[target.arms]
-
-
-def textbook(means: Sequence[Expansion], nuisances: Nuisances) -> Estimate:
-    sampling = nuisances.sample.sampling
-    curves = np.array([mean.plug_in + mean.residual() for mean in means]) * sampling.weights
+def textbook(means: Sequence[Expansion]) -> Estimate:
+    sampling = means[0].nuisances.sample.sampling
+    curves = np.array([sum((step.residual() for step in m.steps), m.plug_in) for m in means])
+    curves *= sampling.weights
     return Estimate.of(np.array([mean.value for mean in means]), curves, sampling)
 
 
-def calibrated(means: Sequence[Expansion], nuisances: Nuisances, adaptive: bool) -> Estimate:
-    terms = [mean.derivatives() for mean in means]
-    # A row's residual is shrunk once, whichever mean it then enters.
-    leverage = reduce(np.maximum, [term.leverage for term in terms])
-    sampling = nuisances.sample.sampling
-    curves = np.empty((len(means), sampling.n_rows))
-    for curve, mean, term in zip(curves, means, terms, strict=True):
-        by_q, by_log_g = term.by_q, term.by_log_g
-        curve[:] = calibrated_curve(
-            mean.plug_in,
-            term.residual,
-            leverage,
-            None if by_q is None else nuisances.outcome_dependence(mean.arms, by_q),
-            [] if by_log_g is None else nuisances.weighting_dependence(mean.arms, by_log_g),
-        )
-    wobble = [
-        0.0
-        if term.weights is None
-        else variance_error(curve - mean.plug_in, term.weights, sampling)
-        for curve, mean, term in zip(curves, means, terms, strict=True)
-    ]
-    curves = (curves - sampling.mean(curves)[:, None]) * sampling.weights
-    tails = Tails(np.array(wobble), adaptive or sampling.clusters is not None)
+def calibrated(means: Sequence[Expansion], adaptive: bool) -> Estimate:
+    sampling = means[0].nuisances.sample.sampling
+    curves, wobble = np.empty((len(means), sampling.n_rows)), np.zeros(len(means))
+    for number, (curve, mean) in enumerate(zip(curves, means, strict=True)):
+        curve[:] = mean.plug_in
+        for step in mean.steps:
+            term, target, nuisances = step.derivatives(), step.target, step.nuisances
+            error = calibrated_error(
+                term.residual,
+                term.leverage,
+                None if term.by_q is None else nuisances.dependence_on_q(target.arms, term.by_q),
+                [] if term.by_log_g is None else target.dependence_on_g(nuisances, term.by_log_g),
+            )
+            curve += error
+            if term.weights is not None:
+                wobble[number] += variance_error(error, term.weights, sampling)
+        curve -= sampling.mean(curve)
+    curves *= sampling.weights
+    tails = Tails(wobble, adaptive or sampling.clusters is not None)
     return Estimate.of(np.array([mean.value for mean in means]), curves, sampling, tails)

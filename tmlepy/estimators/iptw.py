@@ -7,27 +7,28 @@ from dataclasses import replace
 import numpy as np
 
 from tmlepy.arrays import Floats
-from tmlepy.estimators.expansion import Derivatives, Expansion, clever_covariate
+from tmlepy.estimators.expansion import Derivatives, Expansion
 from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.estimators.sample import Sample, Target
+from tmlepy.estimators.targets import Target
 
 
 def iptw(nuisances: Nuisances, target: Target) -> Expansion:
     """The mean of Y with weights H, normalized to average one."""
-    return _weighted_mean(nuisances.sample, target, clever_covariate(target, nuisances))
+    return _weighted_mean(nuisances, target, target.clever_covariate(nuisances))
 
 
 def iptw_ht(nuisances: Nuisances, target: Target) -> Expansion:
     """The mean of HY, as Horvitz and Thompson have it."""
     sample = nuisances.sample
-    weights = clever_covariate(target, nuisances) * sample.received[target.arms]
+    weights = target.clever_covariate(nuisances) * sample.received[target.arms]
     terms = weights * sample.y
     total = terms.sum(axis=0)
     value = float(sample.sampling.mean(total))
     return Expansion(
         value,
-        target.arms,
-        -value * target.share(sample.sampling),
+        target,
+        nuisances,
+        -value * target.share(sample),
         lambda: total,
         lambda: Derivatives(total, by_log_g=-terms, weights=weights),
     )
@@ -35,13 +36,12 @@ def iptw_ht(nuisances: Nuisances, target: Target) -> Expansion:
 
 def unadjusted(nuisances: Nuisances, target: Target) -> Expansion:
     """The mean of the observed outcomes in an arm."""
-    sample = nuisances.sample
-    mean = _weighted_mean(sample, target, target.share(sample.sampling) * target.policy)
+    mean = _weighted_mean(nuisances, target, replace(target, among=None).weights(nuisances.sample))
     return replace(mean, derivatives=lambda: replace(mean.derivatives(), by_log_g=None))
 
 
-def _weighted_mean(sample: Sample, target: Target, weights: Floats) -> Expansion:
-    sampling = sample.sampling
+def _weighted_mean(nuisances: Nuisances, target: Target, weights: Floats) -> Expansion:
+    sample, sampling = nuisances.sample, nuisances.sample.sampling
     by_arm = weights * sample.received[target.arms]
     by_arm /= sampling.mean(by_arm).sum()
     weights = by_arm.sum(axis=0)
@@ -55,4 +55,4 @@ def _weighted_mean(sample: Sample, target: Target, weights: Floats) -> Expansion
         by_log_g = by_arm * (value - sample.y)
         return Derivatives(residual(), sampling.by_row(pull), None, by_log_g, by_arm)
 
-    return Expansion(value, target.arms, 0.0, residual, derivatives)
+    return Expansion(value, target, nuisances, 0.0, residual, derivatives)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.arrays import Flags, Floats, Ints, take_rows
 from tmlepy.errors import TmlepyError, check_count
 from tmlepy.estimators.sample import Sample
+from tmlepy.inference.calibration import Dependence
 from tmlepy.inference.sandwich import Regression
 from tmlepy.learners.base import ALL_ROWS, Learner, Task, outcome_strata
 from tmlepy.learners.ensemble import Risk
@@ -20,6 +23,7 @@ from tmlepy.learners.library import SuperLearner, fit_library
 from tmlepy.parallel import Resources, Threads, threads
 
 OUTCOME, TREATMENT, CENSORING = ROLES = ("outcome", "treatment", "censoring")
+SECOND_TREATMENT = "second treatment"
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,52 @@ def is_adaptive(model: Model) -> bool:
 
 @dataclass(frozen=True)
 class Prediction:
-    """A model's values under each arm. `risks` has a table for each super learner fitted."""
+    """A model's values under each arm. `risks` has a table for each super learner fitted.
+
+    `steps` turn a derivative in these values back into one in the regression's predictions.
+    """
 
     values: Floats
     regression: Regression | None = None
     risks: list[list[Risk]] = field(default_factory=list)
+    known: bool = False
+    steps: tuple[Callable[[Floats], Floats], ...] = ()
 
     def take(self, rows: Ints) -> Prediction:
-        return Prediction(self.values[:, rows], None, self.risks)
+        return Prediction(self.values[:, rows], None, self.risks, self.known)
+
+    def dependence(self, derivative: Floats) -> Dependence:
+        assert self.regression is not None
+        for step in self.steps:
+            derivative = step(derivative)
+        return Dependence(self.regression, derivative)
+
+    def select(self, lines: Ints, complement: Flags | bool = False) -> Prediction:
+        """Other arms' values: each is one of these `lines`, or its `complement` to 1."""
+        chosen = np.take_along_axis(self.values, lines, axis=0)
+        back = partial(_unselect, lines, np.where(complement, -1, 1), len(self.values))
+        return replace(
+            self, values=np.where(complement, 1 - chosen, chosen), steps=(back, *self.steps)
+        )
+
+
+Fits = dict[str, Prediction]
+
+
+def _unselect(lines: Ints, signs: Ints, n_lines: int, derivative: Floats) -> Floats:
+    return np.array([(derivative * signs * (lines == line)).sum(axis=0) for line in range(n_lines)])
+
+
+def _without_first_arm(derivative: Floats) -> Floats:
+    """The first arm has what the others leave."""
+    return derivative[1:] - derivative[0]
+
+
+class View(NamedTuple):
+    """How a model sees the data: it predicts the outcome, the treatment or the censoring of `sample`."""
+
+    sample: Sample
+    role: str
 
 
 @dataclass(frozen=True)
@@ -89,15 +131,22 @@ class CrossFitting:
 
 
 def learn(
-    sample: Sample, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
-) -> dict[str, Prediction]:
+    sample: Sample,
+    models: Mapping[str, Model],
+    plan: CrossFitting,
+    resources: Resources,
+    views: Mapping[str, View] | None = None,
+) -> Fits:
     """Fit each role's model, on folds that all of them share."""
+    seen = {role: View(sample, role) for role in models} | dict(views or {})
     fits, adaptive = {}, {}
     for role, model in models.items():
         if isinstance(model, Known):
-            fits[role] = Prediction(np.broadcast_to(model.values, sample.assigned.shape))
+            fits[role] = Prediction(
+                np.broadcast_to(model.values, seen[role].sample.assigned.shape), known=True
+            )
         elif isinstance(model.learner, GLM):
-            fits[role] = _fit_glm(sample, role, model.learner, model.features)
+            fits[role] = _fit_glm(*seen[role], model.learner, model.features)
         else:
             adaptive[role] = model
     if not adaptive:
@@ -107,7 +156,7 @@ def learn(
     fold = sample.sampling.folds(plan.n_folds(sample), 3 * sample.arm + outcome, plan.seed)
     with threads(resources, sum(model.learner.size for model in adaptive.values())) as pool:
         learned = pool.map(
-            lambda role: _cross_fit(sample, role, adaptive[role], fold, plan, pool), adaptive
+            lambda role: _cross_fit(*seen[role], adaptive[role], fold, plan, pool), adaptive
         )
     return fits | dict(zip(adaptive, learned, strict=True))
 
@@ -134,7 +183,9 @@ def _fit_glm(sample: Sample, role: str, glm: GLM, features: Features) -> Predict
         emphasis = sample.observed.astype(float) if role == OUTCOME else 1.0
         regression = Regression(features, y[0], family, sample.sampling, emphasis)
     values = regression.predictions
-    return Prediction(_with_first_arm(values) if role == TREATMENT else values, regression)
+    if role == TREATMENT:
+        return Prediction(_with_first_arm(values), regression, steps=(_without_first_arm,))
+    return Prediction(values, regression)
 
 
 def _with_first_arm(others: Floats) -> Floats:

@@ -10,10 +10,11 @@ from functools import cached_property
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
-from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Prediction
+from tmlepy.estimators.learning import CENSORING, OUTCOME, SECOND_TREATMENT, TREATMENT, Prediction
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Dependence
 
+WEIGHTING = (TREATMENT, SECOND_TREATMENT, CENSORING)
 # Keeps 1 / g finite when the user asks for no truncation.
 SMALLEST_PROBABILITY = 1e-12
 # Below this share of the rows, an arm's bound shrinks in proportion.
@@ -53,13 +54,20 @@ class Nuisances:
         y, q = self.sample.y, self.fits[OUTCOME].values
         return float(min(y.min(), q.min())), float(max(y.max(), q.max()))
 
+    @property
+    def unit_scale(self) -> tuple[float, float]:
+        """The origin and the span that put the outcome on [0, 1]."""
+        low, high = self.bounds
+        return low, (high - low) or 1.0
+
     @cached_property
     def margin(self) -> float:
         """How far predictions are kept from the bounds, as a share of the range."""
         if self.clip is not None:
             return self.clip
-        low, high = self.bounds
-        mean = float(self.sample.sampling.mean(self.sample.y) - low) / ((high - low) or 1)
+        low, span = self.unit_scale
+        seen = self.sample.sampling.weights * self.sample.observed
+        mean = float(self.sample.y @ seen / seen.sum() - low) / span
         return max(min(mean, 1 - mean) / 1000, SMALLEST_PROBABILITY)
 
     @cached_property
@@ -100,27 +108,29 @@ class Nuisances:
     def truncated(self) -> Flags:
         return self.untruncated < self.floor
 
-    def _factors(self, known: bool = False) -> list[Floats]:
-        fits = [self.fits[role] for role in (TREATMENT, CENSORING) if role in self.fits]
-        return [fit.values for fit in fits if not (known and (fit.regression or fit.risks))]
+    @property
+    def propensity(self) -> Floats:
+        return self.fits[TREATMENT].values
 
-    def outcome_dependence(self, arms: slice, by_q: Floats) -> Dependence | None:
+    @cached_property
+    def observed(self) -> Floats:
+        """The bounded probability of being observed, in a row that stays on its own arm."""
+        return self.view({CENSORING: CENSORING}).g
+
+    def view(self, roles: Mapping[str, str], sample: Sample | None = None) -> Nuisances:
+        """Some of the fits in other roles, as in {new role: fitted role}, with the same options."""
+        fits = {new: self.fits[old] for new, old in roles.items() if old in self.fits}
+        return Nuisances(sample or self.sample, fits, self.truncation, self.clip)
+
+    def _factors(self, known: bool = False) -> list[Floats]:
+        fits = [self.fits[role] for role in WEIGHTING if role in self.fits]
+        return [fit.values for fit in fits if fit.known or not known]
+
+    def dependence_on_q(self, arms: slice, by_q: Floats) -> Dependence | None:
         """Pass a derivative in `q[arms]` on to a parametric outcome model."""
         fit = self.fits[OUTCOME]
         if fit.regression is None:
             return None
         derivative = np.zeros(fit.values.shape)
         derivative[arms] = by_q if self.q is fit.values else by_q * (self.q == fit.values)[arms]
-        return Dependence(fit.regression, derivative)
-
-    def weighting_dependence(self, arms: slice, by_log_g: Floats) -> list[Dependence]:
-        """Pass a derivative in `log g[arms]` on to the parametric models behind g."""
-        dependences = []
-        for role in (TREATMENT, CENSORING):
-            if (fit := self.fits.get(role)) and fit.regression:
-                derivative = np.zeros(fit.values.shape)
-                np.divide(by_log_g, fit.values[arms], derivative[arms], where=~self.truncated[arms])
-                if role == TREATMENT:  # The first arm has what the others leave.
-                    derivative = derivative[1:] - derivative[0]
-                dependences.append(Dependence(fit.regression, derivative))
-        return dependences
+        return fit.dependence(derivative)

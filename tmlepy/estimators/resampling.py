@@ -11,8 +11,8 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_count, warn
-from tmlepy.estimators.analysis import Analysis, Fits
-from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Known, Learned
+from tmlepy.estimators.analysis import Analysis
+from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Fits, Known, Learned
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.parallel import Resources, replicate
 
@@ -104,7 +104,7 @@ def _draw_outcome(
 
 def _rerun(analysis: Analysis, rng: np.random.Generator) -> Floats:
     analysis.check_arms()
-    if analysis.adaptive(analysis.roles):
+    if analysis.adaptive():
         # A resample has fewer distinct units than the data, so perhaps fewer than the folds.
         folds = analysis.plan.folds and min(analysis.plan.folds, analysis.sample.sampling.n_units)
         plan = replace(analysis.plan, folds=folds, seed=int(rng.integers(2**31)))

@@ -1,4 +1,4 @@
-"""The observed data, and the means that are asked of them."""
+"""The observed data."""
 
 from __future__ import annotations
 
@@ -55,40 +55,13 @@ class Sample:
             sampling=self.sampling.take(rows),
         )
 
+    def with_outcome(self, y: Floats, binary: bool) -> Sample:
+        """The same rows, with a variable that is never missing as the outcome."""
+        return replace(self, y=y, observed=np.ones(len(y), dtype=bool), binary=binary, bounds=None)
+
     def winsorized(self, share: float) -> Sample:
         """Pull that share of each tail in to its quantile, which becomes a bound."""
         ordered = np.sort(self.y[self.observed])
         ranks = np.arange(len(ordered))
         low, high = np.interp([share * ranks[-1], (1 - share) * ranks[-1]], ranks, ordered)
         return replace(self, y=np.clip(self.y, low, high), bounds=(low, high))
-
-
-@dataclass(frozen=True)
-class Target:
-    """The mean outcome had each row received one of `arms`, with the chances in `policy`.
-
-    `policy` is (arms, rows), or has one row where all rows agree. The mean is over the rows
-    that `population` marks; None is everyone.
-    """
-
-    arms: slice
-    policy: Floats
-    population: Floats | None = None
-
-    @classmethod
-    def static(cls, arm: int) -> Target:
-        return cls(slice(arm, arm + 1), np.ones((1, 1)))
-
-    def share(self, sampling: Sampling) -> Floats | float:
-        """Each row's weight in the target population, with mean 1."""
-        return 1.0 if self.population is None else self.population / sampling.mean(self.population)
-
-    def over_all(self, n_arms: int) -> Target:
-        """The same target, with a line for every arm."""
-        policy = np.zeros((n_arms, self.policy.shape[1]))
-        policy[self.arms] = self.policy
-        return replace(self, arms=slice(0, n_arms), policy=policy)
-
-    def take(self, rows: Ints) -> Target:
-        policy = self.policy if self.policy.shape[1] == 1 else self.policy[:, rows]
-        return Target(self.arms, policy, None if self.population is None else self.population[rows])

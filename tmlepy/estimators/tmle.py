@@ -10,10 +10,10 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.expansion import Derivatives, Expansion, clever_covariate, plug_in
+from tmlepy.estimators.expansion import Derivatives, Expansion, plug_in
 from tmlepy.estimators.fluctuation import Fluctuation, Update
 from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.estimators.sample import Target
+from tmlepy.estimators.targets import Target
 from tmlepy.learners.families import BINOMIAL, GAUSSIAN
 
 
@@ -39,48 +39,53 @@ def tmle(nuisances: Nuisances, targets: Sequence[Target], submodel: Submodel) ->
     """Target each mean, or only the difference of two, and plug the targeted fit in."""
     if not submodel.single:
         return [
-            _mean(nuisances, one, _target(nuisances, one, submodel), submodel) for one in targets
+            targeted_mean(nuisances, one, _target(nuisances, one, submodel), submodel)
+            for one in targets
         ]
-    if len(targets) != 2:
+    if len(targets) != 2 or any(one.keep is not None for one in targets):
         raise TmlepyError(
-            "A single clever covariate targets the difference of two arms. "
+            "A single clever covariate targets the difference of two means. "
             "Use fluctuation='covariate'."
         )
     first, second = (one.over_all(nuisances.sample.n_arms) for one in targets)
     update = _target(nuisances, replace(first, policy=second.policy - first.policy), submodel)
-    return [_mean(nuisances, one, update, submodel) for one in (first, second)]
-
-
-def unit_scale(nuisances: Nuisances) -> tuple[float, float]:
-    """The origin and the span that put the outcome on [0, 1]."""
-    low, high = nuisances.bounds
-    return low, (high - low) or 1.0
+    return [targeted_mean(nuisances, one, update, submodel) for one in (first, second)]
 
 
 def _target(nuisances: Nuisances, target: Target, submodel: Submodel) -> Update:
-    sample, (low, span) = nuisances.sample, unit_scale(nuisances)
-    initial = (nuisances.q[target.arms] - low) / span
+    h = target.clever_covariate(nuisances)
+    return fluctuate(nuisances, target.arms, np.sign(h)[None], np.abs(h), submodel)
+
+
+def fluctuate(
+    nuisances: Nuisances, arms: slice, x: Floats, h: Floats, submodel: Submodel
+) -> Update:
+    """Fit one epsilon for each line of `x`. The clever covariates are `h * x`."""
+    sample, (low, span) = nuisances.sample, nuisances.unit_scale
+    initial = (nuisances.q[arms] - low) / span
     if not submodel.linear:
         initial = np.clip(initial, nuisances.margin, 1 - nuisances.margin)
-    covariate, weights = clever_covariate(target, nuisances), sample.received[target.arms]
-    if submodel.weighted:
-        covariate, weights = np.sign(covariate), weights * np.abs(covariate)
+    covariates, weights = (
+        (x, sample.received[arms] * h) if submodel.weighted else (x * h, sample.received[arms])
+    )
     family = GAUSSIAN if submodel.linear else BINOMIAL
     y = (sample.y - low) / span
-    return Fluctuation(y, initial, covariate[None], weights, family, sample.sampling).fit()
+    return Fluctuation(y, initial, covariates, weights, family, sample.sampling).fit()
 
 
-def _mean(nuisances: Nuisances, target: Target, update: Update, submodel: Submodel) -> Expansion:
-    sample, (low, span) = nuisances.sample, unit_scale(nuisances)
+def targeted_mean(
+    nuisances: Nuisances, target: Target, update: Update, submodel: Submodel
+) -> Expansion:
+    sample, (low, span) = nuisances.sample, nuisances.unit_scale
     targeted = low + span * update.targeted
     value, deviation = plug_in(targeted, target, nuisances)
 
     def residual() -> Floats:
-        weights = clever_covariate(target, nuisances) * sample.received[target.arms]
+        weights = target.clever_covariate(nuisances) * sample.received[target.arms]
         return (weights * (sample.y - targeted)).sum(axis=0)
 
     def derivatives() -> Derivatives:
-        by_targeted = target.share(sample.sampling) * target.policy
+        by_targeted = target.weights(sample)
         weights = update.residual_weights(by_targeted)
         terms = weights * (sample.y - targeted)
         # A change in the offset moves the plug-in, and epsilon takes part of it back.
@@ -92,4 +97,4 @@ def _mean(nuisances: Nuisances, target: Target, update: Update, submodel: Submod
             by_q = by_offset * free / (initial * (1 - initial))
         return Derivatives(terms.sum(axis=0), update.leverage, by_q, by_log_g, weights)
 
-    return Expansion(value, target.arms, deviation, residual, derivatives, update)
+    return Expansion(value, target, nuisances, deviation, residual, derivatives, update)

@@ -50,19 +50,18 @@ class Support(NamedTuple):
         return (np.where(self.scarcer == 0, 1.5, fitted_exactly) / self.outcomes) ** 2
 
 
-def calibrated_curve(
-    plug_in: Floats | float,
+def calibrated_error(
     residual: Floats | float,
     leverage: Floats | float,
     outcome: Dependence | None,
     weighting: Sequence[Dependence],
 ) -> Floats:
-    """Add up an estimate's errors; `leverage` is that of its own last step."""
+    """Add up the errors beside the plug-in's; `leverage` is that of its own last step."""
     if outcome is None:
-        curve = plug_in + residual / (1 - np.minimum(leverage, MOST_LEVERAGE_HELD_OUT))
+        curve = residual / (1 - np.minimum(leverage, MOST_LEVERAGE_HELD_OUT))
     else:
         residual = residual + outcome.model.influence(outcome.derivative)
-        curve = plug_in + _unshrunk(residual, np.maximum(leverage, outcome.model.leverage))
+        curve = _unshrunk(residual, np.maximum(leverage, outcome.model.leverage))
     for model, derivative in weighting:
         curve = curve + _unshrunk(model.influence(derivative), model.leverage)
     return curve

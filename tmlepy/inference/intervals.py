@@ -108,3 +108,15 @@ def _bca_terms(estimate: Estimate, draws: Floats, bca: bool) -> tuple[Floats, Fl
     deviations = estimate.deviations
     acceleration = skewness(deviations, np.linalg.norm(deviations, axis=1)) / 6
     return _normal_score(draws, estimate.values), acceleration
+
+
+def fieller_interval(fraction: Estimate, alpha: float) -> Floats:
+    """The quotients q at which numerator - q * denominator does not differ from zero.
+
+    It holds however near zero the denominator is, and has no limits if that may be zero.
+    """
+    z = -special().stdtrit(fraction.freedom.min(), alpha / 2)
+    (c, b), (_, a) = np.outer(fraction.values, fraction.values) - z**2 * fraction.covariance
+    if a <= 0:
+        return np.array([-np.inf, np.inf])
+    return (b + np.array([-1, 1]) * np.sqrt(np.maximum(b**2 - a * c, 0))) / a

@@ -17,15 +17,16 @@ SCALES = ("identity", "log", "logit")
 
 @dataclass(frozen=True)
 class Parameter:
-    """A signed sum of means on a scale. Off the identity scale it is the logarithm of a ratio."""
+    """A signed sum of means on a scale. Off the identity scale it is the logarithm of a ratio.
+
+    With `over`, it is divided by that second sum. A `tested` one is an effect, not a level.
+    """
 
     name: str
     terms: dict[int, float]
     scale: str = "identity"
-
-    @property
-    def is_contrast(self) -> bool:
-        return len(self.terms) > 1
+    tested: bool = True
+    over: dict[int, float] | None = None
 
     @property
     def is_ratio(self) -> bool:
@@ -48,15 +49,32 @@ class Parameters:
 
     @cached_property
     def contrasts(self) -> Flags:
-        return np.array([parameter.is_contrast for parameter in self.members])
+        return np.array([parameter.tested for parameter in self.members])
+
+    @cached_property
+    def quotients(self) -> list[int]:
+        return [row for row, parameter in enumerate(self.members) if parameter.over]
 
     @cached_property
     def _signs(self) -> Floats:
         """The (parameters, means) matrix of signs."""
-        signs = np.zeros((len(self.members), 1 + max(max(one.terms) for one in self.members)))
-        for row, parameter in zip(signs, self.members, strict=True):
-            row[list(parameter.terms)] = list(parameter.terms.values())
-        return signs
+        return self._matrix([parameter.terms for parameter in self.members])
+
+    @cached_property
+    def _divisors(self) -> Floats:
+        return self._matrix([self.members[row].over or {} for row in self.quotients])
+
+    def _matrix(self, sums: Sequence[dict[int, float]]) -> Floats:
+        means = 1 + max(max([*one.terms, *(one.over or ())]) for one in self.members)
+        matrix = np.zeros((len(sums), means))
+        for row, terms in zip(matrix, sums, strict=True):
+            row[list(terms)] = list(terms.values())
+        return matrix
+
+    def fractions(self, means: Estimate) -> list[Estimate]:
+        """Each quotient's numerator and denominator."""
+        pairs = map(np.array, zip(self._signs[self.quotients], self._divisors, strict=True))
+        return [means.transform(lambda values, m=pair: values @ m.T, pair) for pair in pairs]  # type: ignore[misc]
 
     @cached_property
     def _scales(self) -> Ints:
@@ -68,23 +86,31 @@ class Parameters:
 
     def derive(self, means: Estimate, support: Support) -> Estimate:
         """The parameters, with ratios as logarithms. A ratio needs events in each arm."""
-        if not self._has_ratios:
-            return means.transform(self.working, self._signs)
-        p, no_events = means.values, support.events == 0
-        certain = no_events | (support.binary & (support.scarcer == 0))
-        absent = self._sum(np.where([0 * certain, no_events, certain], np.nan, 0))
+        p, jacobian, absent = means.values, self._signs, np.zeros(len(self.members))
         with np.errstate(divide="ignore", invalid="ignore"):
-            slopes = 1 / np.array([p**0, p, p * (1 - p)])
-            jacobian = np.where(self._signs, self._signs * slopes[self._scales], 0)
+            if self._has_ratios:
+                no_events = support.events == 0
+                certain = no_events | (support.binary & (support.scarcer == 0))
+                absent = self._sum(np.where([0 * certain, no_events, certain], np.nan, 0))
+                slopes = 1 / np.array([p**0, p, p * (1 - p)])
+                jacobian = np.where(jacobian, jacobian * slopes[self._scales], 0)
+            if rows := self.quotients:
+                jacobian, values = jacobian.copy(), self.working(p)[rows, None]
+                jacobian[rows] = (jacobian[rows] - values * self._divisors) / (self._divisors @ p)[
+                    :, None
+                ]
         return means.transform(lambda values: self.working(values) + absent, jacobian)
 
     def working(self, means: Floats) -> Floats:
         """The parameters from means on the last axis, with ratios as logarithms."""
-        if not self._has_ratios:
+        if not (self._has_ratios or self.quotients):
             return means @ self._signs.T
         with np.errstate(divide="ignore", invalid="ignore"):
             log = np.log(means)
-            return self._sum(np.array([means, log, log - np.log(1 - means)]))
+            sums = self._sum(np.array([means, log, log - np.log(1 - means)]))
+            if self.quotients:
+                sums[..., self.quotients] /= means @ self._divisors.T
+        return sums
 
     def _sum(self, by_scale: Floats) -> Floats:
         """Add each parameter's terms on its own scale, untouched by the other means."""

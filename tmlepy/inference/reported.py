@@ -1,8 +1,9 @@
-"""One estimator's parameters as they are reported: on the natural scale, with intervals and tests."""
+"""One estimator's parameters as they are reported, with intervals and tests."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -11,22 +12,25 @@ from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import check_between
 from tmlepy.inference import intervals
 from tmlepy.inference.estimate import Estimate
-from tmlepy.inference.parameters import Parameters
+from tmlepy.inference.parameters import Parameter, Parameters
 
 
 @dataclass(frozen=True)
 class Reported:
     """`working` holds ratios as logarithms, and the `tested` values are compared with `null` there.
 
-    `limits` are those that no interval of a binary outcome may pass.
+    `limits` are those that no interval may pass. `fractions` has
+    the numerator and denominator of each row that gets Fieller's interval.
     """
 
     parameters: Parameters
     working: Estimate
     tested: Flags
     null: Floats | None = None
-    limits: tuple[Floats, Floats] | None = None
+    limits: Floats | None = None
+    binary: bool = False
     bca: bool = False
+    fractions: Mapping[int, Estimate] = field(default_factory=dict)
 
     @cached_property
     def natural(self) -> Estimate:
@@ -40,9 +44,11 @@ class Reported:
             limits = intervals.bootstrap_interval(estimate, estimate.draws, alpha, self.bca)
         else:
             means = ~self.tested if estimate.tails is not None else None
-            limits = intervals.wald_interval(
-                estimate, alpha, means, proportion=self.limits is not None
-            )
+            limits = intervals.wald_interval(estimate, alpha, means, proportion=self.binary)
+        for row, fraction in self.fractions.items():
+            fieller = intervals.fieller_interval(fraction, alpha)
+            if estimate.draws is None or np.isinf(fieller).any():
+                limits[:, row] = fieller
         limits = self.parameters.natural(limits)
         return limits if self.limits is None else np.clip(limits, *self.limits)
 
@@ -60,12 +66,20 @@ class Reported:
             p_values = intervals.wald_p_values(estimate)
         else:
             p_values = intervals.bootstrap_p_values(estimate, estimate.draws, self.bca)
+        for row, fraction in self.fractions.items():
+            if estimate.draws is None:
+                p_values[row] = intervals.wald_p_values(fraction)[0]
         return np.where(self.tested, p_values, np.nan)
 
     def figures(self, alpha: float) -> Floats:
         """Estimate, standard error, lower limit, upper limit and p-value: a line for each."""
         natural = self.natural
         return np.array([natural.values, natural.std_err, *self.interval(alpha), self.p_values])
+
+    def combined(self, matrix: Floats) -> Reported:
+        """Linear combinations of the working values, one for each line of `matrix`."""
+        parameters = Parameters([Parameter("", {})] * len(matrix))
+        return self.derived(parameters, self.working.transform(lambda v: v @ matrix.T, matrix))
 
     def derived(
         self, parameters: Parameters, working: Estimate, null: Floats | None = None

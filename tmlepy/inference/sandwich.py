@@ -71,8 +71,14 @@ class Regression:
 
     def influence(self, by_prediction: Floats) -> Floats:
         """Each row's effect, through the coefficients, on a mean with these derivatives."""
+        return np.einsum("ln,ln->n", self._pull(by_prediction), self._score)
+
+    def outcome_weights(self, by_prediction: Floats) -> Floats:
+        """How much each row's outcome moves that mean, under a canonical link."""
+        return self._pull(by_prediction)[0] * self.emphasis
+
+    def _pull(self, by_prediction: Floats) -> Floats:
         by_eta = self.family.chain(by_prediction, self.eta, self.predictions)
         lines, rows = self._score.shape
         gradient = self.features.gradient((by_eta * self.sampling.weights).reshape(lines, -1, rows))
-        direction = (self._inverse @ gradient.ravel()).reshape(lines, -1)
-        return np.einsum("ln,ln->n", direction @ self.features.x.T, self._score)
+        return (self._inverse @ gradient.ravel()).reshape(lines, -1) @ self.features.x.T

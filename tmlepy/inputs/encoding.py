@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ import pandas as pd
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.parser import types as parser
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, Ints
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels, as_levels, not_dates
 from tmlepy.inputs.evaluation import (
@@ -37,7 +37,7 @@ from tmlepy.inputs.table import Table
 from tmlepy.inputs.text import check_not_identifier, check_not_numbers
 from tmlepy.learners.features import Columns, Features, shift_to_origin
 
-NO_ARMS = np.zeros(1)
+NO_ARMS: Mapping[str, Floats | Levels] = {}
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Materialized:
         for name, levels in self.levels.items():
             known = Levels(np.arange(0), levels)
             codes = _recode(as_levels(not_dates(table[name], name)), known.labels, name)
-            table = table.with_column(name, replace(known, codes=codes))
+            table = table.with_columns({name: replace(known, codes=codes)})
         return self.select(_materialize(self.spec, self.factors, table, self.context))
 
     def select(self, matrix: Any) -> Floats:
@@ -141,6 +141,12 @@ class Encoder:
     columns: Columns
     sources: Sequence[str]
 
+    @property
+    def formula_order(self) -> list[int]:
+        """The columns in formulaic's own order, for a design that it built whole."""
+        kept = [i for block in self.blocks if isinstance(block, Materialized) for i in block.kept]
+        return np.argsort([0, *kept]).tolist()
+
     def encode(self, table: Table) -> Floats:
         """The design of new rows."""
         check_size(len(table), len(self.columns.names))
@@ -152,25 +158,27 @@ def encode(
     terms: Terms,
     table: Table,
     context: Mapping[str, Any],
-    treatment: str | None = None,
-    arms: Floats | Levels = NO_ARMS,
+    arms: Mapping[str, Floats | Levels] = NO_ARMS,
+    direct: bool = True,
 ) -> tuple[Features, Encoder]:
-    """Build a design. `arms` is a column that holds each value of the `treatment` once."""
+    """Build a design. `arms` has each treatment's column, with one row for each arm."""
     uses = Counter(factor for term in terms.terms for factor in term)
-    levels = {factor: _levels(factor, table, factor.columns != (treatment,)) for factor in uses}
+    levels = {
+        factor: _levels(factor, table, arms.keys().isdisjoint(factor.columns)) for factor in uses
+    }
     widths = {factor: len(found) if found else 1 for factor, found in levels.items()}
     check_size(len(table), 1 + sum(_width(term, widths) for term in terms.terms))
 
     alone = {
         term[0]: Direct(term[0], levels[term[0]])
         for term in terms.terms
-        if len(term) == 1 and term[0].plain and uses[term[0]] == 1 and terms.intercept
+        if len(term) == 1 and term[0].plain and uses[term[0]] == 1 and terms.intercept and direct
     }
     entries: list[_Entry] = [
-        _Entry(block, treatment in factor.columns) for factor, block in alone.items()
+        _Entry(block, factor.columns[0] in arms) for factor, block in alone.items()
     ]
     if rest := [term for term in terms.terms if term[0] not in alone]:
-        entries += _through_formulaic(rest, terms.intercept, table, context, treatment)
+        entries += _through_formulaic(rest, terms.intercept, table, context, arms)
     entries.sort(key=lambda entry: entry.varies)
 
     names = [block.names for block, _, _ in entries]
@@ -189,7 +197,7 @@ def encode(
         origin,
         np.arange(first, edges[-1]),
     )
-    settings = _settings(varying, table, treatment, arms) - origin[first:, None]
+    settings = _settings(varying, table, arms) - origin[first:, None]
     offsets = [_offset(factor, table, context) for factor in terms.offsets]
     features = Features(x, columns, settings, np.sum(offsets, axis=0) if offsets else None)
     return features, Encoder([block for block, _, _ in entries], columns, terms.columns)
@@ -221,7 +229,7 @@ def _through_formulaic(
     intercept: bool,
     table: Table,
     context: Mapping[str, Any],
-    treatment: str | None,
+    treatments: Collection[str],
 ) -> list[_Entry]:
     """The columns without the treatment and those with it, as two blocks."""
     factors = [*dict.fromkeys(factor for term in terms for factor in term)]
@@ -238,7 +246,7 @@ def _through_formulaic(
         chosen = [
             formulaic_term
             for term, formulaic_term in zip(terms, written, strict=True)
-            if varies == any(treatment in factor.columns for factor in term)
+            if varies == any(name in treatments for factor in term for name in factor.columns)
         ]
         if kept := [position for term in chosen for position in spec.term_indices[term]]:
             block = Materialized(factors, spec, context, levels, kept)
@@ -247,19 +255,21 @@ def _through_formulaic(
 
 
 def _settings(
-    varying: Sequence[Block], table: Table, treatment: str | None, arms: Floats | Levels
+    varying: Sequence[Block], table: Table, arms: Mapping[str, Floats | Levels]
 ) -> Floats:
     """The varying columns under each arm, for one row where they depend on nothing else."""
-    if treatment is None or not varying:
-        return np.empty((len(arms), 0, 1))
+    n_arms = max(map(len, arms.values()), default=1)
+    if not varying:
+        return np.empty((n_arms, 0, 1))
 
-    def lines(column: Floats | Levels) -> Floats:
-        return np.concatenate([b.lines(table.with_column(treatment, column)) for b in varying])
+    def lines(rows: Ints) -> Floats:
+        setting = table.with_columns({name: column[rows] for name, column in arms.items()})
+        return np.concatenate([block.lines(setting) for block in varying])
 
     if all(isinstance(block, Direct) for block in varying):
-        return lines(arms).T[:, :, None]
-    check_size(len(table) * len(arms), sum(len(block.names) for block in varying))
-    return np.stack([lines(arms[np.full(len(table), arm)]) for arm in range(len(arms))])
+        return lines(np.arange(n_arms)).T[:, :, None]
+    check_size(len(table) * n_arms, sum(len(block.names) for block in varying))
+    return np.stack([lines(np.full(len(table), arm)) for arm in range(n_arms)])
 
 
 def _offset(factor: Factor, table: Table, context: Mapping[str, Any]) -> Floats:

@@ -31,6 +31,8 @@ TOKEN = re.compile(
     re.VERBOSE,
 )
 ALIAS = re.compile(r"\b[vu]_((?:[0-9a-f]{2})*)_\b")
+# R's 1:3, or text or an index, in which a colon is something else.
+RANGE = re.compile(r"""("[^"]*"|'[^']*'|\[[^]]*\])|\b(\d+) : (\d+)""")
 SPELLINGS = {
     "^": "**",
     "%in%": "in",
@@ -110,7 +112,9 @@ def expression(text: str, columns: tuple[str, ...]) -> Factor:
         for token, before, after in zip(tokens, ["", *words], [*words[1:], ""], strict=False)
     ]
     try:
-        tree = _Vectorize(translation.comparisons).visit(ast.parse(" ".join(code), mode="eval"))
+        tree = _Vectorize(translation.comparisons).visit(
+            ast.parse(RANGE.sub(_sequence, " ".join(code)), mode="eval")
+        )
     except SyntaxError as error:
         raise TmlepyError(f"{text!r} in the formula cannot be read: {error.msg}.") from None
     source, used, names = ast.unparse(tree), tuple(translation.used), tuple(translation.names)
@@ -120,6 +124,10 @@ def expression(text: str, columns: tuple[str, ...]) -> Factor:
         return Factor.column(used[0])
     declared = source == f"C({alias(used[0])})"
     return Factor(text, source, used, declared, declared, names, tuple(translation.comparisons))
+
+
+def _sequence(match: re.Match[str]) -> str:
+    return match[1] or f"seq({match[2]}, {match[3]})"
 
 
 class _Translation:
@@ -189,6 +197,8 @@ class _Vectorize(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
+        # Missing values never reach a formula.
+        node.keywords = [keyword for keyword in node.keywords if keyword.arg != "na_rm"]
         if SUMMARY.fullmatch(unalias(ast.unparse(node.func)).rpartition(".")[2]):
             return _call("_remember", ast.Constant(ast.unparse(node)), node)
         return node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -41,7 +42,7 @@ def known(value: float | str | Mapping[Any, float | str]) -> KnownValue:
     for one in value.values() if isinstance(value, Mapping) else [value]:
         if not isinstance(one, str | Real):
             raise TmlepyError(
-                f"tp.known takes a number, a column's name or a dict of these, not {type(one).__name__}."
+                f"tp.known takes numbers or names of columns, not {type(one).__name__}."
             )
     return KnownValue(value)
 
@@ -49,7 +50,7 @@ def known(value: float | str | Mapping[Any, float | str]) -> KnownValue:
 def read_known(given: KnownValue, role: str, study: Study) -> Known:
     sample = study.sample
     if isinstance(given.value, Mapping):
-        values = _by_level(given.value, study)
+        values = by_level(given.value, study)
     elif role == TREATMENT and sample.n_arms == 2:
         values = _two_arms(_line(given.value, study), study)
     elif role == OUTCOME and sample.n_arms > 1:
@@ -78,23 +79,24 @@ def read_known(given: KnownValue, role: str, study: Study) -> Known:
 
 def _line(value: Any, study: Study) -> Floats:
     if not isinstance(value, str):
-        if not np.isfinite(value):
-            raise TmlepyError(f"tp.known needs a finite number, not {value!r}.")
+        if not (isinstance(value, Real) and math.isfinite(value)):
+            raise TmlepyError(f"{value!r} is neither a finite number nor the name of a column.")
         return np.array([value], dtype=float)
     table = study.rows.table
-    column = evaluate(Factor.column(table.find(value, "tp.known")), table, {})
+    column = evaluate(Factor.column(table.find(value, "a given value")), table, {})
     if isinstance(column, Levels):
-        raise TmlepyError(f"{value!r} in tp.known must hold numbers.")
+        raise TmlepyError(f"{value!r} must hold numbers.")
     return column
 
 
-def _by_level(values: Mapping[Any, Any], study: Study) -> Floats:
+def by_level(values: Mapping[Any, Any], study: Study) -> Floats:
+    """A line for each arm, from a number or a column for each level."""
     if study.treatment is None:
         raise TmlepyError("There are no arms here, so give tp.known a number or a column.")
     arms = study.treatment.arms
     lines = {arms.position(level, "level"): _line(one, study) for level, one in values.items()}
     if absent := [label for arm, label in enumerate(arms.labels) if arm not in lines]:
-        raise TmlepyError(f"tp.known has no value for {listing(absent)}. Give one for each arm.")
+        raise TmlepyError(f"There is no value for {listing(absent)}. Give one for each arm.")
     return np.stack(np.broadcast_arrays(*(lines[arm] for arm in sorted(lines))))
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from tmlepy.arrays import Floats, Ints, take_rows
 from tmlepy.errors import TmlepyError, count, listing
-from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.outcome import Outcome
 from tmlepy.inputs.treatment import Treatment
 from tmlepy.learners.linalg import invert
@@ -20,16 +19,10 @@ SPARE_ROWS = 5
 FEWEST_VALUES = 12
 
 
-def check_absent(terms: Terms, names: Sequence[str], role: str, where: str) -> None:
-    for name in names:
-        if name in terms.columns:
-            raise TmlepyError(f"{name!r} is the {role}, so it cannot be {where}. Take it out.")
-
-
 def check_leaks(
     x: Floats, names: Sequence[str], outcome: Outcome, treatment: Treatment | None
 ) -> None:
-    """Look at a spread of rows first: an exact relation holds there too, and most data stop here."""
+    """Look at a spread of rows first: an exact relation holds there too. Most data stop there."""
     observed = np.flatnonzero(outcome.observed)
     some = observed[:: max(1, len(observed) // (100 + 2 * x.shape[1]))]
     if _leak(x, names, outcome, treatment, some) and (
@@ -51,7 +44,7 @@ def _leak(
     if treatment is not None:
         arms = len(treatment.arms.labels)
         suspects = np.concatenate([suspects, treatment.arm[rows] == np.arange(arms)[:, None]])
-        roles += [f"treatment {treatment.source!r}"] * arms
+        roles += [f"treatment {treatment.arms.name!r}"] * arms
     suspects = suspects - suspects.mean(axis=1, keepdims=True)
     inverse = invert(x.T @ x)
     coefs = suspects @ x @ inverse
@@ -62,6 +55,13 @@ def _leak(
         involved = np.abs(coefs[line]) * x.std(axis=0) > 1e-3 * np.sqrt(total[line] / len(rows))
         if spare >= SPARE_ROWS or involved.sum() == 1 or not final:
             return _message([names[i] for i in np.flatnonzero(involved)], roles[line], len(rows))
+
+    # A code or a dose has a value that marks an arm, though no straight line shows it.
+    for line, members in enumerate(suspects[1:] > 0, 1):
+        if members.sum() >= SPARE_ROWS:
+            marks = ((x == x[members.argmax()]) == members[:, None]).all(axis=0)
+            if marks.any():
+                return _message([names[i] for i in np.flatnonzero(marks)], roles[line], len(rows))
 
     # A copy on another scale, such as the logarithm, rises or falls in step with the outcome.
     order = np.argsort(y)

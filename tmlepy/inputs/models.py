@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.learning import OUTCOME, TREATMENT, Learned, Model
+from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Learned, Model
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture, expression
-from tmlepy.inputs.formula import Terms, parse, split
+from tmlepy.inputs.formula import Term, Terms, parse, split
 from tmlepy.inputs.known import KnownValue, read_known
-from tmlepy.inputs.leaks import check_absent, check_leaks
+from tmlepy.inputs.leaks import check_leaks
 from tmlepy.inputs.rows import describe_missing
 from tmlepy.inputs.study import Study
 from tmlepy.learners.base import Learner
@@ -24,20 +24,27 @@ from tmlepy.learners.library import SuperLearner, as_learner
 from tmlepy.learners.wrappers import OnColumns
 
 
-def read_model(given: Any, role: str, study: Study) -> Model:
+def read_model(
+    given: Any, role: str, study: Study, response: str | None, extras: list[Term]
+) -> Model:
+    """`extras` gathers the terms that formulas adjust for beyond the question's covariates."""
     if isinstance(given, KnownValue):
+        if response or (role == OUTCOME and study.variables.others):
+            raise TmlepyError("In this question only a probability of the design can be known.")
         return read_known(given, role, study)
     learner = as_learner(given)
     if isinstance(learner, Mean):
         learner = GLM("~ 1")
     if not isinstance(learner, GLM):
-        return read_library(learner, role, study)[0]
+        return read_library(learner, role, study, response, extras)[0]
     if learner.formula is None:
         return Learned(learner, _default(role, study))
-    return Learned(learner, _encode(learner.formula, role, study)[0])
+    return Learned(learner, _encode(learner.formula, role, study, response, extras)[0])
 
 
-def read_library(learner: Learner, role: str, study: Study) -> tuple[Learned, list[Encoder]]:
+def read_library(
+    learner: Learner, role: str, study: Study, response: str | None, extras: list[Term]
+) -> tuple[Learned, list[Encoder]]:
     """A super learner whose design joins the question's own to that of each formula in it."""
     library = learner if isinstance(learner, SuperLearner) else SuperLearner([learner])
     parts, encoders = [_default(role, study)], [study.encoder]
@@ -47,7 +54,7 @@ def read_library(learner: Learner, role: str, study: Study) -> tuple[Learned, li
         check_no_formula(member, "must stand in the outermost list")
         members[name] = OnColumns(member, own)
         if isinstance(member, GLM) and member.formula is not None:
-            features, encoder = _encode(member.formula, role, study)
+            features, encoder = _encode(member.formula, role, study, response, extras)
             if features.offset is not None or not features.x[0, 0]:
                 raise TmlepyError(f"In a super learner, {name!r} needs an intercept and no offset.")
             start = sum(part.x.shape[1] for part in parts)
@@ -72,60 +79,78 @@ def _default(role: str, study: Study) -> Features:
     return study.baseline if role == TREATMENT else study.features
 
 
-def _encode(formula: str, role: str, study: Study) -> tuple[Features, Encoder]:
+def _encode(
+    formula: str, role: str, study: Study, response: str | None, extras: list[Term]
+) -> tuple[Features, Encoder]:
     table, treatment = study.rows.table, study.treatment
-    terms = _terms(formula, role, study)
-    others = [name for name in terms.columns if name not in study.covariates.columns]
+    left, (right, *more) = split(formula, "~ A * W1 + W2")
+    if more:
+        raise TmlepyError(f"A model's formula has no '|', unlike {formula!r}.")
+    # Being observed is no column, so a censoring model may call it anything.
+    if left and (response or role != CENSORING):
+        _check_response(expression(left, table.names), role, study, response)
+    arms = treatment.values if treatment and role != TREATMENT else {}
+    terms = _terms(right, role, study)
+    where = f"in the {response or role} model"
+    study.variables.check(terms, where, allowed=arms)
+    if treatment and not treatment.values.keys().isdisjoint(
+        Terms((terms.offsets,) if arms else terms.terms).columns
+    ):
+        raise TmlepyError(f"The treatment cannot be {'in an offset' if arms else where}.")
+    others = [
+        name for name in terms.columns if name not in arms and name not in study.covariates.columns
+    ]
     if holed := [name for name in others if table.missing(name).any()]:
         raise TmlepyError(
             f"The {role} model uses {describe_missing(table, holed)} with missing values. Add "
             "them to the question's covariates and give missing= there."
         )
-    context = capture(terms.factors, table.names)
-    if treatment is None or role == TREATMENT:
-        features, encoder = encode(terms, table, context)
-    else:
-        features, encoder = encode(terms, table, context, treatment.source, treatment.values)
-        _check_row_by_row(features, study, formula)
-    if set(others) - {treatment and treatment.source}:
+    features, encoder = encode(terms, table, capture(terms.factors, table.names), arms)
+    check_row_by_row(features, study, formula)
+    if others:
         fixed = features.x.shape[1] - len(features.columns.varying)
         check_leaks(features.x[:, :fixed], features.columns.names, study.outcome, treatment)
+        factors = {
+            factor for term in terms.terms for factor in term if set(factor.columns) <= set(others)
+        }
+        extras += [(factor,) for factor in terms.factors if factor in factors]
     return features, encoder
 
 
-def _terms(formula: str, role: str, study: Study) -> Terms:
-    names, treatment = study.rows.table.names, study.treatment
-    left, (right, *more) = split(formula, "~ A * W1 + W2")
-    if more:
-        raise TmlepyError(f"A model's formula has no '|', unlike {formula!r}.")
-    response = {OUTCOME: study.outcome.name, TREATMENT: treatment and treatment.source}.get(role)
-    if left and response and expression(left, names).label not in (response, f"C({response})"):
+def _check_response(left: Factor, role: str, study: Study, response: str | None) -> None:
+    if response is not None:
+        fits = left.label == response
+    elif role == OUTCOME:
+        response, fits = study.outcome.name, left.code == study.variables.outcome.code
+    else:
+        treatments = study.variables.treatments
+        response, fits = treatments[0].label, any(left.columns == a.columns for a in treatments)
+    if not fits:
         raise TmlepyError(
-            f"The {role} model predicts {response!r}, not {left!r}. Start its formula with '~'."
+            f"This model predicts {response!r}, not {left.label!r}. Start its formula with '~'."
         )
-    dot = study.covariates.terms
-    if treatment is not None and role != TREATMENT:
-        dot += ((Factor.column(treatment.source),),)
-    terms = study.rows.with_indicators(parse(right, names, dot))
 
-    where = f"in the {role} model"
-    check_absent(terms, study.reserved[OUTCOME], "outcome", where)
+
+def _terms(text: str, role: str, study: Study) -> Terms:
+    table, treatment, dot = study.rows.table, study.treatment, study.covariates.terms
+    if treatment is not None and role != TREATMENT:
+        dot += ((Factor.column(treatment.arms.name),),)
+    terms = study.rows.with_indicators(parse(text, table.names, dot))
     if treatment is None:
         return terms
-    sources = {*study.reserved[TREATMENT], treatment.source}
-    if role != TREATMENT:
-        sources.remove(treatment.source)
-        where += f" other than as {treatment.source}"
-    check_absent(terms, sorted(sources), "treatment", where)
-    check_absent(Terms((terms.offsets,)), [treatment.source], "treatment", "in an offset")
-    if isinstance(treatment.column, Levels) or len(treatment.values) == 2:
-        return terms
-    # Arms coded 0, 1, 2 are still arms; I(A) asks for a trend.
-    swap = {Factor.column(treatment.source): Factor.column(treatment.source, declared=True)}
-    return replace(terms, terms=tuple(tuple(swap.get(f, f) for f in t) for t in terms.terms))
+
+    def as_treatment(factor: Factor) -> Factor:
+        name = treatment.sources.get(factor.code) or factor.label
+        if name not in treatment.values or not (factor.plain or factor.code in treatment.sources):
+            return factor
+        # Arms coded 0, 1, 2 are still arms; I(A) asks for a trend.
+        values = treatment.values[name]
+        return Factor.column(name, not isinstance(values, Levels) and len(set(values)) > 2)
+
+    return replace(terms, terms=tuple(tuple(map(as_treatment, term)) for term in terms.terms))
 
 
-def _check_row_by_row(features: Features, study: Study, formula: str) -> None:
+def check_row_by_row(features: Features, study: Study, formula: str) -> None:
     """Setting the treatment to what a row received must give back that row's design."""
     if features.settings.shape[2] > 1:
         observed = features.x[:, features.columns.varying]

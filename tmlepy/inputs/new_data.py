@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError
-from tmlepy.inputs.encoding import Encoder
-from tmlepy.inputs.rows import Alignment, Rows, describe_missing, fill
+from tmlepy.inputs.columns import Levels, as_levels, as_series, not_dates
+from tmlepy.inputs.encoding import Direct, Encoder
+from tmlepy.inputs.rows import Alignment, Rows, describe_missing, fill, typical
 from tmlepy.inputs.table import Table
+
+GRID_POINTS = 60
 
 
 @dataclass(frozen=True)
@@ -35,3 +39,66 @@ class NewData:
             rows = rows.without(rows.missing_any(holed), "with a missing covariate")
         x = np.hstack([encoder.encode(rows.table) for encoder in self.encoders])
         return x, rows.alignment
+
+
+def check_repeatable(encoder: Encoder, table: Table) -> None:
+    """Refuse a term whose value in one row depends on the other rows, as a rank does."""
+    some = np.arange(len(table)) < min(len(table) // 2, 100)
+    for block in encoder.blocks:
+        if not isinstance(block, Direct) and some.any():
+            whole, part = block.lines(table)[:, some], block.lines(table.take(some))
+            differs = (np.abs(whole - part) > 1e-9 * np.abs(whole).max(axis=1, keepdims=True)).any(
+                axis=1
+            )
+            if differs.any():
+                raise TmlepyError(
+                    f"{block.names[differs.argmax()]!r} depends on the other rows, so it has no value "
+                    "for new ones. Use center() or scale(), or make it a column of the data."
+                )
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Values to plot over: each arm, by the range of one `modifier`, with the `others` typical."""
+
+    treatment: str
+    arms: Floats | Levels
+    modifier: str | None
+    values: Floats | Levels
+    others: Mapping[str, Any]
+
+    @property
+    def axis(self) -> Any:
+        return self.values.labels if isinstance(self.values, Levels) else self.values
+
+    def frames(self) -> list[pd.DataFrame]:
+        """One for each arm."""
+        values = self.values.levels if isinstance(self.values, Levels) else self.values
+        columns = {self.modifier: values} if self.modifier else {}
+        index = range(len(self.values) if self.modifier else 1)
+        return [
+            pd.DataFrame({**self.others, **columns, self.treatment: arm}, index)
+            for arm in as_series(self.arms)
+        ]
+
+
+def effect_grid(
+    table: Table, arms: Mapping[str, Floats | Levels], modifiers: Sequence[str]
+) -> Grid:
+    ((treatment, levels),) = arms.items()
+    if not modifiers:
+        return Grid(treatment, levels, None, levels, {})
+    column = not_dates(table[modifiers[0]], modifiers[0])
+    distinct = as_levels(column).levels
+    values: Floats | Levels = Levels(np.arange(len(distinct)), distinct)
+    if not isinstance(column, Levels) and len(distinct) > 2:
+        values = np.array(distinct)[
+            np.unique(np.linspace(0, len(distinct) - 1, GRID_POINTS).round().astype(int))
+        ]
+    return Grid(
+        treatment,
+        levels,
+        modifiers[0],
+        values,
+        {name: typical(table, name) for name in modifiers[1:]},
+    )

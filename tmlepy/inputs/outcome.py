@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,7 +33,7 @@ NON_EVENTS = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """Where it is not `observed`, `y` holds the first observed value. `event` is the level coded 1."""
+    """Where not `observed`, `y` holds an observed value. `event` is the level coded 1."""
 
     name: str
     y: Floats
@@ -66,11 +66,7 @@ def read_outcome(
         )
     two_valued = high - low == 1 and bool(((values == low) | (values == high)).all())
     if two_valued and low == 1 and bounds is None:
-        raise TmlepyError(
-            f"The outcome {name!r} is coded 1 and 2 in {count(len(values), 'row')}, and either "
-            f"could be the event. Write '{name} == 1' or '{name} == 2' on the left or, if it is "
-            "a quantity, give bounds=(1, 2)."
-        )
+        raise _coded_1_and_2(name, len(values), [1, 2])
     if bounds is not None and (low < bounds[0] or high > bounds[1]):
         outside = count(((values < bounds[0]) | (values > bounds[1])).sum(), "row")
         raise TmlepyError(
@@ -92,9 +88,19 @@ def _event(column: Levels, name: str) -> tuple[Floats, str]:
             f"The outcome {name!r} has {len(labels):,} levels: {listing(labels, 4)}. Convert it "
             f"to numbers, or name one event on the left, as in {name} == {column.levels[-1]!r}."
         )
+    if sorted(labels) == ["1", "2"]:
+        raise _coded_1_and_2(name, len(column), column.levels)
     first, last = labels[0].strip().casefold(), labels[-1].strip().casefold()
     event = 0 if first in EVENTS or last in NON_EVENTS else len(labels) - 1
     return (column.codes == event).astype(float), labels[event]
+
+
+def _coded_1_and_2(name: str, rows: int, levels: Sequence[Any]) -> TmlepyError:
+    return TmlepyError(
+        f"The outcome {name!r} is coded 1 and 2 in {count(rows, 'row')}, and either could be the "
+        f"event. Write {name} == {levels[0]!r} or {name} == {levels[1]!r} on the left or, if it "
+        "is a quantity, give bounds=(1, 2)."
+    )
 
 
 def check_bounds(bounds: Any) -> tuple[float, float] | None:

@@ -48,6 +48,14 @@ class Rows:
     def alignment(self) -> Alignment:
         return Alignment(self.table.index, self.table.rows)
 
+    def frame(self, names: Sequence[str]) -> pd.DataFrame:
+        """Some columns of these rows, for the user's own function."""
+        table, filled = self.table, {*self.fills, *map(marker, self.fills)}
+        columns = {
+            n: (as_series(table[n]) if n in filled else table.stored(n)).array for n in names
+        }
+        return pd.DataFrame(columns, index=range(len(table)))
+
     def without(self, unwanted: Flags, why: str) -> Rows:
         if not unwanted.any():
             return self
@@ -79,7 +87,7 @@ class Rows:
                 "concerned"
                 + (", or missing='indicator' to keep them and mark the gaps." if fillable else ".")
             )
-        fills = {name: _typical(self.table, name) for name in holed}
+        fills = {name: typical(self.table, name) for name in holed}
         note = f"Missing values were filled in and marked in {describe_missing(self.table, holed)}."
         return Rows(fill(self.table, fills), (*self.notes, note), fills)
 
@@ -118,7 +126,7 @@ def marker(name: str) -> str:
     return f"{name} (missing)"
 
 
-def _typical(table: Table, name: str) -> Any:
+def typical(table: Table, name: str) -> Any:
     column, missing = table[name], table.missing(name)
     if missing.all() or isinstance(column, Dates):
         raise TmlepyError(f"{name!r} has no numbers or levels to fill its gaps. Leave it out.")
@@ -138,8 +146,8 @@ def fill(table: Table, fills: Mapping[str, Any]) -> Table:
                 filled = filled.astype(
                     pd.CategoricalDtype([*dict.fromkeys([*column.levels, value])])
                 )
-            table = table.with_column(name, read_column(filled.infer_objects(), name))
-        table = table.with_column(marker(name), missing.astype(float))
+            table = table.with_columns({name: read_column(filled.infer_objects(), name)})
+        table = table.with_columns({marker(name): missing.astype(float)})
     return table
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,30 +12,70 @@ from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.estimators.sample import Sample
 from tmlepy.inputs.encoding import Encoder, encode
-from tmlepy.inputs.expressions import Factor, capture, expression
-from tmlepy.inputs.formula import Terms, parse
-from tmlepy.inputs.leaks import check_absent, check_leaks
+from tmlepy.inputs.expressions import Factor, capture
+from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.leaks import check_leaks
 from tmlepy.inputs.outcome import Outcome, check_bounds, read_outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.treatment import Treatment, read_treatment
+from tmlepy.inputs.variables import Variables
 from tmlepy.learners.features import Features
 
 
 @dataclass(frozen=True)
-class Study:
-    """`features` holds the intercept, the covariates and then the treatment's dummies."""
+class Source:
+    """The frame, and the arguments that every question takes about it."""
 
+    table: Table
+    weights: str | None
+    cluster: str | None
+    missing: str
+    missing_outcome: str
+    bounds: tuple[float, float] | None
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        weights: str | None,
+        cluster: str | None,
+        missing: str,
+        missing_outcome: str,
+        bounds: Any = None,
+    ) -> Source:
+        check_choice("missing_outcome", missing_outcome, ("model", "drop"))
+        table = Table.of(data)
+        weights = None if weights is None else table.find(weights, "weights")
+        cluster = None if cluster is None else table.find(cluster, "cluster")
+        return cls(table, weights, cluster, missing, missing_outcome, check_bounds(bounds))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.table.names
+
+    @property
+    def taken(self) -> set[str | None]:
+        return {self.weights, self.cluster}
+
+
+@dataclass(frozen=True)
+class Study:
+    """`features` holds the intercept, the covariates and then the treatment's columns."""
+
+    source: Source
+    variables: Variables
+    context: Mapping[str, Any]
     rows: Rows
     outcome: Outcome
     treatment: Treatment | None
-    covariates: Terms
     features: Features
     encoder: Encoder
     sample: Sample
-    reserved: dict[str, Sequence[str]]
-    weights: str | None
-    cluster: str | None
+
+    @property
+    def covariates(self) -> Terms:
+        return self.variables.covariates
 
     @property
     def n_covariates(self) -> int:
@@ -44,93 +84,68 @@ class Study:
     @property
     def baseline(self) -> Features:
         """The design without the treatment, as a view."""
-        columns = self.features.columns
+        x, columns = self.features.x, self.features.columns
         width = len(columns.names) - len(columns.varying)
-        return Features.fixed(
-            self.features.x[:, :width], columns.names[:width], columns.origin[:width]
-        )
+        return Features.fixed(x[:, :width], columns.names[:width], columns.origin[:width])
+
+    def recast(self, variables: Variables, leaks: bool = True) -> Study:
+        """The same rows and outcome, with the other variables in other parts."""
+        context = {**capture(variables.covariates.factors, self.source.names), **self.context}
+        sampling = self.sample.sampling
+        study = _encode(self.source, variables, context, self.rows, self.outcome, sampling, None)
+        return _without_leaks(study) if leaks else study
 
 
-def read_study(
-    data: Any,
-    outcome: str,
-    treatment: str,
-    covariates: str,
-    *,
-    reference: Any = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    missing: str = "raise",
-    missing_outcome: str = "model",
-    bounds: Any = None,
-) -> Study:
-    """Read the three parts of a formula. A treatment of '1' is none."""
-    check_choice("missing_outcome", missing_outcome, ("model", "drop"))
-    bounds, table = check_bounds(bounds), Table.of(data)
-    weights = None if weights is None else table.find(weights, "weights")
-    cluster = None if cluster is None else table.find(cluster, "cluster")
-    y, a, w = _parse(table.names, outcome, treatment, covariates, {weights, cluster})
-    exposure = a.columns if a else ()
-    if a is None and reference is not None:
+def read_study(source: Source, variables: Variables, reference: Any = None) -> Study:
+    outcome, covariates = variables.outcome, variables.covariates
+    variables.check(covariates, "a covariate")
+    if not variables.treatments and reference is not None:
         raise TmlepyError("reference names a level of the treatment, but the formula has none.")
-    context = capture([y, *w.factors, *filter(None, [a])], table.names)
+    others = [factor for factors in variables.others.values() for factor in factors]
+    context = capture([outcome, *covariates.factors, *variables.treatments, *others], source.names)
 
-    rows = Rows(table).without_idle(y.columns[0], weights)
-    if missing_outcome == "drop":
-        rows = rows.without(rows.missing_any(y.columns), "with a missing outcome")
-    rows = rows.handle_missing(exposure, w.columns, missing)
-    w = rows.with_indicators(w)
-    sampling = rows.sampling(weights, cluster)
-    observed = read_outcome(y, rows, context, bounds)
+    rows = Rows(source.table).without_idle(outcome.columns[0], source.weights)
+    if source.missing_outcome == "drop":
+        rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
+    # A modifier defines the question, so its gaps cannot be filled in.
+    required = [name for names in variables.reserved.values() for name in names]
+    required += Terms(tuple(variables.modifiers)).columns
+    optional = [name for name in covariates.columns if name not in required]
+    unfilled, rows = rows, rows.handle_missing(required, optional, source.missing)
+    # A filled-in baseline must not become part of a change from baseline.
+    observed = read_outcome(outcome, unfilled if rows.fills else rows, context, source.bounds)
+    variables = replace(variables, covariates=rows.with_indicators(covariates))
+    sampling = rows.sampling(source.weights, source.cluster)
+    return _without_leaks(_encode(source, variables, context, rows, observed, sampling, reference))
 
-    arms = None
-    if a is None:
-        features, encoder = encode(w, rows.table, context)
-    else:
-        arms = read_treatment(a, rows.table, context, reference)
-        arms.arms.check_observed(arms.arm, observed.observed)
-        rows = replace(rows, table=rows.table.with_column(arms.source, arms.column))
-        terms = Terms((*w.terms, (Factor.column(arms.source, declared=True),)))
-        features, encoder = encode(terms, rows.table, context, arms.source, arms.values)
 
-    reserved = {"outcome": y.columns, "treatment": exposure}
-    sample = _sample(observed, arms, sampling, bounds)
-    study = Study(rows, observed, arms, w, features, encoder, sample, reserved, weights, cluster)
-    check_leaks(study.baseline.x, features.columns.names, observed, arms)
+def _without_leaks(study: Study) -> Study:
+    check_leaks(study.baseline.x, study.features.columns.names, study.outcome, study.treatment)
     return study
 
 
-def _parse(
-    names: tuple[str, ...], outcome: str, treatment: str, covariates: str, taken: set[str | None]
-) -> tuple[Factor, Factor | None, Terms]:
-    if not outcome:
-        raise TmlepyError("The formula needs an outcome on the left of '~'.")
-    y, exposure = expression(outcome, names), parse(treatment, names)
-    if len(exposure.terms) > 1 or len(exposure.factors) > 1 or exposure.offsets:
-        raise TmlepyError(
-            f"{treatment!r} is more than one treatment. Name one before the '|', and the "
-            "covariates after it."
-        )
-    check_absent(exposure, y.columns, "outcome", "the treatment")
-    taken = {*taken, *y.columns, *exposure.columns}
-    others = [name for name in names if name not in taken] if "." in covariates else []
-    w = parse(covariates, names, tuple((Factor.column(name),) for name in others))
-    if not (w.intercept and exposure.intercept) or w.offsets:
-        raise TmlepyError(
-            "The question's formula only lists variables: it takes no '0', '- 1' or offset(). "
-            "Put those in a model's own formula, such as outcome_model."
-        )
-    check_absent(w, y.columns, "outcome", "a covariate")
-    check_absent(w, exposure.columns, "treatment", "a covariate")
-    return y, next(iter(exposure.factors), None), w
-
-
-def _sample(
+def _encode(
+    source: Source,
+    variables: Variables,
+    context: Mapping[str, Any],
+    rows: Rows,
     outcome: Outcome,
-    treatment: Treatment | None,
     sampling: Sampling,
-    bounds: tuple[float, float] | None,
-) -> Sample:
-    arm = np.zeros(sampling.n_rows, dtype=np.intp) if treatment is None else treatment.arm
-    n_arms = 1 if treatment is None else len(treatment.arms.labels)
-    return Sample(outcome.y, outcome.observed, arm, n_arms, sampling, outcome.binary, bounds)
+    reference: Any,
+) -> Study:
+    terms, treatment = variables.covariates, None
+    arm, n_arms = np.zeros(sampling.n_rows, dtype=np.intp), 1
+    if variables.treatments:
+        treatment = read_treatment(variables.treatments, rows.table, context, reference)
+        arm, n_arms = treatment.arm, len(treatment.arms.labels)
+        treatment.arms.check_observed(arm, outcome.observed)
+        rows = replace(rows, table=rows.table.with_columns(treatment.columns))
+        dummies = Factor.column(treatment.arms.name, declared=True)
+        terms = Terms(
+            (*terms.terms, (dummies,), *((dummies, *term) for term in variables.modifiers))
+        )
+    features, encoder = encode(terms, rows.table, context, treatment.values if treatment else {})
+    sample = Sample(
+        outcome.y, outcome.observed, arm, n_arms, sampling, outcome.binary, source.bounds
+    )
+    return Study(source, variables, context, rows, outcome, treatment, features, encoder, sample)

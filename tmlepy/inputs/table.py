@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -84,9 +85,14 @@ class Table:
         rows = np.flatnonzero(kept) if self.rows is None else self.rows[kept]
         return replace(self, rows=rows, columns=columns | used)
 
-    def with_column(self, name: str, column: Column) -> Table:
-        keys = self.keys if name in self.keys else self.keys | {name: name}
-        return replace(self, keys=keys, columns=self.columns | {name: column})
+    def with_columns(self, columns: Mapping[str, Column]) -> Table:
+        new = {name: name for name in columns if name not in self.keys}
+        return replace(self, keys=self.keys | new, columns={**self.columns, **columns})
+
+    def stored(self, name: str) -> pd.Series:
+        """A column with the dtype that the user gave it."""
+        series = self._series(name)
+        return series if self.rows is None else series.iloc[self.rows]
 
     def missing(self, name: str) -> Flags:
         return is_missing(self[name])
@@ -121,6 +127,8 @@ class Table:
         series = self.frame[self.keys[name]]
         if self._pandas:
             return series
+        if series.dtype.is_nested():
+            return pd.Series(series.to_list())
         if series.dtype == nw.Enum:
             return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories))
         return pd.Series(

@@ -29,6 +29,14 @@ class Foreign(Learner):
     def fit(self, task: Task) -> Fit:
         x = task.columns.raw(task.x)
         classifies = hasattr(self.estimator, "predict_proba")
+        if (
+            not classifies
+            and hasattr(self.estimator, "__sklearn_tags__")
+            and load("sklearn.base").is_classifier(self.estimator)
+        ):
+            raise TmlepyError(
+                f"{self.label} gives labels, not probabilities. Wrap it in CalibratedClassifierCV."
+            )
         if classifies and not task.binary:
             raise TmlepyError(
                 f"{self.label} is a classifier, but the outcome is not binary. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
@@ -50,6 +51,8 @@ class SuperLearner(Learner):
         check_choice("method", self.method, ("convex", "discrete"))
         if not callable(self.loss):
             check_choice("loss", self.loss, LOSSES)
+        elif inspect.isfunction(self.loss) and self.loss.__code__.co_argcount == 1:
+            raise TmlepyError("A loss must be a function of two arguments, (y, prediction).")
         object.__setattr__(self, "library", _labelled(self.library))
 
     @property

@@ -30,10 +30,10 @@ class Model:
     def _sampling_notes(self) -> list[str]:
         study = self._study
         notes = list(study.rows.notes)
-        if study.weights is not None:
-            notes.append(f"Weighted by {study.weights}.")
-        if study.cluster is not None:
-            notes.append(f"The independent unit is {study.cluster}.")
+        if study.source.weights is not None:
+            notes.append(f"Weighted by {study.source.weights}.")
+        if study.source.cluster is not None:
+            notes.append(f"The independent unit is {study.source.cluster}.")
         return notes
 
     def _missing_outcomes(self) -> str:

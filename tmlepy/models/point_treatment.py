@@ -1,28 +1,32 @@
-"""`tp.tmle`: the mean outcome under each level of a treatment given at one time."""
+"""`tp.tmle`: the mean outcome under each level of a treatment given at one time, or under rules."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count, warn
-from tmlepy.estimators.analysis import VARIANCES, Analysis
-from tmlepy.estimators.catalogue import DEFAULT_ESTIMATORS, Estimator, Options, choose_estimators
-from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, CrossFitting, Known
-from tmlepy.estimators.learning import Model as Nuisance
-from tmlepy.estimators.sample import Target
-from tmlepy.inference.parameters import Parameter, Parameters
-from tmlepy.inputs.formula import split
-from tmlepy.inputs.known import KnownValue
-from tmlepy.inputs.models import read_model
-from tmlepy.inputs.study import read_study
-from tmlepy.models.base import Model
-from tmlepy.parallel import Resources
-from tmlepy.results.question import Question
-from tmlepy.results.results import Results
+import numpy as np
 
-EXAMPLE = "Y ~ A | W1 + W2"
+from tmlepy.errors import TmlepyError, check_choice, checks_keywords
+from tmlepy.estimators.analysis import Analysis
+from tmlepy.estimators.catalogue import KINDS
+from tmlepy.estimators.estimands import Means
+from tmlepy.estimators.learning import TREATMENT, Fits
+from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.targets import Target
+from tmlepy.inference.parameters import Parameter, Parameters
+from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.regimes import Feasible, check_regimes, read_regime, with_tailoring
+from tmlepy.inputs.study import Source, Study, read_study
+from tmlepy.inputs.subgroups import Subgroups, grouping, read_subgroups
+from tmlepy.inputs.treatment import Arms
+from tmlepy.inputs.variables import listed, read_variables, variable
+from tmlepy.models import contrasts
+from tmlepy.models.effect import Effect, split_effect
+from tmlepy.results.question import Question
+
+DIFFERENCES = {"all": "ate", "treated": "att", "untreated": "atc"}
 
 
 @checks_keywords
@@ -31,6 +35,10 @@ def tmle(
     data: Any,
     *,
     reference: Any = None,
+    population: str = "all",
+    by: str | None = None,
+    regimes: Mapping[str, Any] | None = None,
+    attributable: bool = False,
     weights: str | None = None,
     cluster: str | None = None,
     missing: str = "raise",
@@ -42,12 +50,22 @@ def tmle(
     Parameters
     ----------
     formula
-        ``"outcome ~ treatment | covariates"``; ``.`` is every other column. ``"Y ~ 1 | W"`` asks
+        ``"outcome ~ treatment | covariates"``; ``.`` is every other column.
+        ``A + B`` is a joint treatment. ``"Y ~ 1 | W"`` asks
         for the mean of an outcome with missing values. A formula is code, and must be trusted.
     data
         A pandas or polars data frame.
     reference
-        The level that the others are compared with; by default the first.
+        The level or regime that the others are compared with; by default the first.
+    population
+        ``"treated"`` or ``"untreated"`` for the effect in that group.
+    by
+        A column or an expression, for the effect within each of its levels.
+    regimes
+        Named rules to compare in place of the levels, such as
+        ``{"never": 0, "if old": "age > 60", "half": 0.5}``.
+    attributable
+        Add the population attributable risk and fraction.
     weights, cluster
         The columns that hold sampling weights and name the independent unit.
     missing
@@ -65,190 +83,177 @@ def tmle(
     >>> model.fit(learners="glm").params.index.tolist()
     ['mean[0]', 'mean[1]', 'ate']
     """
-    outcome, parts = split(formula, EXAMPLE)
-    if len(parts) != 2:
-        raise TmlepyError(
-            f"The formula needs one '|' between the treatment and the covariates, as in "
-            f"{EXAMPLE!r}, unlike {formula!r}. To adjust for nothing, write 'Y ~ A | 1'."
-        )
-    study = read_study(
-        data,
-        outcome,
-        parts[0],
-        parts[1],
-        reference=reference,
-        weights=weights,
-        cluster=cluster,
-        missing=missing,
-        missing_outcome=missing_outcome,
-        bounds=bounds,
-    )
-    return PointTreatment(study)
+    check_choice("population", population, DIFFERENCES)
+    outcome, treatment, covariates = split_effect(formula, "Y ~ A | W1 + W2")
+    source = Source.of(data, weights, cluster, missing, missing_outcome, bounds)
+    treatments = listed(treatment, source.names).factors
+    if not treatments and (population != "all" or regimes is not None or attributable):
+        raise TmlepyError("population, regimes and attributable need a treatment in the formula.")
+    variables = read_variables(source.names, outcome, treatments, covariates, source.taken)
+    group = None if by is None else variable(by, source.names, "by")
+    if group is not None:
+        variables = variables.adjusting_for([(grouping(group, source.table),)], modifiers=True)
+    if regimes is None:
+        study = read_study(source, variables, reference)
+        return PointTreatment(study, population, group, attributable, None, None)
+    regimes = check_regimes(regimes)
+    study = read_study(source, with_tailoring(variables, regimes, source.table))
+    return PointTreatment(study, population, group, attributable, regimes, reference)
 
 
-class PointTreatment(Model):
+class PointTreatment(Effect):
     """The question that `tp.tmle` asks. Print it to read it, and call `fit` to answer it."""
 
-    @checks_keywords
-    def fit(
+    def __init__(
         self,
-        learners: Any = None,
-        *,
-        outcome_model: Any = None,
-        treatment_model: Any = None,
-        censoring_model: Any = None,
-        estimators: Sequence[str | Estimator] | Mapping[str, str | Estimator] = DEFAULT_ESTIMATORS,
-        truncation: float | None = None,
-        max_weight: float | str | None = None,
-        fluctuation: str | None = None,
-        clip: float | None = None,
-        variance: str = "calibrated",
-        folds: int | None = None,
-        repeats: int = 1,
-        nested: bool = False,
-        seed: int = 0,
-        n_jobs: int | None = None,
-        progress: bool = True,
-    ) -> Results:
-        """Fit Q and g once, and run every estimator on them.
+        study: Study,
+        population: str,
+        by: Factor | None,
+        attributable: bool,
+        regimes: Mapping[str, Any] | None,
+        reference_regime: Any,
+    ) -> None:
+        super().__init__(study)
+        self._population, self._attributable, self._regimes = population, attributable, regimes
+        self._subgroups: Subgroups | None = None if by is None else read_subgroups(by, study)
+        self._arms = study.treatment.arms if study.treatment else None
+        # What is compared: the treatment's levels, or the regimes.
+        self._compared, n_arms = self._arms, study.sample.n_arms
+        self._rules = [Target.static(arm) for arm in range(n_arms)]
+        if regimes is not None:
+            self._compared = Arms("regime", list(regimes), named=True).against(reference_regime)
+            self._rules = [read_regime(name, regime, study) for name, regime in regimes.items()]
+        if attributable:
+            self._rules.append(Target.rule(np.zeros((n_arms, 1)), np.ones(len(study.sample.y))))
+        self._among = self._read_population()
+        plain = population == "all" and by is None and regimes is None and not attributable
+        self._estimators = tuple(KINDS) if plain else (*Effect._estimators, "iptw_ht")
+        if not plain and not self._feasible():
+            self._check_followed(self._estimand())
 
-        Parameters
-        ----------
-        learners
-            The default for each model below; left out, the default super learner. A model is a
-            name such as ``"glm"``, a formula such as ``"~ A * W"``, a learner from
-            `tp.learners`, a scikit-learn estimator, a list or dict of these, or `tp.known`.
-        outcome_model, treatment_model, censoring_model
-            Q, g, and the probability that the outcome is observed.
-        estimators
-            From ``"gcomp"``, ``"iptw"``, ``"aiptw"``, ``"tmle"``, ``"unadjusted"``,
-            ``"iptw_ht"``, ``"wls"``, ``"strata"`` and ``"matching"``. A dict names variants
-            made by `tp.estimator`.
-        truncation, max_weight
-            The lower bound on each arm's probability; or a cap on its inverse, as a number or
-            a percentile such as ``"99%"``.
-        fluctuation
-            ``"covariate"`` (the default), ``"weighted"``, ``"single"`` or ``"linear"``.
-        clip
-            How far initial predictions are kept from the outcome's bounds, as a share of its range.
-        variance
-            ``"calibrated"``, or ``"ic"`` for the textbook interval.
-        folds, repeats, nested, seed
-            The cross-fitting of adaptive learners. ``folds=1`` turns it off.
-        n_jobs, progress
-            The number of workers, and whether a slow fit shows a progress bar.
-        """
-        check_choice("variance", variance, VARIANCES)
-        sample, resources = self._study.sample, Resources(n_jobs, progress)
-        options = Options.of(max_weight, truncation=truncation, fluctuation=fluctuation, clip=clip)
-        given = {OUTCOME: outcome_model, TREATMENT: treatment_model, CENSORING: censoring_model}
-        question = self._question()
-        analysis = Analysis(
-            sample,
-            [Target.static(arm) for arm in range(sample.n_arms)],
-            question.arms.reference if question.arms else 0,
-            self._models(given, learners),
-            choose_estimators(estimators, options),
-            CrossFitting(folds, repeats, nested, seed),
-            variance,
+    def _read_population(self) -> int | None:
+        if self._population == "all" or self._arms is None:
+            return None
+        if len(self._arms.labels) != 2:
+            raise TmlepyError(f"population={self._population!r} needs a treatment with two levels.")
+        return self._arms.treated if self._population == "treated" else 1 - self._arms.treated
+
+    def _feasible(self) -> dict[int, Feasible]:
+        regimes = enumerate((self._regimes or {}).values())
+        return {number: regime for number, regime in regimes if isinstance(regime, Feasible)}
+
+    def _estimand(self, rules: Sequence[Target] | None = None) -> Means:
+        overall = list(rules or self._rules)
+        if self._among is not None:
+            overall = [replace(rule, among=self._among) for rule in overall]
+        members = self._subgroups.members if self._subgroups else ()
+        targets = overall + [target.within(rows) for rows in members for target in overall]
+        compared = self._compared
+        pairs = [
+            (start + other, start + compared.reference)
+            for start in range(0, len(targets), len(overall))
+            if compared
+            for other in compared.others
+        ]
+        return Means(targets, pairs)
+
+    def _settled(self, analysis: Analysis, fits: Fits) -> Analysis:
+        if not (feasible := self._feasible()):
+            return analysis
+        g = analysis.completed(Nuisances(analysis.sample, fits)).fits[TREATMENT].values
+        rules = [
+            feasible[i].target(r, g) if i in feasible else r for i, r in enumerate(self._rules)
+        ]
+        estimand = self._estimand(rules)
+        self._check_followed(estimand)
+        return replace(analysis, estimand=estimand)
+
+    def _check_followed(self, estimand: Means) -> None:
+        for label, rows in zip(self._labels(), estimand.followers(self._study.sample), strict=True):
+            if not rows.any():
+                raise TmlepyError(
+                    f"There is no row with {label} and an observed outcome, so that mean is unknown."
+                )
+
+    def _labels(self) -> list[str]:
+        """Each mean's rows, in words."""
+        compared = self._compared
+        labels = (
+            [f"{compared.name} = {label}" for label in compared.labels]
+            if compared
+            else ["the data"]
         )
-        analysis = _without_idle_options(analysis, options)
-        results = Results(question, analysis, analysis.learn(resources))
-        for finding in results._serious():
-            warn(str(finding))
-        return results
+        labels += ["any treatment"] * self._attributable
+        groups = self._subgroups.descriptions if self._subgroups else []
+        return labels + [f"{label} and {group}" for group in groups for label in labels]
 
-    def _models(self, given: Mapping[str, Any], default: Any) -> dict[str, Nuisance]:
-        sample = self._study.sample
-        if isinstance(default, KnownValue):
-            raise TmlepyError("tp.known describes one model. Give it as treatment_model, say.")
-        idle = {TREATMENT: "there is no treatment"} if sample.n_arms == 1 else {}
-        idle |= {CENSORING: "no outcome is missing"} if sample.complete else {}
-        for role, reason in idle.items():
-            if given[role] is not None:
-                warn(f"{role}_model has no effect, as {reason}.")
-        return {
-            role: read_model(default if model is None else model, role, self._study)
-            for role, model in given.items()
-            if role not in idle
-        }
+    def _overall(self) -> list[Parameter]:
+        study, compared = self._study, self._compared
+        if compared is None or study.treatment is None:
+            return [Parameter("mean", {0: 1}, tested=False)]
+        allowed = contrasts.scales(study, DIFFERENCES[self._population])
+        members = contrasts.means_and_contrasts(compared, allowed)
+        if len(study.treatment.parts) == 2 and self._regimes is None:
+            members += contrasts.interactions(
+                study.treatment.parts[0], study.treatment.parts[1], allowed
+            )
+        if self._attributable:
+            members += contrasts.attributable(
+                len(compared.labels), compared.reference, "risk_ratio" in allowed
+            )
+        return members
 
     def _question(self) -> Question:
-        study = self._study
-        notes = self._sampling_notes()
-        if missing := self._missing_outcomes():
-            notes.append(f"{missing}, and taken to be missing at random.")
-        return Question(
-            self._title(),
-            study.treatment.arms if study.treatment else None,
-            self._parameters(),
-            study.baseline,
-            study.n_covariates,
-            study.rows.alignment,
-            notes,
-        )
+        overall, compared, subgroups = self._overall(), self._compared, self._subgroups
+        more: dict[str, Any] = {
+            "among": self._among,
+            "reference": compared.reference if compared else 0,
+        }
+        if self._feasible():
+            more["notes"] = ["A rule that depends on the fitted treatment model is taken as given."]
+        if subgroups is None:
+            return self._ask(self._title(), Parameters(overall), self._labels(), **more)
+        within = [
+            [contrasts.shifted(one, len(self._rules) * number, "") for one in overall]
+            for number in range(1, len(subgroups.levels) + 1)
+        ]
+        members, levels, tests = list(overall), {}, []
+        for level, group in zip(subgroups.levels, within, strict=True):
+            named = [contrasts.shifted(one, 0, f" | {subgroups.name}={level}") for one in group]
+            members, levels = (
+                members + named,
+                levels | dict.fromkeys((one.name for one in named), level),
+            )
+        for level, group in zip(subgroups.levels[1:], within[1:], strict=True):
+            suffix = f" | {subgroups.name}={level} vs {subgroups.levels[0]}"
+            compared_here = group if compared else [replace(group[0], tested=True)]
+            gaps = list(contrasts.differences(compared_here, within[0], suffix))
+            members, tests = members + gaps, tests + [one.name for one in gaps if not one.is_ratio]
+        more |= {"subgroups": (subgroups.name, levels), "modification": tests}
+        return self._ask(self._title(), Parameters(members), self._labels(), **more)
 
     def _title(self) -> str:
-        outcome, treatment = self._study.outcome.description, self._study.treatment
-        if treatment is None:
-            return f"Mean of {outcome}"
-        labels = treatment.arms.labels
-        base = labels[treatment.arms.reference]
-        others = ", ".join(label for label in labels if label != base)
-        return f"Effect of {treatment.source} ({others} vs {base}) on {outcome}"
-
-    def _parameters(self) -> Parameters:
-        outcome, treatment = self._study.outcome, self._study.treatment
-        if treatment is None:
-            return Parameters([Parameter("mean", {0: 1})])
-        arms, (low, high) = treatment.arms, self._study.sample.bounds or (outcome.low, outcome.high)
-        scales = {"ate": "identity"}
-        if low >= 0:
-            scales["risk_ratio"] = "log"
-            if high <= 1:
-                scales["odds_ratio"] = "logit"
-        members = [Parameter(f"mean[{label}]", {arm: 1}) for arm, label in enumerate(arms.labels)]
-        for name, scale in scales.items():
-            for arm, label in enumerate(arms.labels):
-                if arm != arms.reference:
-                    pair = (
-                        "" if arms.is_indicator else f"[{label} vs {arms.labels[arms.reference]}]"
-                    )
-                    members.append(Parameter(name + pair, {arm: 1, arms.reference: -1}, scale))
-        return Parameters(members)
-
-    def _statement(self) -> Iterator[str]:
-        study, question = self._study, self._question()
-        measure = "risk" if study.sample.binary else "mean"
-        estimand = f"Estimand: the {measure} of {study.outcome.description}"
-        yield question.title
-        if study.treatment is None:
-            yield f"{estimand}, had it been observed in every row."
+        outcome, arms = self._study.outcome.description, self._arms
+        if arms is None or self._compared is None:
+            title = f"Mean of {outcome}"
+        elif self._regimes is None:
+            title = f"Effect of {arms.name} ({arms.comparison}) on {outcome}"
         else:
-            yield f"{estimand} had everyone received each level of {study.treatment.source}."
-        yield f"Parameters: {', '.join(question.parameters.names)}."
-        yield f"Adjusted for: {self._covariates()}."
-        if study.treatment is not None:
-            yield (
-                "Assumes: these come before the treatment and hold all its confounders, and "
-                "every level is possible at every value of them."
-            )
-        sizes = study.sample.assigned.sum(axis=1)
-        arms = "; ".join(f"{size:,} with {question.arm(arm)}" for arm, size in enumerate(sizes))
-        yield f"Data: {count(sizes.sum(), 'row')}" + (f" ({arms})." if study.treatment else ".")
-        yield from question.notes
+            title = f"Rules for {arms.name} ({self._compared.comparison}): effect on {outcome}"
+        if arms is not None and self._among is not None:
+            title += f", among those with {arms.name} = {arms.labels[self._among]}"
+        return title + (f", by {self._subgroups.name}" if self._subgroups else "")
 
-
-def _without_idle_options(analysis: Analysis, options: Options) -> Analysis:
-    """Say so where an option has nothing to act on."""
-    weighting = [model for role, model in analysis.models.items() if role != OUTCOME]
-    if options.truncation and all(isinstance(model, Known) for model in weighting):
-        warn("truncation has no effect, as a known probability is never truncated.")
-    plain = CrossFitting(seed=analysis.plan.seed)
-    if analysis.adaptive(analysis.roles) or analysis.plan in (plain, replace(plain, folds=1)):
-        return analysis
-    warn(
-        "folds, repeats and nested have no effect, as GLMs are fitted on all rows. To cross-fit "
-        "one, put it in a list: learners=['glm']."
-    )
-    return replace(analysis, plan=plain)
+    def _estimand_in_words(self) -> str:
+        study = self._study
+        words = f"the {'risk' if study.sample.binary else 'mean'} of {study.outcome.description}"
+        who = "everyone" if self._among is None else f"the {self._population}"
+        if self._arms is None:
+            words += ", had it been observed in every row"
+        elif self._regimes is None:
+            words += f" had {who} received each level of {self._arms.name}"
+        else:
+            words += f" had {who} followed each rule"
+        return words + (
+            f", overall and within each level of {self._subgroups.name}" if self._subgroups else ""
+        )

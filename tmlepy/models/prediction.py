@@ -13,8 +13,9 @@ from tmlepy.errors import TmlepyError, checks_keywords, count, warn
 from tmlepy.estimators.learning import OUTCOME
 from tmlepy.inputs.formula import split
 from tmlepy.inputs.models import read_library
-from tmlepy.inputs.new_data import NewData
-from tmlepy.inputs.study import Study, read_study
+from tmlepy.inputs.new_data import NewData, check_repeatable
+from tmlepy.inputs.study import Source, read_study
+from tmlepy.inputs.variables import read_variables
 from tmlepy.learners.base import Task
 from tmlepy.learners.ensemble import measure_risk
 from tmlepy.learners.library import SuperLearner, as_learner
@@ -44,25 +45,14 @@ def super_learner(
     outcome, parts = split(formula, EXAMPLE)
     if len(parts) != 1:
         raise TmlepyError(f"A super learner's formula has no '|'. Write it like {EXAMPLE!r}.")
-    study = read_study(
-        data,
-        outcome,
-        "1",
-        parts[0],
-        weights=weights,
-        cluster=cluster,
-        missing=missing,
-        missing_outcome=missing_outcome,
+    source = Source.of(data, weights, cluster, missing, missing_outcome)
+    return Prediction(
+        read_study(source, read_variables(source.names, outcome, [], parts[0], source.taken))
     )
-    return Prediction(study, drop=missing == "drop")
 
 
 class Prediction(Model):
     """The question that `tp.super_learner` asks."""
-
-    def __init__(self, study: Study, drop: bool) -> None:
-        super().__init__(study)
-        self._drop = drop
 
     @checks_keywords
     def fit(
@@ -90,7 +80,9 @@ class Prediction(Model):
             the fit is several times faster and the risk a little too low.
         """
         study, sample = self._study, self._study.sample
-        learned, encoders = read_library(as_learner(learners), OUTCOME, study)
+        learned, encoders = read_library(as_learner(learners), OUTCOME, study, None, [])
+        for encoder in encoders:
+            check_repeatable(encoder, study.rows.table)
         library, features = learned.learner, learned.features
         assert isinstance(library, SuperLearner)
         library = replace(library, method=method or library.method, loss=loss or library.loss)
@@ -129,7 +121,7 @@ class Prediction(Model):
             ensemble,
             risk,
             {"fitted": ensemble.predict_new(features.x), "cross_validated": held_out},
-            NewData(encoders, study.rows.fills, self._drop),
+            NewData(encoders, study.rows.fills, study.source.missing == "drop"),
             study.rows.alignment,
             (self._title(), f"{count(len(rows), 'row')}, {task.n_folds} folds"),
             notes,

@@ -11,13 +11,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Floats
-from tmlepy.errors import TmlepyError, count
-from tmlepy.estimators.analysis import Analysis, Answer, Fits
-from tmlepy.estimators.learning import CENSORING, Prediction
+from tmlepy.arrays import Flags, Floats
+from tmlepy.errors import count
+from tmlepy.estimators.analysis import Analysis, Answer
+from tmlepy.estimators.instrument import UPTAKE
+from tmlepy.estimators.learning import CENSORING, Fits, Prediction
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.inference.intervals import z_scores
 from tmlepy.inference.reported import Reported
 from tmlepy.results import footnotes
+from tmlepy.results.balance import inverse_weights
 from tmlepy.results.question import Question
 from tmlepy.results.table import WIDTH
 
@@ -25,6 +28,7 @@ MOST_TRUNCATED = 0.1
 FEWEST_EVENTS = 5
 FEWEST_EFFECTIVE_SHARE = 0.25
 MOST_VARIANCE_SHARE = 0.2
+WEAK_INSTRUMENT = 10
 SHOWN = 3
 NARROWER = "Compare truncation_path(), run eta_bias(), or narrow the question with trim()."
 
@@ -61,7 +65,8 @@ class Diagnostics:
 
     def as_html(self) -> str:
         items = (
-            f"<li><b>{one.check}.</b> {html.escape(one.finding)} <i>{html.escape(one.advice)}</i></li>"
+            f"<li><b>{one.check}.</b> {html.escape(one.finding)} "
+            f"<i>{html.escape(one.advice)}</i></li>"
             for one in self.findings
         )
         return f'<ul class="tex2jax_ignore mathjax_ignore">{"".join(items)}</ul>'
@@ -71,19 +76,20 @@ class Diagnostics:
 
 
 def serious(
-    question: Question, analysis: Analysis, splits: Sequence[Fits], answers: Mapping[str, Answer]
+    question: Question,
+    analysis: Analysis,
+    splits: Sequence[Fits],
+    answers: Mapping[str, Answer],
+    reported: Reported,
 ) -> list[Finding]:
     """What warns at `fit` and stands under the table."""
-    weighted = [
-        answers[label].nuisances
-        for label, estimator in analysis.estimators.items()
-        if "truncation" in estimator.kind.options
-    ]
+    weighted = [answer.truncated for answer in answers.values() if answer.truncated is not None]
     findings = [
-        *(_truncation(nuisances, analysis) for nuisances in weighted[-1:]),
-        *_separation(splits[0]),
+        *(_truncation(rows, question) for rows in weighted[-1:]),
+        *_separation(splits[0], question, analysis),
         *_scarcity(question, analysis),
-        _learners(splits),
+        *_weak_instrument(reported, question),
+        _learners(splits, question, analysis),
         _convergence(answers),
     ]
     return [finding for finding in findings if finding.advice]
@@ -95,61 +101,84 @@ def diagnose(
     splits: Sequence[Fits],
     answers: Mapping[str, Answer],
     nuisances: Nuisances,
+    truncated: Flags,
     reported: Reported,
 ) -> Diagnostics:
     findings = [
-        Finding("Overlap", footnotes.overlap(nuisances, question) or "No weights are needed."),
-        _truncation(nuisances, analysis),
+        Finding(
+            "Overlap", footnotes.overlap(nuisances, truncated, question) or "No weights are needed."
+        ),
+        _truncation(truncated, question),
         *_weights(nuisances, question),
         *_influence(reported, question),
-        *_separation(nuisances.fits),
+        *_separation(nuisances.fits, question, analysis),
+        *_weak_instrument(reported, question),
         *_scarcity(question, analysis),
-        _learners([*splits, dict(nuisances.fits)]),
+        _learners([*splits, dict(nuisances.fits)], question, analysis),
     ]
     if any(answer.targeted is not None for answer in answers.values()):
         findings.append(_convergence(answers))
     return Diagnostics(findings)
 
 
-def _truncation(nuisances: Nuisances, analysis: Analysis) -> Finding:
-    rows, population = nuisances.truncated.any(axis=0), analysis.targets[0].population
-    rows = rows if population is None else rows[population > 0]
+def _truncation(rows: Flags, question: Question) -> Finding:
     number = np.count_nonzero(rows)
-    finding = f"The probability of some arm was truncated in {count(number, 'row')} ({number / len(rows):.1%})."
+    share = number / (len(rows) if question.trimmed is None else question.trimmed.sum())
+    finding = f"The probability of some arm was truncated in {count(number, 'row')} ({share:.1%})."
     advice = f"The data say little about such rows, so the estimate leans on the models. {NARROWER}"
-    return Finding("Truncation", finding, advice * bool(number > MOST_TRUNCATED * len(rows)))
+    return Finding("Truncation", finding, advice * bool(share > MOST_TRUNCATED))
 
 
-def _separation(fits: Mapping[str, Prediction]) -> Iterator[Finding]:
-    for role, fit in fits.items():
-        regression = fit.regression
-        if regression is None or (regression.root.converged and not regression.root.separated):
+def _separation(
+    fits: Mapping[str, Prediction], question: Question, analysis: Analysis
+) -> Iterator[Finding]:
+    for role in analysis.models:
+        regression = fits[role].regression if role in fits else None
+        if regression is None:
             continue
+        model = f"The {question.role(role)} model"
+        # It does no harm that a group has no missing outcomes, or no access to the treatment.
+        harmless = role == UPTAKE or (role == CENSORING and regression.predictions.min() > 1e-6)
         if not regression.root.converged:
-            yield Finding("Separation", f"The {role} model did not converge.", "Use fewer terms.")
-        # A group in which nobody's outcome is missing does no harm.
-        elif role != CENSORING or regression.predictions.min() < 1e-6:
-            finding = f"The {role} model shows separation: it predicts some rows with certainty."
+            yield Finding("Separation", f"{model} did not converge.", "Use fewer terms.")
+        elif regression.root.separated and not harmless:
+            finding = f"{model} shows separation: it predicts some rows with certainty."
             yield Finding(
                 "Separation", finding, "Merge rare categories, or use fewer terms or 'lasso'."
             )
 
 
 def _scarcity(question: Question, analysis: Analysis) -> Iterator[Finding]:
-    support = analysis.support
-    numbers = support.scarcer if support.binary else support.outcomes
-    for arm in np.flatnonzero(numbers < FEWEST_EVENTS):
-        noun = "event" if support.events[arm] == numbers[arm] else "non-event"
-        few = count(numbers[arm], noun if support.binary else "observed outcome")
-        advice = "Its mean is poorly known, and ratios worse; more data are the only cure."
-        yield Finding("Few events", f"The rows with {question.arm(arm)} have {few}.", advice)
+    support, sample, found = analysis.support, analysis.sample, {}
+    numbers = (
+        support.scarcer if sample.binary and analysis.estimand.of_outcome else support.outcomes
+    )
+    for mean in np.flatnonzero(np.minimum(numbers, analysis.units) < FEWEST_EVENTS):
+        noun = "event" if support.events[mean] == numbers[mean] else "non-event"
+        few = f"have {count(numbers[mean], noun if support.binary else 'observed outcome')}"
+        if numbers[mean] >= FEWEST_EVENTS:
+            few = f"come from {count(analysis.units[mean], 'cluster')}"
+        found[f"The rows with {question.labels[mean]} {few}."] = None
+    if found:
+        advice = "What rests on them is poorly known, and its interval may be too short."
+        yield Finding("Few events", " ".join(list(found)[:SHOWN]), advice)
 
 
-def _learners(splits: Sequence[Fits]) -> Finding:
+def _weak_instrument(reported: Reported, question: Question) -> Iterator[Finding]:
+    if question.first_stage is not None:
+        position = reported.parameters.names.index(question.first_stage)
+        strength = z_scores(reported.working)[position] ** 2
+        advice = "It is weak: the estimate is unreliable, so read the interval, which may have no limits."
+        finding = f"The instrument's first-stage F is {strength:.1f}."
+        yield Finding("Instrument", finding, advice * bool(strength < WEAK_INSTRUMENT))
+
+
+def _learners(splits: Sequence[Fits], question: Question, analysis: Analysis) -> Finding:
     failures = {
-        f"In the {role} model, {row.learner} failed ({row.error}).": None
+        f"In the {question.role(role)} model, {row.learner} failed ({row.error}).": None
         for fits in splits
         for role, fit in fits.items()
+        if role in analysis.models
         for table in fit.risks
         for row in table
         if row.error
@@ -166,14 +195,8 @@ def _convergence(answers: Mapping[str, Answer]) -> Finding:
     return Finding("Targeting", "It converged.")
 
 
-def inverse_weights(nuisances: Nuisances) -> Floats:
-    """Each row's weight in each arm: its sampling weight over g, or zero."""
-    sample = nuisances.sample
-    return sample.received * sample.sampling.weights / nuisances.g
-
-
 def _weights(nuisances: Nuisances, question: Question) -> Iterator[Finding]:
-    weights, counts = inverse_weights(nuisances), nuisances.sample.counts
+    weights, counts = inverse_weights(nuisances, question), nuisances.sample.counts
     effective = weights.sum(axis=1) ** 2 / (weights**2).sum(axis=1)
     sizes = (
         f"{size:,.0f} of {counts[arm]:,.0f} rows with {question.arm(arm)}"
@@ -188,7 +211,7 @@ def _weights(nuisances: Nuisances, question: Question) -> Iterator[Finding]:
 
 
 def _influence(reported: Reported, question: Question) -> Iterator[Finding]:
-    name = question.headline
+    name = question.featured[0]
     curve = reported.working.influence[reported.parameters.names.index(name)]
     if np.isfinite(curve).all() and curve.any():
         shares = curve**2 / (curve @ curve)
@@ -203,33 +226,3 @@ def _largest(values: Floats, style: str, question: Question) -> str:
     return ", ".join(
         f"{values[r]:{style}} (row {label})" for r, label in zip(rows, labels, strict=True)
     )
-
-
-def balance(nuisances: Nuisances, question: Question, population: Floats | None) -> pd.DataFrame:
-    """Standardized differences in each column of the design, before and after weighting."""
-    sample, x, arms = nuisances.sample, question.baseline.x[:, 1:], question.arms
-    if not x.shape[1]:
-        raise TmlepyError("There are no covariates to balance.")
-    within = 1 if population is None else population
-    before, after = sample.assigned * sample.sampling.weights, inverse_weights(nuisances)
-    pairs = {"observed vs all": (0, 1)}
-    if arms is None:
-        before, after = np.vstack([sample.received * before, before]), np.vstack([after, before])
-    else:
-        base = arms.labels[arms.reference]
-        pairs = {
-            f"{one} vs {base}": (i, arms.reference)
-            for i, one in enumerate(arms.labels)
-            if one != base
-        }
-    before, after = (w * within / (w * within).sum(axis=1, keepdims=True) for w in (before, after))
-    means, weighted = before @ x, after @ x
-    variances = np.stack([w @ (x - mean) ** 2 for w, mean in zip(before, means, strict=True)])
-    names = pd.Index(question.baseline.columns.names[1:], name="covariate")
-    frames = {}
-    for contrast, (one, other) in pairs.items():
-        spread = np.sqrt((variances[one] + variances[other]) / 2)
-        spread[spread == 0] = np.inf
-        columns = {"before": means[one] - means[other], "after": weighted[one] - weighted[other]}
-        frames[contrast] = pd.DataFrame(columns, names).div(spread, axis=0)
-    return pd.concat(frames, names=["contrast"]) if len(frames) > 1 else frames.popitem()[1]

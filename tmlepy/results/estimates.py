@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmlepy.errors import check_between, check_choice, unknown
+from tmlepy.errors import check_between, check_choice
 from tmlepy.inference.intervals import joint_test, simultaneous_alpha, z_scores
 from tmlepy.inference.reported import Reported
 from tmlepy.inputs.rows import Alignment
@@ -177,8 +177,7 @@ class Estimates(Summarized):
         return Estimates(columns, label, self._alignment, self._title, self._headings)
 
     def _checked(self, label: str) -> str:
-        if label not in self._columns:
-            raise unknown("estimator", label, self._columns)
+        check_choice("estimator", label, self._columns)
         return label
 
     def __iter__(self) -> Iterator[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from tmlepy.arrays import Flags
 from tmlepy.errors import count
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.learning import CENSORING, TREATMENT, Prediction
@@ -41,12 +42,12 @@ def _model(fit: Prediction) -> str:
     return f"super learner ({', '.join(shown)})"
 
 
-def overlap(nuisances: Nuisances, question: Question) -> str:
+def overlap(nuisances: Nuisances, truncated: Flags, question: Question) -> str:
     sample, parts = nuisances.sample, []
     if TREATMENT in nuisances.fits:
         g, what = nuisances.fits[TREATMENT].values, "Propensity"
         if sample.n_arms == 2 and question.arms is not None:
-            treated = 1 - question.arms.reference
+            treated = question.arms.treated
             g, what = g[treated], f"Propensity of {question.arm(treated)}:"
         parts.append(f"{what} {g.min():.3g} to {g.max():.3g}")
     if CENSORING in nuisances.fits:
@@ -54,7 +55,7 @@ def overlap(nuisances: Nuisances, question: Question) -> str:
         parts.append(f"{'c' if parts else 'C'}hance of an observed outcome at least {least:.3g}")
     if nuisances.floor.any():
         bounds = " to ".join(dict.fromkeys(f"{f(nuisances.floor):.2g}" for f in (np.min, np.max)))
-        parts.append(f"{count(nuisances.truncated.any(axis=0).sum(), 'row')} truncated at {bounds}")
+        parts.append(f"{count(truncated.sum(), 'row')} truncated at {bounds}")
     return "; ".join(parts) + "." if parts else ""
 
 
@@ -69,32 +70,35 @@ def estimators(
         heading, options = headings[label], estimator.options
         if reason := analysis.why_no_interval(estimator):
             yield f"{heading} has no interval: {reason}."
-        elif estimator.name.startswith("iptw") and answers[label].means.draws is None:
-            if analysis.adaptive(estimator.kind.roles):
-                yield f"{heading}'s interval takes the learned weights as given; prefer the TMLE's."
+        resampled = answers[label].means.draws is not None
+        if estimator.name.startswith("iptw") and analysis.adaptive(estimator) and not resampled:
+            yield f"{heading}'s interval takes the learned weights as given; prefer the TMLE's."
         if (options.fluctuation or "").startswith("single"):
-            yield f"{heading} targets only the difference; its means and ratios are not doubly robust."
+            yield f"{heading} targets only the difference, so nothing else is doubly robust."
         if options.winsorize:
-            yield f"{heading} is for the outcome winsorized by {options.winsorize:.3g} in each tail."
+            yield f"{heading} winsorizes {options.winsorize:.3g} of each tail of the outcome."
+    if any(reported.fractions for reported in columns.values()):
+        yield "A quotient's interval is Fieller's, and has no limits if its denominator may be zero."
     if any(np.isnan(reported.natural.values).any() for reported in columns.values()):
         yield "A ratio is absent where an arm has no events, or a mean is out of the ratio's range."
 
 
 def intervals(analysis: Analysis, reported: Reported) -> str:
     if (draws := reported.working.draws) is not None:
-        return f"Intervals: {'BCa' if reported.bca else 'percentile'} bootstrap, {len(draws):,} samples."
+        method = "BCa" if reported.bca else "percentile"
+        return f"Intervals: {method} bootstrap, {len(draws):,} samples."
     return (
         f"Intervals: {'textbook' if analysis.variance == 'ic' else 'calibrated'} influence curve."
     )
 
 
 def repeats(reported: Reported, question: Question, heading: str) -> Sequence[str]:
-    natural, position = reported.natural, reported.parameters.names.index(question.headline)
+    natural, position = reported.natural, reported.parameters.names.index(question.featured[0])
     if natural.splits is None:
         return []
     splits = natural.splits[:, position]
     write = numbers.formatter(splits, [natural.std_err[position], np.ptp(splits)])
     return [
         f"Median of {len(splits)} repeats of the cross-fitting, over which {heading}'s "
-        f"{question.headline} ran from {write(splits.min())} to {write(splits.max())}."
+        f"{question.featured[0]} ran from {write(splits.min())} to {write(splits.max())}."
     ]

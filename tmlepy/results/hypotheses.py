@@ -68,7 +68,8 @@ def _constraints(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
     if isinstance(hypotheses, str):
         pattern = rf"(?<![\w.])(?:(?:{known})(?![\w\[])|[^\W\d]\w*(?:\[[^]]*\])?)"
         written = re.sub(pattern, numbered, hypotheses)
-        # formulaic reads no exponents.
+        # formulaic reads no exponents, and no sign straight after '='.
+        written = re.sub(r"=+([^,]*)", r"= (\1)", written)
         written = re.sub(r"[\d.]+[eE][-+]?\d+", lambda n: f"{Decimal(n[0]):f}", written)
     try:
         constraints = LinearConstraints.from_spec(written, variable_names=list(aliases.values()))
@@ -77,12 +78,18 @@ def _constraints(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
             f"{hypotheses!r} is not a linear hypothesis. Write one like '{names[-1]} = 1', or "
             f"give a matrix with a column for each of {listing(names)}."
         ) from error
+    if not np.size(constraints.constraint_matrix):
+        raise TmlepyError("There is no hypothesis to test.")
     return constraints.constraint_matrix * 1.0, constraints.constraint_values * 1.0
 
 
 def smooth_function(reported: Reported, function: Callable[[pd.Series], Any]) -> Reported:
     """The delta method, or the bootstrap, for a function of the named parameters."""
     names = pd.Index(reported.parameters.names)
+    if not callable(function):
+        raise TmlepyError(
+            "contrast takes a function, such as lambda p: 1 / p['ate']. For text, use t_test."
+        )
 
     def named(values: Floats) -> pd.Series:
         try:
@@ -90,6 +97,8 @@ def smooth_function(reported: Reported, function: Callable[[pd.Series], Any]) ->
                 result = function(pd.Series(values, names))
         except KeyError as error:
             raise unknown("parameter", error.args[0], names) from error
+        except AttributeError as error:
+            raise unknown("parameter", error.name or str(error), names) from error
         if not isinstance(result, Mapping | pd.Series) and np.ndim(result) == 0:
             result = {"contrast": result}
         return pd.Series(result, dtype=float)

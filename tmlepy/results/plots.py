@@ -66,17 +66,57 @@ def _dots(ax: Any, values: Any, lower: Any, upper: Any) -> None:
 
 
 def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float | None) -> Any:
-    ax = axes(ax, 2 * len(frame))
-    _dots(ax, frame["estimate"], frame["ci_lower"], frame["ci_upper"])
-    absent = np.where(frame["ci_lower"].isna(), " (no interval)", "")
-    _label_rows(ax, [f"{label}{note}" for label, note in zip(frame.index, absent, strict=True)])
+    """`frame` is indexed by parameter and estimator. With several parameters, each is a row."""
+    names, legend = frame.index.unique(0).tolist(), {}
+    frame = frame.replace([-np.inf, np.inf], np.nan)
+    if len(names) == 1:
+        ax = axes(ax, 2 * len(frame))
+        _dots(ax, frame["estimate"], frame["ci_lower"], frame["ci_upper"])
+        absent = np.where(frame["ci_lower"].isna(), " (no finite interval)", "")
+        _label_rows(ax, [key[1] + note for key, note in zip(frame.index, absent, strict=True)])
+    else:
+        ax, labels = axes(ax, len(frame) + len(names)), frame.index.unique(1)
+        offsets = 0.7 * ((np.arange(len(labels)) + 0.5) / len(labels) - 0.5)
+        for label, offset, (colour, marker, _) in zip(labels, offsets, styles(), strict=False):
+            line, rows = frame.xs(label, level=1), np.arange(len(names)) + offset
+            ax.hlines(rows, line["ci_lower"], line["ci_upper"], color=colour)
+            legend[label] = ax.plot(line["estimate"], rows, marker, color=colour, ms=5)[0]
+        _label_rows(ax, names)
     if null is not None:
         ax.axvline(null, **GUIDE)
     if null == 1:
         ax.set_xscale("log")
-        for set_formatter in (ax.xaxis.set_major_formatter, ax.xaxis.set_minor_formatter):
-            set_formatter(load("matplotlib.ticker").FormatStrFormatter("%g"))
-    return finish(ax, title, measure, "Estimator")
+        low, high = ax.get_xlim()
+        ax.xaxis.set_major_formatter("{x:g}")
+        ax.xaxis.set_minor_formatter("{x:g}" if high < 8 * low else "")
+    return finish(ax, title, measure, "Parameter" if legend else "Estimator", legend)
+
+
+def curves(
+    ax: Any,
+    x: Any,
+    lines: Mapping[str, Floats],
+    title: str,
+    along: str,
+    measure: str,
+    null: float | None,
+) -> Any:
+    """Each line has an estimate and its limits at every `x`, which is numbers or labels."""
+    ax, legend = axes(ax), {}
+    for number, (name, (colour, marker, dash)) in enumerate(zip(lines, styles(), strict=False)):
+        estimate, lower, upper = lines[name]
+        if isinstance(x, list):
+            places = np.arange(len(x)) + 0.4 * ((number + 0.5) / len(lines) - 0.5)
+            ax.vlines(places, lower, upper, color=colour)
+            legend[name] = ax.plot(places, estimate, marker, color=colour)[0]
+            ax.set_xticks(range(len(x)), [plain(label, 14) for label in x])
+            ax.set_xlim(-0.5, len(x) - 0.5)
+        else:
+            ax.fill_between(x, lower, upper, color=colour, alpha=0.15, linewidth=0)
+            legend[name] = ax.plot(x, estimate, color=colour, linestyle=dash)[0]
+    if null is not None:
+        ax.axhline(null, **GUIDE)
+    return finish(ax, title, along, measure, legend if all(legend) else None)
 
 
 def distributions(
@@ -104,7 +144,7 @@ def overlap(ax: Any, nuisances: Nuisances, question: Question) -> Any:
         curves = {name: (score, rows) for name, rows in groups.items() if rows.any()}
         measure = "Estimated probability that the outcome is observed"
     elif sample.n_arms == 2:
-        treated = 1 - question.arms.reference
+        treated = question.arms.treated
         score = fits[TREATMENT].values[treated]
         curves = {question.arm(arm): (score, rows) for arm, rows in enumerate(sample.assigned)}
         measure = f"Estimated probability of {question.arm(treated)}"
@@ -136,6 +176,7 @@ def love(ax: Any, balance: pd.DataFrame) -> Any:
         "after weighting": ax.plot(worst["after"], rows, "s", color=COLOURS[0], ms=5)[0],
     }
     ax.axvline(0.1, linestyle="--", **GUIDE)
+    ax.set_xlim(left=0)
     _label_rows(ax, worst.index.tolist())
     return finish(ax, title, "Absolute standardized difference", "Covariate", legend)
 
@@ -169,8 +210,8 @@ def influence(ax: Any, shift: Floats, nuisances: Nuisances, question: Question, 
         look = {"color": colour, "mfc": "none", "ms": 4, "alpha": 0.7, "rasterized": True}
         legend[question.arm(arm)] = ax.plot(g[rows], shift[rows], marker, **look)[0]
     rows = np.argsort(-np.abs(shift))[:3]
-    for row, label in zip(rows, question.alignment.labels(rows), strict=True):
-        where = {"xytext": (5, 0), "textcoords": "offset points", "va": "center"}
+    for row, label, rise in zip(rows, question.alignment.labels(rows), (0, 6, -6), strict=False):
+        where = {"xytext": (5, rise), "textcoords": "offset points", "va": "center"}
         ax.annotate(plain(f"row {label}"), (g[row], shift[row]), fontsize="small", **where)
     ax.axhline(0, **GUIDE)
     measure = "Estimated probability of the arm received, with an observed outcome"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from tmlepy.arrays import Floats
 from tmlepy.errors import count
 from tmlepy.estimators.analysis import Analysis
 from tmlepy.inference.estimate import Estimate
@@ -19,30 +21,53 @@ from tmlepy.learners.features import Features
 
 @dataclass(frozen=True)
 class Question:
-    """`baseline` is the design of the covariates."""
+    """`labels` describe the rows behind each mean, and `baseline` is the covariates' design."""
 
     title: str
     arms: Arms | None
     parameters: Parameters
+    labels: Sequence[str]
     baseline: Features
     n_covariates: int
     alignment: Alignment
     notes: Sequence[str]
+    # The mean that others are compared with, and the parameters that a picture shows.
+    reference: int = 0
+    shown: Sequence[str] = ()
+    # The population: those who received one arm, and the rows left by trimming.
+    among: int | None = None
+    trimmed: Floats | None = None
+    # The subgroups' name with each parameter's level, and the differences between them.
+    subgroups: tuple[str, Mapping[str, str]] | None = None
+    modification: Sequence[str] = ()
+    role_names: Mapping[str, str] = field(default_factory=dict)
+    first_stage: str | None = None
+    curve: Any = None
 
     @property
     def effects(self) -> list[int]:
-        parameters = self.parameters
-        return np.flatnonzero(parameters.contrasts & ~parameters.ratios).tolist()
+        """The parameters that are the difference of two means."""
+        return [
+            position
+            for position, one in enumerate(self.parameters.members)
+            if len(one.terms) == 2
+            and not (one.is_ratio or one.over or one.name in self.modification)
+        ]
 
     @property
-    def headline(self) -> str:
-        """The parameter to show where there is room for one."""
-        return self.parameters.names[next(iter(self.effects), 0)]
+    def featured(self) -> Sequence[str]:
+        """The parameters to show where there is room for a few; the first, where for one."""
+        names = self.parameters.names
+        levels = [name for name in names if name not in self.modification]
+        return self.shown or [names[position] for position in self.effects] or levels
+
+    def role(self, role: str) -> str:
+        return self.role_names.get(role, role)
 
     def arm(self, position: int) -> str:
-        return (
-            "the data" if self.arms is None else f"{self.arms.name} = {self.arms.labels[position]}"
-        )
+        if self.arms is None:
+            return "the data"
+        return f"{self.arms.name} = {self.arms.labels[position]}"
 
     def suffix(self, position: int) -> str:
         return "" if self.arms is None else f"[{self.arms.labels[position]}]"
@@ -54,12 +79,13 @@ class Question:
 
     def report(self, means: Estimate, analysis: Analysis, bca: bool = False) -> Reported:
         """The parameters that follow from one estimator's means."""
-        parameters, support = self.parameters, analysis.support
-        working, tested = parameters.derive(means, support), parameters.contrasts
-        if not analysis.sample.binary:
-            return Reported(parameters, working, tested, bca=bca)
-        limits = (
-            np.where(tested & ~parameters.ratios, -1, 0),
-            np.where(parameters.ratios, np.inf, 1),
-        )
-        return Reported(parameters, working, tested, None, limits, bca)
+        parameters, support, bounds = self.parameters, analysis.support, analysis.sample.bounds
+        tested, limits, fractions = parameters.contrasts, None, {}
+        if support.binary or (bounds and analysis.estimand.of_outcome):
+            low, high = bounds or (0, 1)
+            limits = np.where(tested, [[-np.inf], [np.inf]], [[low], [high]])
+            limits[:, self.effects] = [[low - high], [high - low]]
+        if analysis.variance == "calibrated" and parameters.quotients:
+            fractions = dict(zip(parameters.quotients, parameters.fractions(means), strict=True))
+        working = parameters.derive(means, support)
+        return Reported(parameters, working, tested, None, limits, support.binary, bca, fractions)

@@ -5,21 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from tmlepy.arrays import Flags
 from tmlepy.errors import TmlepyError, check_between, check_choice, checks_keywords, count
 from tmlepy.estimators import resampling
-from tmlepy.estimators.analysis import Analysis, Answer, Fits
+from tmlepy.estimators.analysis import Analysis, Answer, truncated_rows
 from tmlepy.estimators.catalogue import Estimator, Options
-from tmlepy.estimators.gcomp import gcomp
-from tmlepy.estimators.learning import CENSORING, TREATMENT, learn
+from tmlepy.estimators.estimands import Means
+from tmlepy.estimators.learning import CENSORING, TREATMENT, Fits
 from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.parallel import ALONE, Resources
+from tmlepy.parallel import Resources
 from tmlepy.results import diagnostics, footnotes, numbers, plots, sensitivity
+from tmlepy.results.balance import balance
 from tmlepy.results.estimates import Estimates
+from tmlepy.results.hypotheses import WaldTest
 from tmlepy.results.question import Question
 from tmlepy.results.risks import risk_frame
 from tmlepy.results.table import Table
@@ -58,38 +61,75 @@ class Results(Estimates):
             },
         )
 
-    def __getitem__(self, label: str) -> Results:
+    def __getitem__(self, label: str) -> Self:
         only = {label: self._analysis.estimators[self._checked(label)]}
         analysis, answers = replace(self._analysis, estimators=only), {label: self._answers[label]}
-        return Results(self._question, analysis, self._splits, answers, self._bca)
+        return type(self)(self._question, analysis, self._splits, answers, self._bca)
 
     @cached_property
     def _nuisances(self) -> Nuisances:
         """Q and g under the main estimator's options, also any that no estimator needed."""
-        analysis, used = self._analysis, self._answers[self._main].nuisances
-        rest = {role: model for role, model in analysis.models.items() if role not in used.fits}
-        return replace(used, fits={**used.fits, **learn(used.sample, rest, analysis.plan, ALONE)})
+        return self._analysis.completed(self._answers[self._main].nuisances)
+
+    @cached_property
+    def _truncated(self) -> Flags:
+        return truncated_rows(self._analysis.estimand.means(Estimator("iptw"), self._nuisances))
+
+    def _means(self, what: str) -> Means:
+        if not isinstance(self._analysis.estimand, Means):
+            raise TmlepyError(f"{what} is only for the results of tp.tmle.")
+        return self._analysis.estimand
 
     def _serious(self) -> list[diagnostics.Finding]:
-        return diagnostics.serious(self._question, self._analysis, self._splits, self._answers)
+        return diagnostics.serious(
+            self._question, self._analysis, self._splits, self._answers, self._reported
+        )
 
     def _describe(self) -> tuple[str, Sequence[str]]:
         question, analysis = self._question, self._analysis
-        nuisances = self._answers[self._main].nuisances
-        weighted = "truncation" in analysis.estimators[self._main].kind.options
+        answer = self._answers[self._main]
+        nuisances, truncated = answer.nuisances, answer.truncated
         notes = [
+            *self._modification_note(),
             *question.notes,
-            footnotes.models({role: nuisances.fits[role] for role in analysis.roles}),
-            footnotes.overlap(nuisances, question) if weighted else "",
+            footnotes.models(
+                {question.role(role): nuisances.fits[role] for role in analysis.roles}
+            ),
+            "" if truncated is None else footnotes.overlap(nuisances, truncated, question),
             footnotes.intervals(analysis, self._reported),
             *footnotes.repeats(self._reported, question, self._headings[self._main]),
             *footnotes.estimators(analysis, self._answers, self._columns, self._headings),
             *(f"Warning: {finding}" for finding in self._serious()),
         ]
         size = question.size(analysis)
-        if analysis.adaptive(analysis.roles):
+        if analysis.adaptive():
             size += ", not cross-fitted" if analysis.plan.folds == 1 else ", cross-fitted"
         return size, [note for note in notes if note]
+
+    def _modification_note(self) -> list[str]:
+        if self._question.subgroups is None or np.isnan(
+            (test := self.effect_modification()).pvalue
+        ):
+            return []
+        return [
+            f"Test that the subgroups of {self._question.subgroups[0]} do not differ "
+            f"({self._headings[self._main]}): chi-square {test.statistic:.2f} on {test.df} df, "
+            f"p {numbers.p_value(test.pvalue)}."
+        ]
+
+    def effect_modification(self) -> WaldTest:
+        """Test that the difference of means is the same in every subgroup of `by`."""
+        if not self._question.modification:
+            raise TmlepyError("There are no subgroups to compare. Ask with by=.")
+        return self.wald_test([f"{name} = 0" for name in self._question.modification])
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Every figure, indexed by parameter and estimator, and with any subgroup's level."""
+        frame = super().summary_frame(alpha)
+        if self._question.subgroups is not None:
+            name, levels = self._question.subgroups
+            frame[name] = frame.index.get_level_values("parameter").map(levels.get)
+        return frame
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -119,8 +159,10 @@ class Results(Estimates):
     def learners(self) -> pd.DataFrame:
         """Each super learner's candidates, with their cross-validated risks and weights."""
         tables = {
-            role + (self._question.suffix(arm) if len(fit.risks) > 1 else ""): table
+            self._question.role(role)
+            + (self._question.suffix(arm) if len(fit.risks) > 1 else ""): table
             for role, fit in self._splits[0].items()
+            if role in self._analysis.models
             for arm, table in enumerate(fit.risks)
         }
         return risk_frame(tables)
@@ -142,7 +184,7 @@ class Results(Estimates):
         seed: int = 0,
         n_jobs: int | None = None,
         progress: bool = True,
-    ) -> Results:
+    ) -> Self:
         """The same estimates, with intervals from `n` resamples of the independent units.
 
         Parameters
@@ -174,7 +216,7 @@ class Results(Estimates):
         if kept:
             note = "The bootstrap held Q and g fixed, which leaves g-computation no interval."
             question = replace(question, notes=[*question.notes, note])
-        return Results(question, analysis, self._splits, answers, method == "bca")
+        return type(self)(question, analysis, self._splits, answers, method == "bca")
 
     def diagnostics(self) -> diagnostics.Diagnostics:
         """A plain-language report on overlap, weights, influence, learners and targeting."""
@@ -184,13 +226,13 @@ class Results(Estimates):
             self._splits,
             self._answers,
             self._nuisances,
+            self._truncated,
             self._reported,
         )
 
     def balance(self) -> pd.DataFrame:
         """Standardized differences between the arms, `before` and `after` weighting."""
-        population = self._analysis.targets[0].population
-        return diagnostics.balance(self._nuisances, self._question, population)
+        return balance(self._nuisances, self._question)
 
     @checks_keywords
     def eta_bias(
@@ -209,6 +251,10 @@ class Results(Estimates):
         own residuals or, given `noise`, is normal with that standard deviation.
         """
         analysis, parameters = self._analysis, self._question.parameters
+        if not analysis.estimand.self_contained:
+            raise TmlepyError(
+                "eta_bias draws data from Q and g, and this question has more models."
+            )
         if noise is not None:
             check_between("noise", noise, 0, np.inf)
             if analysis.sample.binary:
@@ -218,7 +264,9 @@ class Results(Estimates):
         truth = self._nuisances
         one = partial(resampling.simulated_sample, analysis, truth, noise)
         draws = resampling.resample(one, n, seed, Resources(n_jobs, progress))
-        true = parameters.working(np.array([gcomp(truth, t).value for t in analysis.targets]))
+        true = parameters.working(
+            np.array([m.value for m in analysis.estimand.means(Estimator("gcomp"), truth)])
+        )
         working = np.ma.masked_invalid(parameters.working(draws))
         # A ratio is averaged as a logarithm.
         centre = parameters.natural(working.mean(axis=0).filled(np.nan))
@@ -240,16 +288,16 @@ class Results(Estimates):
                 label: Estimator(one.name, replace(one.options, truncation=bound))
                 for label, one in self._analysis.estimators.items()
             }
-            results = Results(
+            results = type(self)(
                 self._question, replace(self._analysis, estimators=estimators), self._splits
             )
-            share = results._nuisances.truncated.any(axis=0).mean()
+            share = results._truncated.mean()
             frames[level] = results.summary_frame(alpha).assign(truncated=share)
         if not frames:
             raise TmlepyError("levels is empty. Give at least one truncation level.")
         return pd.concat(frames, names=["truncation"])
 
-    def trim(self, level: float = 0.1) -> Results:
+    def trim(self, level: float = 0.1) -> Self:
         """The effect among rows in which every arm has a probability of at least `level`.
 
         This is another estimand, and the table says so. The group is the one that the fitted
@@ -257,11 +305,12 @@ class Results(Estimates):
         """
         check_between("level", level, 0, 0.5)
         question, analysis = self._question, self._analysis
-        if question.arms is None or analysis.targets[0].population is not None:
+        if question.arms is None or question.trimmed is not None:
             raise TmlepyError("trim() needs a treatment, and results that are not yet trimmed.")
         kept = self._nuisances.fits[TREATMENT].values.min(axis=0) >= level
-        targets = [replace(target, population=kept * 1.0) for target in analysis.targets]
-        analysis = replace(analysis, targets=targets)
+        means = self._means("trim()")
+        targets = [target.within(kept * 1.0) for target in means.targets]
+        analysis = replace(analysis, estimand=replace(means, targets=targets))
         if not analysis.support.outcomes.all():
             raise TmlepyError(
                 f"Trimming at {level:g} leaves an arm without rows. Use a lower level."
@@ -271,9 +320,12 @@ class Results(Estimates):
             f"in which every arm has a probability of at least {level:g}."
         )
         question = replace(
-            question, title=f"{question.title}, trimmed", notes=[note, *question.notes]
+            question,
+            title=f"{question.title}, trimmed",
+            notes=[note, *question.notes],
+            trimmed=kept * 1.0,
         )
-        return Results(question, analysis, self._splits)
+        return type(self)(question, analysis, self._splits)
 
     def sensitivity(
         self, outcome_r2: float = 0.03, treatment_r2: float = 0.03, alpha: float = 0.05
@@ -290,7 +342,7 @@ class Results(Estimates):
 
     def _effects(self, alpha: float) -> dict[str, sensitivity.Effect]:
         return sensitivity.effects(
-            self._question, self._analysis, self._nuisances, self._reported, alpha
+            self._question, self._means("sensitivity()"), self._nuisances, self._reported, alpha
         )
 
     def plot(
@@ -309,22 +361,24 @@ class Results(Estimates):
             ``"forest"``, ``"overlap"``, ``"balance"``, ``"learners"``, ``"influence"``,
             ``"truncation"`` or ``"sensitivity"``.
         parameter
-            For the kinds that show one; by default the first difference.
+            For the kinds that show one; by default the first effect. The forest plot shows
+            every effect.
         """
         check_choice("plot", kind, PLOTS)
         question, parameters = self._question, self._question.parameters
         if parameter is not None and kind in ("overlap", "balance", "learners"):
             raise TmlepyError(f"The {kind} plot is the same for every parameter.")
-        name = parameter or question.headline
+        name = parameter or question.featured[0]
         check_choice("parameter", name, parameters.names)
         position = parameters.names.index(name)
         match kind:
             case "forest":
-                frame = self.summary_frame(alpha).loc[name].rename(self._headings)
+                names = [name] if parameter else question.featured
+                frame = self.summary_frame(alpha).loc[list(names)].rename(self._headings, level=1)
                 null = (
                     float(parameters.ratios[position]) if parameters.contrasts[position] else None
                 )
-                measure = f"{name} with {numbers.level(alpha)} confidence interval"
+                measure = f"{name if len(names) == 1 else 'Estimate'} with {numbers.level(alpha)} confidence interval"
                 return plots.forest(ax, frame, self._title, measure, null)
             case "overlap":
                 return plots.overlap(ax, self._nuisances, question)

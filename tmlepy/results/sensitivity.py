@@ -10,8 +10,7 @@ import pandas as pd
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_between
-from tmlepy.estimators.analysis import Analysis
-from tmlepy.estimators.expansion import clever_covariate
+from tmlepy.estimators.estimands import Means
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.inference.reported import Reported
 from tmlepy.results import numbers
@@ -22,7 +21,7 @@ from tmlepy.results.table import Table
 LOG_RATIO_PER_SD = 0.91
 ROWS = {
     "estimate": "Estimate",
-    "causal_gap": "Causal gap that moves the interval to no effect",
+    "causal_gap": "Causal gap",
     "e_value": "E-value of the estimate",
     "e_value_ci": "E-value of the interval",
     "robustness_value": "Robustness value of the estimate",
@@ -52,11 +51,11 @@ class Effect:
 
 
 def effects(
-    question: Question, analysis: Analysis, nuisances: Nuisances, reported: Reported, alpha: float
+    question: Question, means: Means, nuisances: Nuisances, reported: Reported, alpha: float
 ) -> dict[str, Effect]:
     if not question.effects:
         raise TmlepyError("A sensitivity analysis is about an effect, and this fit has none.")
-    sample, members = analysis.sample, question.parameters.members
+    sample, members = nuisances.sample, question.parameters.members
     figures = np.vstack([reported.natural.values, reported.interval(alpha)])
     seen = sample.sampling.weights * sample.observed
     residual = np.average((sample.y - sample.own(nuisances.q)) ** 2, weights=seen)
@@ -66,12 +65,18 @@ def effects(
         terms, difference = members[position].terms, figures[:, position]
         log_ratio = LOG_RATIO_PER_SD * difference / spread
         if sample.binary:
-            ratio = next(i for i, m in enumerate(members) if m.terms == terms and m.scale == "log")
-            log_ratio = np.log(np.maximum(figures[:, ratio], 1e-300))
+            ratios = [
+                i for i, one in enumerate(members) if one.terms == terms and one.scale == "log"
+            ]
+            log_ratio = (
+                np.log(np.maximum(figures[:, ratios[0]], 1e-300)) if ratios else np.full(3, np.nan)
+            )
         # The mean square of the clever covariate, given W.
-        targets = [analysis.targets[mean] for mean in terms]
-        squares = [clever_covariate(t, nuisances) ** 2 * nuisances.g[t.arms] for t in targets]
-        weight = sample.sampling.mean(np.concatenate(squares)).sum()
+        clever = sum(
+            sign * means.targets[mean].over_all(sample.n_arms).clever_covariate(nuisances)
+            for mean, sign in terms.items()
+        )
+        weight = sample.sampling.mean(clever**2 * nuisances.g).sum()
         found[members[position].name] = Effect(difference, log_ratio, math.sqrt(residual * weight))
     return found
 

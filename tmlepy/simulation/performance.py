@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.errors import check_choice, count
+from tmlepy.errors import check_choice, count, listing, warn
 from tmlepy.results import numbers, plots
 from tmlepy.results.estimates import FIGURES
 from tmlepy.results.table import Summarized, Table
@@ -63,20 +63,23 @@ class Simulation(Summarized):
     ) -> None:
         self._replicates, self._name, self._n, self._alpha = replicates, name, n, alpha
         keys = [*dict.fromkeys(key for one in replicates for key in one.keys)]
+        names = [*truth.keys()] if isinstance(truth, Mapping | pd.Series) else []
+        effect = _effect([parameter for _, parameter, _ in keys if parameter] or names or ["value"])
         position = {key: number for number, key in enumerate(keys)}
         figures = np.full((len(keys), len(FIGURES), len(replicates)), np.nan)
         for number, one in enumerate(replicates):
             figures[[position[key] for key in one.keys], :, number] = one.figures
+        # A plain number estimates the effect, and a lone truth is the effect's.
+        keys = [(analysis, parameter or effect, label) for analysis, parameter, label in keys]
         self._figures = dict(zip(keys, figures, strict=True))
         self._parameters = [*dict.fromkeys(parameter for _, parameter, _ in keys)]
-        self._truth = self._named(truth)
-
-    def _named(self, truth: Any) -> dict[str, float]:
-        """A lone number is the truth of the effect or, without one, of the first parameter."""
-        effect = next((p for p in self._parameters if p.startswith("ate")), self._parameters[0])
-        if truth is None:
-            return {}
-        return dict(truth) if isinstance(truth, Mapping | pd.Series) else {effect: float(truth)}
+        self._truth: dict[str, float] = (
+            dict(truth) if names else {} if truth is None else {effect: float(truth)}
+        )
+        if names and self._truth.keys().isdisjoint(self._parameters):
+            warn(
+                f"The truth names {listing(names)}, but the parameters are {listing(self._parameters)}."
+            )
 
     def _index(self, keys: Iterable[tuple[Any, ...]], names: list[str]) -> pd.Index:
         index = pd.MultiIndex.from_tuples(list(keys), names=names)
@@ -155,10 +158,15 @@ class Simulation(Summarized):
     def plot(self, parameter: str | None = None, *, ax: Any = None) -> Any:
         """Draw each estimator's sampling distribution, and return the matplotlib axes."""
         shown = self._shown()
-        name = parameter or next((one for one in shown if one.startswith("ate")), shown[0])
+        name = parameter or _effect(shown)
         check_choice("parameter", name, self._parameters)
         title = f"{self._name or 'Sampling distributions'}, n = {self._n:,}"
         return plots.distributions(ax, self._labels(name), self._truth.get(name), title, name)
+
+
+def _effect(parameters: Sequence[str]) -> str:
+    """The first difference, or else the first parameter."""
+    return next((name for name in parameters if name[:3] in ("ate", "att", "atc")), parameters[0])
 
 
 def _column(values: pd.Series, errors: pd.Series) -> list[tuple[str, str]]:

@@ -93,7 +93,7 @@ def _figures(answers: Mapping[Any, Any], alpha: float) -> dict[Key, Floats]:
     figures = {}
     for name, answer in answers.items():
         if isinstance(answer, Real):
-            figures[str(name), "value", ""] = np.array([answer, *[np.nan] * 4])
+            figures[str(name), "", ""] = np.array([answer, *[np.nan] * 4])
         elif isinstance(answer, Estimates):
             for parameter, lines in answer._figures(alpha).items():
                 figures |= {(str(name), parameter, label): line for label, line in lines.items()}

@@ -1,0 +1,67 @@
+"""What an analysis estimates: most often, the means under some rules."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tmlepy.arrays import Flags, Ints
+from tmlepy.estimators.catalogue import Estimator
+from tmlepy.estimators.expansion import Expansion
+from tmlepy.estimators.learning import CrossFitting, Fits, Model, learn
+from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.sample import Sample
+from tmlepy.estimators.targets import Target
+from tmlepy.estimators.treated import target_q_and_g
+from tmlepy.parallel import Resources
+
+
+class Estimand(ABC):
+    """Some means, or numbers estimated like them, from which a question's parameters follow."""
+
+    # Whether each is a mean of the outcome, and so a risk if that is binary.
+    of_outcome: ClassVar[bool] = True
+    # Whether Q and g are all the models, so that data can be drawn from them.
+    self_contained: ClassVar[bool] = True
+
+    @abstractmethod
+    def means(self, estimator: Estimator, nuisances: Nuisances) -> list[Expansion]:
+        """Estimate each one."""
+
+    @abstractmethod
+    def followers(self, sample: Sample) -> list[Flags]:
+        """The rows whose outcomes each one rests on."""
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Estimand:
+        """The same, for some rows."""
+
+    def roles(self, estimator: Estimator) -> tuple[str, ...]:
+        """The models that an estimator needs."""
+        return estimator.kind.roles
+
+    def learn(
+        self, sample: Sample, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
+    ) -> Fits:
+        return learn(sample, models, plan, resources)
+
+
+@dataclass(frozen=True)
+class Means(Estimand):
+    """The mean of each target. Each of `pairs` holds the two targets of a difference."""
+
+    targets: Sequence[Target]
+    pairs: Sequence[tuple[int, int]] = ()
+
+    def means(self, estimator: Estimator, nuisances: Nuisances) -> list[Expansion]:
+        if estimator.name == "tmle" and self.targets[0].among is not None:
+            return target_q_and_g(estimator, nuisances, self.targets, self.pairs)
+        return estimator.means(nuisances, self.targets)
+
+    def followers(self, sample: Sample) -> list[Flags]:
+        return [target.followers(sample) for target in self.targets]
+
+    def take(self, rows: Ints) -> Means:
+        return Means([target.take(rows) for target in self.targets], self.pairs)

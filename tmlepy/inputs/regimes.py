@@ -1,0 +1,186 @@
+"""Rules that assign a treatment: static, dynamic, stochastic, realistic and intention-to-treat."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError, check_between, count, listing, reason
+from tmlepy.estimators.targets import Target
+from tmlepy.inputs.columns import Levels, as_levels, not_dates, read_column
+from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.expressions import Factor, capture, expression
+from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.known import by_level
+from tmlepy.inputs.outcome import EVENTS
+from tmlepy.inputs.study import Study
+from tmlepy.inputs.table import Table, normalized
+from tmlepy.inputs.treatment import Arms
+from tmlepy.inputs.variables import Variables
+
+
+@dataclass(frozen=True)
+class Feasible:
+    """A rule that gives way where the fitted chance of its level is at most `alpha`."""
+
+    regime: Any
+    alpha: float
+    stays: bool
+
+    def __post_init__(self) -> None:
+        check_between("alpha", self.alpha, 0, 0.5)
+
+    def target(self, intended: Target, g: Floats) -> Target:
+        policy, possible = intended.over_all(len(g)).policy, g > self.alpha
+        kept, moved = policy * possible, policy * ~possible
+        if self.stays:
+            return Target.rule(
+                kept, moved.sum(axis=0) + (0 if intended.keep is None else intended.keep)
+            )
+        arms = np.arange(len(g))[:, None]
+        for arm, share in enumerate(moved):
+            # Between two levels equally near, the likelier; with none possible, the likeliest.
+            nearest = (np.where(possible, np.abs(arms - arm), len(g)) - g / 2).argmin(axis=0)
+            kept = kept + share * (arms == nearest)
+        return Target.rule(kept, intended.keep)
+
+
+def realistic(regime: Any, alpha: float = 0.05) -> Feasible:
+    """Follow a regime where its level has a chance above `alpha`, else the nearest that has."""
+    return Feasible(regime, alpha, stays=False)
+
+
+def intention_to_treat(regime: Any, alpha: float = 0.05) -> Feasible:
+    """Follow a regime where its level has a chance above `alpha`, else the level received."""
+    return Feasible(regime, alpha, stays=True)
+
+
+def check_regimes(regimes: Any) -> dict[str, Any]:
+    if not isinstance(regimes, Mapping) or not regimes:
+        raise TmlepyError("regimes must name its rules, as in {'never': 0, 'if old': 'age > 60'}.")
+    return {str(name): regime for name, regime in regimes.items()}
+
+
+def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Table) -> Variables:
+    """A rule may only use what is adjusted for, so its columns join the covariates."""
+    treatments = variables.treatments
+    column = table[treatments[0].columns[0]]
+    levels = column.labels if isinstance(column, Levels) else []
+    for regime in map(_plain, regimes.values()):
+        if isinstance(regime, Mapping):
+            texts = [value for value in regime.values() if isinstance(value, str)]
+        else:
+            texts = [regime] if isinstance(regime, str) and regime not in levels else []
+        for text in texts:
+            try:
+                factor = expression(normalized(text), table.names)
+            except TmlepyError:
+                continue  # It may be a level of a derived treatment; if not, reading it says so.
+            if not _is_treatment(factor, treatments):
+                variables.check(Terms(((factor,),)), "part of a rule")
+                new = [name for name in factor.columns if name not in variables.covariates.columns]
+                variables = variables.adjusting_for((Factor.column(name),) for name in new)
+    return variables
+
+
+def _is_treatment(factor: Factor, treatments: Sequence[Factor]) -> bool:
+    (treatment, *more), plain = treatments, factor.plain and treatments[0].plain
+    return not more and (
+        factor.columns == treatment.columns if plain else factor.code == treatment.code
+    )
+
+
+def _plain(regime: Any) -> Any:
+    if isinstance(regime, Feasible):
+        return _plain(regime.regime)
+    return regime[0] if isinstance(regime, list) and len(regime) == 1 else regime
+
+
+def read_regime(name: str, regime: Any, study: Study) -> Target:
+    """The rule as it is intended, whether or not every row could follow it."""
+    assert study.treatment is not None
+    arms, regime, table = study.treatment.arms, _plain(regime), study.rows.table
+    if isinstance(regime, Mapping):
+        return Target.rule(_checked(by_level(regime, study), name))
+    if callable(regime):
+        series = _call(regime, name, study)
+        column = not_dates(read_column(series, name), name)
+        return _by_row(column, arms, name, is_test=series.dtype.kind == "b")
+    if isinstance(regime, Real) and 0 < float(regime) < 1 and not arms.has(regime):
+        return _by_row(np.array([regime], dtype=float), arms, name)
+    if not isinstance(regime, str) or arms.has(regime):
+        return Target.static(arms.position(regime, f"level in the regime {name!r}"))
+    try:
+        factor = expression(normalized(regime), study.source.names)
+    except TmlepyError as error:
+        raise TmlepyError(
+            f"The regime {regime!r} is neither a level ({listing(arms.labels)}) nor a rule. {error}"
+        ) from None
+    if _is_treatment(factor, study.variables.treatments):
+        return Target.rule(np.zeros((len(arms.labels), 1)), np.ones(len(table)))
+    column = evaluate(factor, table, capture([factor], table.names))
+    return _by_row(column, arms, name, is_test=_is_test(factor))
+
+
+def _is_test(factor: Factor) -> bool:
+    """Whether an expression is true or false, which the translation turned into 1 or 0."""
+    return bool(
+        re.fullmatch(
+            r"(I\()?(np\.logical_.*|np\.float64\(np\.isin.*|\(.*\) \* 1\.0\)?)", factor.code
+        )
+    )
+
+
+def _call(rule: Any, name: str, study: Study) -> pd.Series:
+    frame = study.rows.frame(study.covariates.columns)
+    try:
+        chosen = rule(frame)
+        if isinstance(chosen, pd.Series) and not chosen.index.equals(frame.index):
+            chosen = chosen.loc[frame.index]
+        series = pd.Series(np.broadcast_to(np.asarray(chosen), len(frame))).infer_objects()
+    except Exception as error:  # The user's function can raise anything.
+        raise TmlepyError(
+            f"The regime {name!r} failed ({reason(error)}). It gets a frame of the covariates "
+            f"({listing(frame)}), and must return one treatment for each row."
+        ) from error
+    if (missing := series.isna()).any():
+        raise TmlepyError(
+            f"The regime {name!r} gives no treatment in {count(missing.sum(), 'row')}."
+        )
+    return series
+
+
+def _by_row(column: Floats | Levels, arms: Arms, name: str, is_test: bool = False) -> Target:
+    """Levels or, with two arms, the chance of treatment, of which true and false are a case."""
+    levels, two_arms = as_levels(column), len(arms.labels) == 2
+    if is_test and not two_arms:
+        raise TmlepyError(
+            f"With {len(arms.labels)} arms, the regime {name!r} must give levels, not true or false. Use ifelse()."
+        )
+    chances = isinstance(column, np.ndarray) and column.min() >= 0 and column.max() <= 1
+    if two_arms and chances and (is_test or not all(map(arms.has, levels.levels))):
+        assert isinstance(column, np.ndarray)
+        if arms.labels[1].casefold() not in EVENTS:
+            raise TmlepyError(
+                f"It is not clear which level the regime {name!r} means by true, or by a chance. "
+                f"Give levels, as in ifelse(..., {arms.labels[1]!r}, {arms.labels[0]!r}), or a "
+                "dict of chances."
+            )
+        return Target.rule(np.array([1 - column, column]))
+    position = np.array(
+        [arms.position(level, f"level in the regime {name!r}") for level in levels.levels]
+    )
+    return Target.rule((position[levels.codes] == np.arange(len(arms.labels))[:, None]) * 1.0)
+
+
+def _checked(policy: Floats, name: str) -> Floats:
+    if policy.min() < 0 or np.abs(policy.sum(axis=0) - 1).max() > 1e-6:
+        raise TmlepyError(f"The chances in the regime {name!r} must be positive and add up to 1.")
+    return policy

@@ -1,0 +1,57 @@
+"""The groups within which an effect is estimated."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError
+from tmlepy.inputs.columns import Levels, as_levels
+from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.expressions import Factor, expression
+from tmlepy.inputs.study import Study
+from tmlepy.inputs.table import Table
+
+MOST_SUBGROUPS = 50
+
+
+@dataclass(frozen=True)
+class Subgroups:
+    """`members` has a line of indicators for each of the `levels`."""
+
+    name: str
+    levels: list[str]
+    members: Floats
+
+    @property
+    def descriptions(self) -> list[str]:
+        return [f"{self.name} = {level}" for level in self.levels]
+
+
+def read_subgroups(factor: Factor, study: Study) -> Subgroups:
+    levels = as_levels(evaluate(factor, study.rows.table, study.context))
+    if not 2 <= len(levels.levels) <= MOST_SUBGROUPS:
+        raise _wrong_number(factor.label, len(levels.levels))
+    members = levels.codes == np.arange(len(levels.levels))[:, None]
+    return Subgroups(
+        factor.label if factor.plain else f"({factor.label})", levels.labels, members * 1.0
+    )
+
+
+def grouping(factor: Factor, table: Table) -> Factor:
+    """The variable as categories, for the models."""
+    if not factor.plain:
+        return expression(f"C({factor.label})", table.names)
+    column = table[factor.columns[0]]
+    if isinstance(column, np.ndarray) and (number := len(np.unique(column))) > MOST_SUBGROUPS:
+        raise _wrong_number(factor.label, number)
+    return Factor.column(factor.columns[0], declared=not isinstance(column, Levels))
+
+
+def _wrong_number(name: str, number: int) -> TmlepyError:
+    return TmlepyError(
+        f"by needs 2 to {MOST_SUBGROUPS} groups, and {name!r} has {number:,}. Group its values, "
+        "as in by='age > 50', or model the effect along it with tp.msm."
+    )

@@ -1,0 +1,110 @@
+"""Which variable plays which part in a question."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tmlepy.errors import TmlepyError
+from tmlepy.inputs.expressions import Factor, expression
+from tmlepy.inputs.formula import Term, Terms, parse
+from tmlepy.inputs.table import normalized
+
+
+@dataclass(frozen=True)
+class Variables:
+    """`others` are neither treatment nor covariate, such as mediators, by the name of their role.
+
+    The default outcome model lets the effect vary with each of the `modifiers`.
+    """
+
+    outcome: Factor
+    treatments: Sequence[Factor]
+    covariates: Terms
+    others: Mapping[str, Sequence[Factor]] = field(default_factory=dict)
+    modifiers: Sequence[Term] = ()
+    arms_role: str = "treatment"
+
+    @property
+    def reserved(self) -> dict[str, list[str]]:
+        """The columns of the treatment and of each other role."""
+        roles = {self.arms_role: self.treatments, **self.others}
+        return {
+            role: [name for f in factors for name in f.columns] for role, factors in roles.items()
+        }
+
+    def adjusting_for(self, terms: Iterable[Term], *, modifiers: bool = False) -> Variables:
+        """Add covariates that the question needs, such as those that define its subgroups."""
+        terms = tuple(terms)
+        covariates = Terms(tuple(dict.fromkeys(self.covariates.terms + terms)))
+        return replace(
+            self, covariates=covariates, modifiers=terms if modifiers else self.modifiers
+        )
+
+    def check(self, terms: Terms, where: str, allowed: Collection[str] = ()) -> None:
+        """Refuse terms that use the outcome, or a reserved column that is not `allowed`."""
+        # A change from baseline may be adjusted for the baseline.
+        if set(self.outcome.columns) <= set(terms.columns):
+            raise _misplaced(self.outcome.columns[0], "outcome", where)
+        for role, names in self.reserved.items():
+            for name in names:
+                if name in terms.columns and name not in allowed:
+                    raise _misplaced(name, role, where)
+
+
+def _misplaced(name: str, role: str, where: str) -> TmlepyError:
+    return TmlepyError(f"{name!r} is the {role}, so it cannot be {where}. Take it out.")
+
+
+def variable(text: object, names: tuple[str, ...], argument: str) -> Factor:
+    """A column or an expression that an argument names."""
+    if not isinstance(text, str):
+        raise TmlepyError(f"{argument} must be the name of a column, not {type(text).__name__}.")
+    return expression(normalized(text), names)
+
+
+def read_variables(
+    names: tuple[str, ...],
+    outcome: str,
+    treatments: Sequence[Factor],
+    covariates: str,
+    taken: Collection[str | None],
+    others: Mapping[str, Sequence[Factor]] | None = None,
+    arms_role: str = "treatment",
+) -> Variables:
+    """'.' among the covariates is every column that has no other role and is not `taken`."""
+    if not outcome:
+        raise TmlepyError("The formula needs an outcome on the left of '~'.")
+    roles = Variables(
+        expression(outcome, names), treatments, Terms(()), others or {}, (), arms_role
+    )
+    used = dict.fromkeys(roles.outcome.columns, "outcome")
+    for role, columns in roles.reserved.items():
+        for name in columns:
+            if used.setdefault(name, role) != role:
+                raise _misplaced(name, used[name], f"the {role}")
+    rest = (
+        [name for name in names if name not in used and name not in taken]
+        if "." in covariates
+        else []
+    )
+    return replace(
+        roles, covariates=listed(covariates, names, tuple((Factor.column(name),) for name in rest))
+    )
+
+
+def one_treatment(text: str, names: tuple[str, ...]) -> Factor:
+    factors = listed(text, names).factors
+    if len(factors) != 1:
+        raise TmlepyError(f"This question takes one treatment before the '|', not {text!r}.")
+    return factors[0]
+
+
+def listed(text: str, names: tuple[str, ...], dot: tuple[Term, ...] = ()) -> Terms:
+    terms = parse(text, names, dot)
+    if not terms.intercept or terms.offsets:
+        raise TmlepyError(
+            "The question's formula only lists variables: it takes no '0', '- 1' or offset(). "
+            "Put those in a model's own formula, such as outcome_model."
+        )
+    return terms

@@ -1,0 +1,79 @@
+"""The names and definitions of the contrasts between means."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tmlepy.inference.parameters import Parameter
+from tmlepy.inputs.study import Study
+from tmlepy.inputs.treatment import Arms
+
+
+def scales(study: Study, difference: str = "ate") -> dict[str, str]:
+    """The contrasts that the outcome's range allows, with the scale of each."""
+    low, high = study.sample.bounds or (study.outcome.low, study.outcome.high)
+    allowed = {difference: "identity"}
+    if low >= 0:
+        allowed["risk_ratio"] = "log"
+        if high <= 1:
+            allowed["odds_ratio"] = "logit"
+    return allowed
+
+
+def versus(arms: Arms, other: int) -> str:
+    """The direction of a contrast, unless it is the usual one."""
+    return "" if arms.is_indicator else f"[{arms.labels[other]} vs {arms.labels[arms.reference]}]"
+
+
+def means_and_contrasts(arms: Arms, allowed: dict[str, str]) -> list[Parameter]:
+    members = [
+        Parameter(f"mean[{label}]", {i: 1}, tested=False) for i, label in enumerate(arms.labels)
+    ]
+    return members + [
+        Parameter(name + versus(arms, other), {other: 1, arms.reference: -1}, scale)
+        for name, scale in allowed.items()
+        for other in arms.others
+    ]
+
+
+def interactions(first: Arms, second: Arms, allowed: dict[str, str]) -> Iterator[Parameter]:
+    """How one treatment's effect differs with the other, as a difference and as a ratio."""
+    width = len(second.labels)
+    for name, scale in (("interaction", "identity"), ("interaction_ratio", "log")):
+        for one in first.others if scale in allowed.values() else ():
+            for other in second.others:
+                terms = {
+                    width * row + column: float(row_sign * column_sign)
+                    for row, row_sign in ((one, 1), (first.reference, -1))
+                    for column, column_sign in ((other, 1), (second.reference, -1))
+                }
+                plain = first.is_indicator and second.is_indicator
+                pair = "" if plain else f"[{first.labels[one]},{second.labels[other]}]"
+                yield Parameter(name + pair, terms, scale)
+
+
+def attributable(observed: int, reference: int, can_divide: bool) -> list[Parameter]:
+    excess = {observed: 1.0, reference: -1.0}
+    members = [Parameter("mean", {observed: 1}, tested=False), Parameter("par", excess)]
+    return members + [Parameter("paf", excess, over={observed: 1})] * can_divide
+
+
+def shifted(parameter: Parameter, by: int, suffix: str) -> Parameter:
+    """The same parameter of a later set of means."""
+
+    def moved(terms: dict[int, float]) -> dict[int, float]:
+        return {mean + by: sign for mean, sign in terms.items()}
+
+    over = parameter.over and moved(parameter.over)
+    return replace(parameter, name=parameter.name + suffix, terms=moved(parameter.terms), over=over)
+
+
+def differences(
+    these: Sequence[Parameter], those: Sequence[Parameter], suffix: str
+) -> Iterator[Parameter]:
+    """Each effect in one subgroup less, or over, the same effect in another."""
+    for one, other in zip(these, those, strict=True):
+        if one.tested and not one.over:
+            terms = one.terms | {mean: -sign for mean, sign in other.terms.items()}
+            yield Parameter(one.name + suffix, terms, one.scale)

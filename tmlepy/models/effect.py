@@ -1,0 +1,249 @@
+"""`fit`, which every question about an effect shares."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
+
+from tmlepy.errors import TmlepyError, check_choice, count, listing, unknown, warn
+from tmlepy.estimators.analysis import VARIANCES, Analysis
+from tmlepy.estimators.catalogue import DEFAULT_ESTIMATORS, Estimator, Options, choose_estimators
+from tmlepy.estimators.estimands import Estimand
+from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, CrossFitting, Fits, Known
+from tmlepy.estimators.learning import Model as Nuisance
+from tmlepy.inference.parameters import Parameters
+from tmlepy.inputs.formula import Term, split
+from tmlepy.inputs.known import KnownValue
+from tmlepy.inputs.models import read_model
+from tmlepy.inputs.study import Study
+from tmlepy.models.base import Model
+from tmlepy.parallel import Resources
+from tmlepy.results.question import Question
+from tmlepy.results.results import Results
+
+
+class Slot(NamedTuple):
+    """A model that the user may choose. It is read as the `kind` of model of a `study`, and
+    fitted once for each of its `roles`. `response` is what it predicts, if not the usual."""
+
+    roles: Sequence[str]
+    kind: str
+    study: Study
+    response: str | None = None
+
+
+def split_effect(formula: str, example: str) -> tuple[str, str, str]:
+    """The outcome, what the effect is about, and what is adjusted for."""
+    outcome, parts = split(formula, example)
+    if len(parts) != 2:
+        raise TmlepyError(
+            f"The formula needs one '|' between the treatment and the covariates, as in "
+            f"{example!r}, unlike {formula!r}. To adjust for nothing, write 'Y ~ A | 1'."
+        )
+    return outcome, parts[0], parts[1]
+
+
+class Effect(Model):
+    """A question about an effect. Print it to read it, and call `fit` to answer it."""
+
+    _results: ClassVar[type[Results]] = Results
+    _estimators: Sequence[str] = (*DEFAULT_ESTIMATORS, "unadjusted")
+
+    def _estimand(self) -> Estimand:
+        raise NotImplementedError
+
+    def _question(self) -> Question:
+        raise NotImplementedError
+
+    def _estimand_in_words(self) -> str:
+        raise NotImplementedError
+
+    def _assumptions(self) -> str:
+        return (
+            "these come before the treatment and hold all its confounders, and every level is "
+            "possible at every value of them"
+        )
+
+    def _slots(self) -> dict[str, Slot | str]:
+        """Each model by the stem of its keyword, or the reason that this question needs none."""
+        study, sample = self._study, self._study.sample
+        slots: dict[str, Slot | str] = {
+            role: Slot([role], role, study) for role in (OUTCOME, TREATMENT, CENSORING)
+        }
+        if sample.n_arms == 1:
+            slots[TREATMENT] = "there is no treatment"
+        if sample.complete:
+            slots[CENSORING] = "no outcome is missing"
+        return slots
+
+    def _settled(self, analysis: Analysis, fits: Fits) -> Analysis:
+        """Finish an estimand that is defined by the fitted models."""
+        return analysis
+
+    def fit(
+        self,
+        learners: Any = None,
+        *,
+        outcome_model: Any = None,
+        treatment_model: Any = None,
+        censoring_model: Any = None,
+        estimators: Sequence[str | Estimator] | Mapping[str, str | Estimator] = DEFAULT_ESTIMATORS,
+        truncation: float | None = None,
+        max_weight: float | str | None = None,
+        fluctuation: str | None = None,
+        clip: float | None = None,
+        variance: str = "calibrated",
+        folds: int | None = None,
+        repeats: int = 1,
+        nested: bool = False,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        progress: bool = True,
+        **other_models: Any,
+    ) -> Results:
+        """Fit Q and g once, and run every estimator on them.
+
+        Parameters
+        ----------
+        learners
+            The default for each model below; left out, the default super learner. A model is a
+            name such as ``"glm"``, a formula such as ``"~ A * W"``, a learner from
+            `tp.learners`, a scikit-learn estimator, a list or dict of these, or `tp.known`.
+        outcome_model, treatment_model, censoring_model
+            Q, g, and the probability that the outcome is observed.
+        estimators
+            From ``"gcomp"``, ``"iptw"``, ``"aiptw"``, ``"tmle"``, ``"unadjusted"``,
+            ``"iptw_ht"``, ``"wls"``, ``"strata"`` and ``"matching"``. A dict names variants
+            made by `tp.estimator`.
+        truncation, max_weight
+            The lower bound on each arm's probability; or a cap on its inverse, as a number or
+            a percentile such as ``"99%"``.
+        fluctuation
+            ``"covariate"`` (the default), ``"weighted"``, ``"single"`` or ``"linear"``.
+        clip
+            How far initial predictions are kept from the outcome's bounds, as a share of its range.
+        variance
+            ``"calibrated"``, or ``"ic"`` for the textbook interval.
+        folds, repeats, nested, seed
+            The cross-fitting of adaptive learners. ``folds=1`` turns it off.
+        n_jobs, progress
+            The number of workers, and whether a slow fit shows a progress bar.
+        other_models
+            Those that only some questions have, such as `mediator_model`.
+        """
+        given = {OUTCOME: outcome_model, TREATMENT: treatment_model, CENSORING: censoring_model}
+        slots, extras = self._slots(), []  # type: ignore[var-annotated]
+        for keyword, model in other_models.items():
+            if not keyword.endswith("_model") or keyword.removesuffix("_model") not in slots:
+                keywords = [*inspect.signature(self.fit).parameters][:-1]
+                raise unknown("option", keyword, keywords + [f"{stem}_model" for stem in slots])
+            given[keyword.removesuffix("_model")] = model
+        check_choice("variance", variance, VARIANCES)
+        resources, question = Resources(n_jobs, progress), self._question()
+        options = Options.of(max_weight, truncation=truncation, fluctuation=fluctuation, clip=clip)
+        analysis = Analysis(
+            self._study.sample,
+            self._estimand(),
+            question.reference,
+            _read_models(slots, given, learners, extras),
+            choose_estimators(estimators, options),
+            CrossFitting(folds, repeats, nested, seed),
+            variance,
+        )
+        self._check_estimators(analysis)
+        analysis = _without_idle_options(analysis, options, slots, given)
+        if extras:  # What a model's formula adjusts for is checked for balance too.
+            wider = self._study.recast(self._study.variables.adjusting_for(extras))
+            question = replace(question, baseline=wider.baseline, n_covariates=wider.n_covariates)
+        splits = analysis.learn(resources)
+        analysis = self._settled(analysis, splits[0])
+        results = self._results(question, analysis, splits)
+        for finding in results._serious():
+            warn(str(finding))
+        return results
+
+    def _check_estimators(self, analysis: Analysis) -> None:
+        for estimator in analysis.estimators.values():
+            if estimator.name not in self._estimators:
+                raise TmlepyError(
+                    f"The estimator {estimator.name!r} does not answer this question. The "
+                    f"choices are {listing(self._estimators)}."
+                )
+            if not analysis.estimand.self_contained:
+                if estimator.options.winsorize is not None or estimator.submodel.single:
+                    raise TmlepyError(
+                        "This question takes neither winsorize nor a single clever covariate."
+                    )
+
+    def _ask(
+        self, title: str, parameters: Parameters, labels: Sequence[str], **more: Any
+    ) -> Question:
+        study, notes = self._study, [*more.pop("notes", ()), *self._sampling_notes()]
+        if missing := self._missing_outcomes():
+            notes.append(f"{missing}, and taken to be missing at random.")
+        arms = study.treatment.arms if study.treatment else None
+        alignment = study.rows.alignment
+        return Question(
+            title,
+            arms,
+            parameters,
+            labels,
+            study.baseline,
+            study.n_covariates,
+            alignment,
+            notes,
+            **more,
+        )
+
+    def _statement(self) -> Iterator[str]:
+        study, question = self._study, self._question()
+        yield question.title
+        yield f"Estimand: {self._estimand_in_words()}."
+        yield f"Parameters: {', '.join(question.parameters.names)}."
+        yield f"Adjusted for: {self._covariates()}."
+        if study.treatment is not None:
+            yield f"Assumes: {self._assumptions()}."
+        sizes = study.sample.assigned.sum(axis=1)
+        arms = "; ".join(f"{size:,} with {question.arm(arm)}" for arm, size in enumerate(sizes))
+        yield f"Data: {count(sizes.sum(), 'row')}" + (f" ({arms})." if study.treatment else ".")
+        yield from (note for note in question.notes if not note.startswith("Assumes"))
+
+
+def _read_models(
+    slots: Mapping[str, Slot | str], given: Mapping[str, Any], default: Any, extras: list[Term]
+) -> dict[str, Nuisance]:
+    if isinstance(default, KnownValue):
+        raise TmlepyError("tp.known describes one model. Give it as treatment_model, say.")
+    models: dict[str, Nuisance] = {}
+    for stem, slot in slots.items():
+        if isinstance(slot, Slot):
+            chosen = default if given.get(stem) is None else given[stem]
+            model = read_model(chosen, slot.kind, slot.study, slot.response, extras)
+            models |= dict.fromkeys(slot.roles, model)
+    return models
+
+
+def _without_idle_options(
+    analysis: Analysis, options: Options, slots: Mapping[str, Slot | str], given: Mapping[str, Any]
+) -> Analysis:
+    """Say so where an option has nothing to act on."""
+    for stem, slot in slots.items():
+        if given.get(stem) is None:
+            continue
+        if isinstance(slot, str):
+            warn(f"{stem}_model has no effect, as {slot}.")
+        elif slot.roles[0] not in analysis.roles:
+            warn(f"{stem}_model has no effect on the estimates, as no chosen estimator uses it.")
+    weighting = [model for role, model in analysis.models.items() if role != OUTCOME]
+    if options.truncation and all(isinstance(model, Known) for model in weighting):
+        warn("truncation has no effect, as a known probability is never truncated.")
+    plan = analysis.plan
+    if analysis.adaptive() or (plan.folds in (None, 1) and plan.repeats == 1 and not plan.nested):
+        return analysis
+    warn(
+        "folds, repeats and nested have no effect, as GLMs are fitted on all rows. To cross-fit "
+        "one, put it in a list: learners=['glm']."
+    )
+    return replace(analysis, plan=CrossFitting(seed=plan.seed))
