@@ -2,6 +2,7 @@
 
 from math import log  # noqa: F401  (must not hide the formula's own log)
 
+import formulaic
 import numpy as np
 import pandas as pd
 import pytest
@@ -53,7 +54,7 @@ SPELLINGS = {
     "cut(K, c(0, 2, 5, Inf))": lambda d: [d.K > 2, d.K > 5],
     "pmin(K, LIMIT) + cube(W)": lambda d: [d.K.clip(upper=4), d.W**3],
     "I(K %in% 2:4)": lambda d: [d.K.between(2, 4)],
-    "relevel(factor(K), ref = '3')": lambda d: [d.K == k for k in range(2, 9)],
+    "relevel(factor(K), ref = '3')": lambda d: [k == d.K for k in range(2, 9)],
     "interaction(K > 4, W > 0)": lambda d: [d.K > 4, d.W > 0, (d.K > 4) & (d.W > 0)],
     "cut(W, quantile(W, probs = seq(0, 1, 0.5)), include.lowest = T)": lambda d: [
         d.W.median() < d.W
@@ -107,6 +108,16 @@ def test_expressions_as_outcome_and_treatment(data):
     derived = tp.tmle("Y ~ I(K > 4) | W", data).fit("glm", outcome_model="~ I(K>4) * W")
     by_hand = tp.tmle("Y ~ A | W", data.assign(A=data["K"] > 4)).fit("glm", outcome_model="~ A * W")
     assert_same(derived, by_hand)
+
+
+@pytest.mark.parametrize(
+    "terms", ["A * group * C(B)", "group * A + W:A", "A + A:group", "A * log(K) + group"]
+)
+def test_columns_are_named_and_coded_as_by_formulaic(data, terms):
+    design = formulaic.model_matrix(terms, data, context={})
+    expected = np.linalg.lstsq(design, data["Y"], rcond=None)[0]
+    res = tp.msm(f"Y ~ {terms} | group", data).fit(estimators=["unadjusted"])
+    pd.testing.assert_series_equal(res.params, pd.Series(expected, list(design.columns)))
 
 
 def test_a_change_from_baseline_may_be_adjusted_for_the_baseline(data):

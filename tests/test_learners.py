@@ -53,6 +53,15 @@ def test_glm_matches_statsmodels(data, family, oracle):
     np.testing.assert_allclose(res.predictions["g[1]"], expected, rtol=1e-7)
 
 
+def test_a_large_glm_with_a_rare_category_matches_statsmodels():
+    data = confounded(30_000)
+    data.loc[1:20, "group"] = "east"
+    expected = smf.logit("A ~ W + group", data).fit(disp=0, tol=1e-12).predict()
+    np.testing.assert_allclose(
+        tp.tmle("Y ~ A | W + group", data).fit("glm").predictions["g[1]"], expected, rtol=1e-6
+    )
+
+
 def test_newton_survives_a_large_offset():
     y = np.r_[np.ones(30), np.zeros(70)]
     root = newton(np.ones((100, 1)), y, np.ones(100), BINOMIAL, offset=12.0)

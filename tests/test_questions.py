@@ -196,7 +196,7 @@ def test_msm_is_the_projection_of_the_true_means(link, wrong):
         return expit(-1 + 0.3 * d.A**2 + 0.3 * d.A * d.V + d.W)
 
     data = doses(40_000)
-    data["Y"] = (data.U < risk(data)) * 1
+    data["Y"] = (risk(data) > data.U) * 1
     everyone = pd.concat([data.assign(A=a) for a in range(3)])
     family = {"identity": smf.ols, "logit": smf.logit, "log": smf.poisson}[link]
     truth = family("risk ~ A * V", everyone.assign(risk=risk(everyone))).fit(disp=0).params

@@ -26,7 +26,7 @@ DESCRIPTIONS = {
     "nsw": "445 men in a randomized job training trial (treat), with 1978 earnings (re78). "
     "LaLonde 1986; Dehejia and Wahba 1999.",
     "colon": "929 patients in a three-arm trial (rx) for colon cancer. At time, event is 0 "
-    "censored, 1 recurrence or 2 death without recurrence. Laurie et al. 1989; Moertel et al. 1990.",
+    "censored, 1 recurrence or 2 death without recurrence. Laurie 1989; Moertel 1990.",
     "pbc": "418 patients with primary biliary cholangitis, the first 312 randomized (trt). At "
     "time, status is 0 censored, 1 transplant or 2 death. Therneau and Grambsch 2000.",
     "lung": "228 patients with lung cancer. At time, status is 1 censored or 2 dead. "

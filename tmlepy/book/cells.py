@@ -83,7 +83,7 @@ def _measure(metric: str, values: Floats, truth: float, baseline: Floats) -> tup
             return average((values - truth) ** 2)
     squares, reference = (values - truth) ** 2, (baseline - truth) ** 2
     ratio = np.nanmean(squares) / np.nanmean(reference)
-    return ratio, average(squares - ratio * reference)[1] / np.nanmean(reference)
+    return float(ratio), float(average(squares - ratio * reference)[1] / np.nanmean(reference))
 
 
 def _rounding(printed: str) -> float:

@@ -79,7 +79,7 @@ TABLES = {
         "Samples of 1,000 rows; the true effect is 1. Weights are capped at 10. Main-terms "
         f"GLMs stand in for the DSA search. {MATCHING}",
         "The printed figures need normalized IPTW weights, the cap on A-IPTW too, and the "
-        "difference of means as the unadjusted estimator. The book's 'SE' is the spread over samples.",
+        "difference of means as the unadjusted estimator. Its 'SE' is our SD.",
     ),
     "19.2": Recipe(
         "The TMLE under caps on the weights",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -70,7 +71,7 @@ def _freedman_berk(number: int, reps: int) -> list[Run]:
         tmle=book_tmle(winsorize=0),
         tmle_w=book_tmle("single_weighted", winsorize=0),
     )
-    crude = (
+    crude: tuple[dict[str, Any], dict[str, Any]] = (
         {f"fb{number}_no_model_n1000_bound_{{}}": {}},
         at_bounds(bounds, unadjusted="unadjusted"),
     )

@@ -42,8 +42,7 @@ def lay_out(
     number: str, recipe: Recipe, frame: pd.DataFrame, printed: pd.Series, reps: int
 ) -> Table:
     places = frame["scenario"].str.extract(f"(?P<all>{recipe.layout})")
-    places = places.reindex(columns=["block", "column", "row"]).fillna("")
-    cells = frame.join(places).assign(printed=printed)
+    cells = frame.assign(printed=printed, block="", column="", row="").assign(**places)
     columns = [
         (column, metric)
         for column, part in cells.groupby("column", sort=False)

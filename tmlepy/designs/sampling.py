@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, count
 
 
@@ -34,7 +34,7 @@ class Sampling:
     def n_units(self) -> int:
         return self.n_rows if self.clusters is None else int(self.clusters.max()) + 1
 
-    def mean(self, values: Floats) -> Floats:
+    def mean(self, values: Floats | Flags) -> Floats:
         """The weighted mean over rows."""
         return values @ self.weights / self.n_rows
 
@@ -42,9 +42,8 @@ class Sampling:
         """Sum each line of a (k, rows) array within independent units."""
         if self.clusters is None:
             return values
-        return np.array([np.bincount(self.clusters, line) for line in values]).reshape(
-            -1, self.n_units
-        )
+        sums = np.array([np.bincount(self.clusters, line) for line in values], dtype=float)
+        return sums.reshape(-1, self.n_units)
 
     def by_row(self, values: Floats) -> Floats:
         """Give each row its unit's value."""

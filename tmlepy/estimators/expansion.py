@@ -54,7 +54,7 @@ class Expansion:
 
     @property
     def q(self) -> Floats:
-        """The fit that the estimate rests on, at the target's arms: for a TMLE, the targeted one."""
+        """The fit behind the estimate, at the target's arms: for a TMLE, the targeted one."""
         if self.update is None:
             return self.nuisances.q[self.target.arms]
         low, span = self.nuisances.unit_scale

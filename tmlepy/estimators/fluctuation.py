@@ -1,4 +1,4 @@
-"""The targeting step of every TMLE: regress Y on clever covariates, with the initial fit as offset."""
+"""The targeting step of every TMLE: regress Y on clever covariates, offset by the initial fit."""
 
 from __future__ import annotations
 

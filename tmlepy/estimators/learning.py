@@ -98,7 +98,7 @@ def _without_first_arm(derivative: Floats) -> Floats:
 
 
 class View(NamedTuple):
-    """How a model sees the data: it predicts the outcome, the treatment or the censoring of `sample`."""
+    """What a model predicts: the outcome, the treatment or the censoring of `sample`."""
 
     sample: Sample
     role: str

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -77,13 +78,13 @@ class Target:
 
     def followers(self, sample: Sample) -> Flags:
         """The rows whose observed outcomes bear on this mean; none, if its population is empty."""
-        rows = (self.chances(sample) * sample.received[self.arms]).any(axis=0)
+        rows = (self.chances(sample) * sample.received[self.arms]).sum(axis=0) > 0
         inside = True if self.population is None else self.population > 0
         return rows & inside & (self.among is None or (sample.assigned[self.among] & inside).any())
 
     def clever_covariate(self, nuisances: Nuisances) -> Floats:
-        """H(a, W): 1 / g(a | W) for the mean under one arm, g(1 | W) / g(a | W) among the treated."""
-        return self._scale(nuisances.sample) * sum(self._parts(nuisances))
+        """H(a, W): 1 / g(a | W) for one arm's mean, and g(1 | W) / g(a | W) among the treated."""
+        return self._scale(nuisances.sample) * reduce(np.add, self._parts(nuisances))
 
     def _parts(self, nuisances: Nuisances) -> list[Floats]:
         """The part of H for rows that the rule moves to an arm, and any part for rows that stay."""
@@ -95,18 +96,16 @@ class Target:
             own = (np.arange(len(nuisances.g))[self.arms] == self.among)[:, None]
             staying = own * (self.policy + staying)
             moving = ~own * self.policy * (1 if own.all() else nuisances.propensity[self.among])
-        return [moving / g, staying / nuisances.observed[self.arms]]
+        observed = nuisances.observed[self.arms] if CENSORING in nuisances.fits else 1.0
+        return [moving / g, np.asarray(staying / observed)]
 
     def truncated(self, nuisances: Nuisances) -> Flags:
         """The rows in which truncation changed this clever covariate."""
-        rows = nuisances.truncated[self.arms]
-        if rows.any():
-            rows = rows & (self._parts(nuisances)[0] != 0)
-        return (
-            rows.any(axis=0)
-            if self.population is None
-            else rows.any(axis=0) & (self.population > 0)
-        )
+        cut = nuisances.truncated[self.arms]
+        if cut.any():
+            cut = cut & (self._parts(nuisances)[0] != 0)
+        rows = np.logical_or.reduce(cut)
+        return rows if self.population is None else rows & (self.population > 0)
 
     def dependence_on_g(self, nuisances: Nuisances, by_log_g: Floats) -> list[Dependence]:
         """Pass a derivative in the logarithm of H's denominator on to the parametric models."""

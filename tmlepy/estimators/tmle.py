@@ -54,11 +54,13 @@ def tmle(nuisances: Nuisances, targets: Sequence[Target], submodel: Submodel) ->
 
 def _target(nuisances: Nuisances, target: Target, submodel: Submodel) -> Update:
     h = target.clever_covariate(nuisances)
-    return fluctuate(nuisances, target.arms, np.sign(h)[None], np.abs(h), submodel)
+    if submodel.weighted:
+        return fluctuate(nuisances, target.arms, np.sign(h)[None], np.abs(h), submodel)
+    return fluctuate(nuisances, target.arms, h[None], 1.0, submodel)
 
 
 def fluctuate(
-    nuisances: Nuisances, arms: slice, x: Floats, h: Floats, submodel: Submodel
+    nuisances: Nuisances, arms: slice, x: Floats, h: Floats | float, submodel: Submodel
 ) -> Update:
     """Fit one epsilon for each line of `x`. The clever covariates are `h * x`."""
     sample, (low, span) = nuisances.sample, nuisances.unit_scale

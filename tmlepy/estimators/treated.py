@@ -1,4 +1,4 @@
-"""The TMLE among the treated or the untreated (chapter 8 and A.13), which targets g as well as Q."""
+"""The TMLE among the treated or the untreated (chapter 8 and A.13), which targets g too."""
 
 from __future__ import annotations
 

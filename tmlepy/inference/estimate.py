@@ -90,6 +90,9 @@ class Estimate:
             values, covariance, loadings, self.curves, self.sampling, self.tails, splits, draws
         )
 
+    def linear(self, matrix: Floats) -> Estimate:
+        return self.transform(lambda values: values @ matrix.T, matrix)
+
     def widened(self, variances: Floats) -> Estimate:
         return replace(self, covariance=self.covariance + np.diag(variances))
 

@@ -74,7 +74,7 @@ class Parameters:
     def fractions(self, means: Estimate) -> list[Estimate]:
         """Each quotient's numerator and denominator."""
         pairs = map(np.array, zip(self._signs[self.quotients], self._divisors, strict=True))
-        return [means.transform(lambda values, m=pair: values @ m.T, pair) for pair in pairs]  # type: ignore[misc]
+        return [means.linear(pair) for pair in pairs]
 
     @cached_property
     def _scales(self) -> Ints:
@@ -86,7 +86,8 @@ class Parameters:
 
     def derive(self, means: Estimate, support: Support) -> Estimate:
         """The parameters, with ratios as logarithms. A ratio needs events in each arm."""
-        p, jacobian, absent = means.values, self._signs, np.zeros(len(self.members))
+        absent: Floats | float = 0.0
+        p, jacobian = means.values, self._signs
         with np.errstate(divide="ignore", invalid="ignore"):
             if self._has_ratios:
                 no_events = support.events == 0

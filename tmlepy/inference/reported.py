@@ -79,7 +79,7 @@ class Reported:
     def combined(self, matrix: Floats) -> Reported:
         """Linear combinations of the working values, one for each line of `matrix`."""
         parameters = Parameters([Parameter("", {})] * len(matrix))
-        return self.derived(parameters, self.working.transform(lambda v: v @ matrix.T, matrix))
+        return self.derived(parameters, self.working.linear(matrix))
 
     def derived(
         self, parameters: Parameters, working: Estimate, null: Floats | None = None

@@ -12,7 +12,7 @@ from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.families import Family
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import gram, invert, leverage
-from tmlepy.learners.newton import Root, newton, null_start
+from tmlepy.learners.newton import Root, newton, quick_start
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Regression:
         x, offset = self.features.x, self.features.offset
         if offset is not None:
             return newton(x, self.y, self.weights, self.family, offset=offset)
-        start = null_start(x, self.y, self.weights, self.family)
+        start = quick_start(x, self.y, self.weights, self.family)
         return newton(x, self.y, self.weights, self.family, start=start)
 
     @cached_property

@@ -1,16 +1,17 @@
 """Turn terms into a design matrix, and remember how, for other treatments and new rows.
 
-A column that stands alone is copied or dummy-coded directly, which is many times faster than
+Plain columns and their usual interactions are coded directly, which is many times faster than
 formulaic. Everything else goes through formulaic.
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +21,7 @@ from formulaic.parser import types as parser
 
 from tmlepy.arrays import Floats, Ints
 from tmlepy.errors import TmlepyError, count, listing
-from tmlepy.inputs.columns import Levels, as_levels, not_dates
+from tmlepy.inputs.columns import Levels, not_dates
 from tmlepy.inputs.evaluation import (
     LARGEST,
     check_comparisons,
@@ -42,36 +43,51 @@ NO_ARMS: Mapping[str, Floats | Levels] = {}
 
 @dataclass(frozen=True)
 class Direct:
-    """A numeric column, or a dummy for each of its `levels` but the first."""
+    """A product of plain columns: numbers, or a dummy for each of their `levels` but the first."""
 
-    factor: Factor
-    levels: Sequence[str] | None
+    term: Term
+    levels: Sequence[Sequence[str] | None]
 
     @property
+    def terms(self) -> list[Term]:
+        return [self.term] * len(self.names)
+
+    @cached_property
     def names(self) -> list[str]:
-        if self.levels is None:
-            return [self.factor.label]
-        return [f"{self.factor.label}[T.{level}]" for level in self.levels[1:]]
+        parts = [
+            [factor.label] if levels is None else [f"{factor.label}[T.{one}]" for one in levels[1:]]
+            for factor, levels in zip(self.term, self.levels, strict=True)
+        ]
+        # As in formulaic, the first factor varies fastest.
+        return [":".join(reversed(names)) for names in itertools.product(*reversed(parts))]
 
     def lines(self, table: Table) -> Floats:
-        column, name = evaluate(self.factor, table, {}), self.factor.columns[0]
-        if self.levels is None:
-            if isinstance(column, Levels):
-                raise TmlepyError(f"{name!r} held numbers in the fit, but holds categories here.")
-            return column[None]
-        codes = _recode(as_levels(column), self.levels, name)
-        return codes == np.arange(1, len(self.levels))[:, None]
+        product, *others = map(partial(_plain_lines, table), self.term, self.levels)
+        for lines in others:
+            product = (lines[:, None] * product).reshape(-1, product.shape[1])
+        return product
+
+
+def _plain_lines(table: Table, factor: Factor, levels: Sequence[str] | None) -> Floats:
+    name = factor.columns[0]
+    if levels is not None:
+        return _recode(table.levels(name), levels, name) == np.arange(1, len(levels))[:, None]
+    column = evaluate(factor, table, {})
+    if isinstance(column, Levels):
+        raise TmlepyError(f"{name!r} held numbers in the fit, but holds categories here.")
+    return column[None]
 
 
 @dataclass(frozen=True)
 class Materialized:
-    """The `kept` columns of a matrix that formulaic builds."""
+    """The `kept` columns of a matrix that formulaic builds, and the term of each."""
 
     factors: Sequence[Factor]
     spec: ModelSpec
     context: Mapping[str, Any]
     levels: Mapping[str, Sequence[Any]]
     kept: Sequence[int]
+    terms: Sequence[Term]
 
     @property
     def names(self) -> list[str]:
@@ -84,7 +100,7 @@ class Materialized:
     def lines(self, table: Table) -> Floats:
         for name, levels in self.levels.items():
             known = Levels(np.arange(0), levels)
-            codes = _recode(as_levels(not_dates(table[name], name)), known.labels, name)
+            codes = _recode(table.levels(name), known.labels, name)
             table = table.with_columns({name: replace(known, codes=codes)})
         return self.select(_materialize(self.spec, self.factors, table, self.context))
 
@@ -141,11 +157,10 @@ class Encoder:
     columns: Columns
     sources: Sequence[str]
 
-    @property
-    def formula_order(self) -> list[int]:
-        """The columns in formulaic's own order, for a design that it built whole."""
-        kept = [i for block in self.blocks if isinstance(block, Materialized) for i in block.kept]
-        return np.argsort([0, *kept]).tolist()
+    def in_order_of(self, terms: Terms) -> list[int]:
+        """The columns in the order of their terms, where the design has the treatment's last."""
+        places = [terms.terms.index(term) for block in self.blocks for term in block.terms]
+        return np.argsort([-1, *places], kind="stable").tolist()
 
     def encode(self, table: Table) -> Floats:
         """The design of new rows."""
@@ -159,26 +174,23 @@ def encode(
     table: Table,
     context: Mapping[str, Any],
     arms: Mapping[str, Floats | Levels] = NO_ARMS,
-    direct: bool = True,
 ) -> tuple[Features, Encoder]:
     """Build a design. `arms` has each treatment's column, with one row for each arm."""
-    uses = Counter(factor for term in terms.terms for factor in term)
+    factors = dict.fromkeys(factor for term in terms.terms for factor in term)
     levels = {
-        factor: _levels(factor, table, arms.keys().isdisjoint(factor.columns)) for factor in uses
+        factor: _levels(factor, table, arms.keys().isdisjoint(factor.columns)) for factor in factors
     }
     widths = {factor: len(found) if found else 1 for factor, found in levels.items()}
     check_size(len(table), 1 + sum(_width(term, widths) for term in terms.terms))
 
-    alone = {
-        term[0]: Direct(term[0], levels[term[0]])
+    rest = _needing_formulaic(terms, levels)
+    entries = [
+        _Entry(Direct(term, [levels[f] for f in term]), any(f.columns[0] in arms for f in term))
         for term in terms.terms
-        if len(term) == 1 and term[0].plain and uses[term[0]] == 1 and terms.intercept and direct
-    }
-    entries: list[_Entry] = [
-        _Entry(block, factor.columns[0] in arms) for factor, block in alone.items()
+        if term not in rest
     ]
-    if rest := [term for term in terms.terms if term[0] not in alone]:
-        entries += _through_formulaic(rest, terms.intercept, table, context, arms)
+    if rest:
+        entries += _through_formulaic(list(rest), terms.intercept, table, context, arms)
     entries.sort(key=lambda entry: entry.varies)
 
     names = [block.names for block, _, _ in entries]
@@ -211,13 +223,32 @@ def _levels(factor: Factor, table: Table, is_covariate: bool) -> list[str] | Non
     column = not_dates(table[name], name)
     if not factor.declared and not isinstance(column, Levels):
         return None
-    column = as_levels(column)
+    column = table.levels(name)
     if factor.declared:
         column = replace(column, declared=True)
     if is_covariate:
         check_not_numbers(column, name)
         check_not_identifier(column, name)
     return column.labels
+
+
+def _needing_formulaic(
+    terms: Terms, levels: Mapping[Factor, Sequence[str] | None]
+) -> dict[Term, None]:
+    """Terms with an expression or a missing margin, and those whose coding depends on them."""
+    present = {frozenset(term) for term in terms.terms} | {frozenset()}
+
+    def is_usual(term: Term) -> bool:
+        margins = (frozenset(term) - {factor} for factor in term if levels[factor] is not None)
+        return terms.intercept and all(f.plain for f in term) and present.issuperset(margins)
+
+    rest = {term for term in terms.terms if not is_usual(term)}
+    while True:
+        factors = {factor for term in rest for factor in term}
+        linked = dict.fromkeys(term for term in terms.terms if not factors.isdisjoint(term))
+        if len(linked) == len(rest):
+            return linked
+        rest = set(linked)
 
 
 def _width(term: Term, widths: Mapping[Factor, int]) -> int:
@@ -243,13 +274,14 @@ def _through_formulaic(
     levels = {name: column.levels for name, column in read.items() if isinstance(column, Levels)}
     entries: list[_Entry] = []
     for varies in (False, True):
-        chosen = [
-            formulaic_term
+        kept = {
+            position: term
             for term, formulaic_term in zip(terms, written, strict=True)
             if varies == any(name in treatments for factor in term for name in factor.columns)
-        ]
-        if kept := [position for term in chosen for position in spec.term_indices[term]]:
-            block = Materialized(factors, spec, context, levels, kept)
+            for position in spec.term_indices[formulaic_term]
+        }
+        if kept:
+            block = Materialized(factors, spec, context, levels, list(kept), list(kept.values()))
             entries.append(_Entry(block, varies, block.select(matrix)))
     return entries
 
@@ -266,7 +298,7 @@ def _settings(
         setting = table.with_columns({name: column[rows] for name, column in arms.items()})
         return np.concatenate([block.lines(setting) for block in varying])
 
-    if all(isinstance(block, Direct) for block in varying):
+    if all(isinstance(b, Direct) and all(f.columns[0] in arms for f in b.term) for b in varying):
         return lines(np.arange(n_arms)).T[:, :, None]
     check_size(len(table) * n_arms, sum(len(block.names) for block in varying))
     return np.stack([lines(np.full(len(table), arm)) for arm in range(n_arms)])

@@ -50,7 +50,8 @@ def split(formula: object, example: str) -> tuple[str, list[str]]:
             f"The formula comes first, as text such as {example!r}, not {type(formula).__name__}."
         )
     formula = normalized(formula)
-    cuts, depth = [], 0
+    cuts: list[int] = []
+    depth = 0
     for token in TOKEN.finditer(formula):
         depth += (token[0] in "([{") - (token[0] in ")]}")
         if depth == 0 and (token[0] == "~" or (token[0] == "|" and cuts)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -51,17 +52,17 @@ def _leak(
     total = (suspects**2).sum(axis=1)
     exact = ((suspects - coefs @ x.T) ** 2).sum(axis=1) <= UNEXPLAINED * total
     spare = len(rows) - np.count_nonzero(inverse.diagonal())
-    for line in np.flatnonzero(exact):
+    for line in np.flatnonzero(exact).tolist():
         involved = np.abs(coefs[line]) * x.std(axis=0) > 1e-3 * np.sqrt(total[line] / len(rows))
         if spare >= SPARE_ROWS or involved.sum() == 1 or not final:
-            return _message([names[i] for i in np.flatnonzero(involved)], roles[line], len(rows))
+            return _message([*compress(names, involved)], roles[line], len(rows))
 
     # A code or a dose has a value that marks an arm, though no straight line shows it.
     for line, members in enumerate(suspects[1:] > 0, 1):
         if members.sum() >= SPARE_ROWS:
             marks = ((x == x[members.argmax()]) == members[:, None]).all(axis=0)
             if marks.any():
-                return _message([names[i] for i in np.flatnonzero(marks)], roles[line], len(rows))
+                return _message([*compress(names, marks)], roles[line], len(rows))
 
     # A copy on another scale, such as the logarithm, rises or falls in step with the outcome.
     order = np.argsort(y)
@@ -70,7 +71,7 @@ def _leak(
         moves = np.sign(np.diff(x[order], axis=0))
         copies = np.abs(steps @ moves) == np.maximum(np.abs(moves).sum(axis=0), steps.sum())
         if copies.any():
-            return _message([names[i] for i in np.flatnonzero(copies)], roles[0], len(rows))
+            return _message([*compress(names, copies)], roles[0], len(rows))
     return None
 
 

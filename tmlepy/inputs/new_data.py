@@ -52,8 +52,8 @@ def check_repeatable(encoder: Encoder, table: Table) -> None:
             )
             if differs.any():
                 raise TmlepyError(
-                    f"{block.names[differs.argmax()]!r} depends on the other rows, so it has no value "
-                    "for new ones. Use center() or scale(), or make it a column of the data."
+                    f"{block.names[differs.argmax()]!r} depends on the other rows, so it has no "
+                    "value for new ones. Use center() or scale(), or make it a column."
                 )
 
 

@@ -162,7 +162,8 @@ def _by_row(column: Floats | Levels, arms: Arms, name: str, is_test: bool = Fals
     levels, two_arms = as_levels(column), len(arms.labels) == 2
     if is_test and not two_arms:
         raise TmlepyError(
-            f"With {len(arms.labels)} arms, the regime {name!r} must give levels, not true or false. Use ifelse()."
+            f"With {len(arms.labels)} arms, the regime {name!r} must give levels, "
+            "not true or false. Use ifelse()."
         )
     chances = isinstance(column, np.ndarray) and column.min() >= 0 and column.max() <= 1
     if two_arms and chances and (is_test or not all(map(arms.has, levels.levels))):

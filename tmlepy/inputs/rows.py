@@ -131,7 +131,7 @@ def typical(table: Table, name: str) -> Any:
     if missing.all() or isinstance(column, Dates):
         raise TmlepyError(f"{name!r} has no numbers or levels to fill its gaps. Leave it out.")
     if isinstance(column, Levels):
-        return column.levels[column.counts.argmax()]
+        return column.levels[int(column.counts.argmax())]
     return np.quantile(column[~missing], 0.5, method="lower")
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tmlepy.arrays import Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.estimators.sample import Sample
@@ -134,7 +135,8 @@ def _encode(
     reference: Any,
 ) -> Study:
     terms, treatment = variables.covariates, None
-    arm, n_arms = np.zeros(sampling.n_rows, dtype=np.intp), 1
+    arm: Ints = np.zeros(sampling.n_rows, dtype=np.intp)
+    n_arms = 1
     if variables.treatments:
         treatment = read_treatment(variables.treatments, rows.table, context, reference)
         arm, n_arms = treatment.arm, len(treatment.arms.labels)

@@ -45,7 +45,10 @@ def grouping(factor: Factor, table: Table) -> Factor:
     if not factor.plain:
         return expression(f"C({factor.label})", table.names)
     column = table[factor.columns[0]]
-    if isinstance(column, np.ndarray) and (number := len(np.unique(column))) > MOST_SUBGROUPS:
+    if (
+        isinstance(column, np.ndarray)
+        and (number := len(table.levels(factor.columns[0]).levels)) > MOST_SUBGROUPS
+    ):
         raise _wrong_number(factor.label, number)
     return Factor.column(factor.columns[0], declared=not isinstance(column, Levels))
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 from tmlepy.arrays import Flags, Ints
 from tmlepy.errors import TmlepyError, count, unknown
-from tmlepy.inputs.columns import Column, Levels, is_missing, read_column
+from tmlepy.inputs.columns import Column, Levels, as_levels, is_missing, not_dates, read_column
 from tmlepy.inputs.text import check_levels
 
 
@@ -33,6 +33,7 @@ class Table:
     index: pd.Index
     rows: Ints | None = None
     columns: dict[str, Column] = field(default_factory=dict)
+    categories: dict[str, tuple[Column, Levels]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Any) -> Table:
@@ -68,6 +69,13 @@ class Table:
                 check_levels(column, name)
             self.columns[name] = column
         return self.columns[name]
+
+    def levels(self, name: str) -> Levels:
+        """A column without missing values as categories, worked out once."""
+        column = self[name]
+        if self.categories.get(name, (None,))[0] is not column:
+            self.categories[name] = column, as_levels(not_dates(column, name))
+        return self.categories[name][1]
 
     def find(self, name: object, role: str) -> str:
         """The column that an argument names."""

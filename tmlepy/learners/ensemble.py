@@ -138,7 +138,7 @@ def _least_squares_on_simplex(residuals: Floats) -> Floats:
     The loss is homogeneous in w, so non-negative least squares with one extra equation,
     sum(w) = 1, finds the best direction, and rescaling puts it on the simplex.
     """
-    triangle = np.linalg.qr(residuals.T, mode="r")
+    triangle = np.asarray(np.linalg.qr(residuals.T, mode="r"))
     triangle /= np.linalg.norm(triangle, axis=0).min() or 1
     system = np.vstack([triangle, np.ones(len(residuals))])
     weights = load("scipy.optimize").nnls(system, np.eye(len(system))[-1], maxiter=10_000)[0]

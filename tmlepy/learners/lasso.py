@@ -56,7 +56,8 @@ class Lasso(Learner):
         x /= spread
 
         paths = [_Path(x, task, model, self.l1_ratio) for model in task.models]
-        best_risk, best, waited = np.inf, np.empty(0), 0
+        best: Floats = np.empty(0)
+        best_risk, waited = np.inf, 0
         for alpha in self._penalties(x, task):
             with load("sklearn").config_context(skip_parameter_validation=True):
                 coefs = np.stack([path.advance(alpha) for path in paths])
@@ -130,7 +131,7 @@ class _Path:
                 self.gradient = self.gradient - self.hessian @ step
                 break
             self._evaluate()
-            size = step @ self.hessian @ step
+            size = float(step @ self.hessian @ step)
             if size < 1e-5 * min(1, 10 * self.variance):
                 break
             if size > last / 20:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, take_rows
 from tmlepy.learners.families import Family, Gaussian
 from tmlepy.learners.linalg import invert
 
@@ -16,6 +16,8 @@ MOST_HALVINGS = 60
 FAST = 0.01
 # Below this many multiplications, a new Hessian costs less than the steps that it saves.
 CHEAP_HESSIAN = 50_000
+# A prime, so that data stored in a repeating order are thinned evenly.
+THINNING = 23
 
 
 @dataclass(frozen=True)
@@ -111,3 +113,15 @@ def null_start(x: Floats, y: Floats, weights: Floats, family: Family) -> Floats:
     start = np.zeros((*y.shape[:-1], x.shape[1]))
     start[..., 0] = family.link(np.clip(mean, low + 1e-10, high - 1e-10))
     return start
+
+
+def quick_start(x: Floats, y: Floats, weights: Floats, family: Family) -> Floats:
+    """With many rows, the fit to a spread of them, which spares most of the full Hessians."""
+    start = null_start(x, y, weights, family)
+    if isinstance(family, Gaussian) or len(x) < THINNING * max(1000, 30 * x.shape[1]):
+        return start
+    rows = np.arange(0, len(x), THINNING)
+    root = newton(
+        take_rows(x, rows), y[..., rows], weights[rows], family, start=start, tolerance=1e-8
+    )
+    return root.coef if root.converged and np.abs(root.eta).max() < 10 else start

@@ -118,7 +118,8 @@ class _Grove:
         self.task, self.rounds = task, 0
         self.params = {"nthread": 1, "seed": task.seed % 2**31, **params}
         # xgboost works in single precision, so a continuous outcome is standardized.
-        self.centre, self.spread = (0, 1) if task.binary else (task.y.mean(), task.y.std() or 1)
+        self.centre = 0.0 if task.binary else float(task.y.mean())
+        self.spread = 1.0 if task.binary else float(task.y.std()) or 1.0
         self.y = (task.y - self.centre) / self.spread
         self.x = _predictors(task.x)
         # Setting weights changes a matrix, and a booster caches its predictions per matrix. So

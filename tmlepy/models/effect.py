@@ -134,7 +134,8 @@ class Effect(Model):
             Those that only some questions have, such as `mediator_model`.
         """
         given = {OUTCOME: outcome_model, TREATMENT: treatment_model, CENSORING: censoring_model}
-        slots, extras = self._slots(), []  # type: ignore[var-annotated]
+        slots = self._slots()
+        extras: list[Term] = []
         for keyword, model in other_models.items():
             if not keyword.endswith("_model") or keyword.removesuffix("_model") not in slots:
                 keywords = [*inspect.signature(self.fit).parameters][:-1]
@@ -171,11 +172,11 @@ class Effect(Model):
                     f"The estimator {estimator.name!r} does not answer this question. The "
                     f"choices are {listing(self._estimators)}."
                 )
-            if not analysis.estimand.self_contained:
-                if estimator.options.winsorize is not None or estimator.submodel.single:
-                    raise TmlepyError(
-                        "This question takes neither winsorize nor a single clever covariate."
-                    )
+            special = estimator.options.winsorize is not None or estimator.submodel.single
+            if special and not analysis.estimand.self_contained:
+                raise TmlepyError(
+                    "This question takes neither winsorize nor a single clever covariate."
+                )
 
     def _ask(
         self, title: str, parameters: Parameters, labels: Sequence[str], **more: Any

@@ -19,7 +19,7 @@ from tmlepy.results.question import Question
 
 ASSUMPTIONS = (
     "given the covariates, the instrument is as good as randomized, and affects the outcome only "
-    "through the treatment. iv is the effect in those whom it moves, if it moves nobody the other way"
+    "through the treatment. iv is the effect in those whom it moves, if none move the other way"
 )
 
 
@@ -105,12 +105,13 @@ class InstrumentalEffect(Effect):
                 )
             )
         return self._ask(
-            f"Effect of {self._dose.description} on {study.outcome.description}, with the instrument {arms.name}",
+            f"Effect of {self._dose.description} on {study.outcome.description}, "
+            f"with the instrument {arms.name}",
             Parameters(members),
             [f"{arms.name} = {label}" for label in arms.labels] * 2,
             notes=[
                 f"Assumes: {ASSUMPTIONS}.",
-                f"itt and first_stage compare {arms.name} {arms.comparison}.",
+                f"itt and first_stage compare the instrument's levels {arms.comparison}.",
             ],
             shown=[name],
             role_names={TREATMENT: "instrument", UPTAKE: "treatment"},
@@ -118,7 +119,7 @@ class InstrumentalEffect(Effect):
         )
 
     def _estimand_in_words(self) -> str:
-        return f"the effect of {self._arms.name} on the outcome, over its effect on {self._factor.label}"
+        return f"{self._arms.name}'s effect on the outcome, over its effect on {self._factor.label}"
 
     def _assumptions(self) -> str:
         return ASSUMPTIONS

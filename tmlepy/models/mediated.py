@@ -114,6 +114,7 @@ class MediatedEffect(Effect):
             joint = self._joint.treatment
             means |= {label: 5 + cell for cell, label in enumerate(joint.arms.labels)}
             labels += [f"{joint.arms.name} = {label}" for label in joint.arms.labels]
+            notes.append(f"mean[a,z] has {joint.arms.name} set to a and z.")
             for z, level in enumerate(joint.parts[1].labels):
                 effects[f"cde[{level}]"] = 5 + 2 * other + z, 5 + 2 * base + z
         else:
@@ -126,10 +127,10 @@ class MediatedEffect(Effect):
             ratios = {"risk_ratio": "ate", "nde_ratio": "nde", "nie_ratio": "nie"}
             for name, (i, j) in ((name, effects[effect]) for name, effect in ratios.items()):
                 members.append(Parameter(name + pair, {i: 1, j: -1}, "log"))
-        title = f"Effect of {arms.name} ({arms.comparison}) on {self._study.outcome.description}, through {self._names}"
-        shown = [name + pair for name in ("nde", *effects)]
+        outcome = self._study.outcome.description
+        title = f"Effect of {arms.name} ({arms.comparison}) on {outcome}, through {self._names}"
         return self._ask(
-            title, Parameters(members), labels, notes=notes, shown=[*dict.fromkeys(shown)]
+            title, Parameters(members), labels, notes=notes, shown=[name + pair for name in effects]
         )
 
     def _estimand_in_words(self) -> str:

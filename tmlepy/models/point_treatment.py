@@ -172,7 +172,7 @@ class PointTreatment(Effect):
         for label, rows in zip(self._labels(), estimand.followers(self._study.sample), strict=True):
             if not rows.any():
                 raise TmlepyError(
-                    f"There is no row with {label} and an observed outcome, so that mean is unknown."
+                    f"There is no row with {label} and an outcome, so its mean is unknown."
                 )
 
     def _labels(self) -> list[str]:
@@ -217,7 +217,9 @@ class PointTreatment(Effect):
             [contrasts.shifted(one, len(self._rules) * number, "") for one in overall]
             for number in range(1, len(subgroups.levels) + 1)
         ]
-        members, levels, tests = list(overall), {}, []
+        members = list(overall)
+        levels: dict[str, str] = {}
+        tests: list[str] = []
         for level, group in zip(subgroups.levels, within, strict=True):
             named = [contrasts.shifted(one, 0, f" | {subgroups.name}={level}") for one in group]
             members, levels = (

@@ -101,7 +101,7 @@ class MarginalStructuralModel(Effect):
         self._family = GLM(family=LINKS[self._link]).family_for(study.sample.y, study.sample.binary)
         table, values = study.rows.table, study.treatment.values
         context = capture(terms.factors, table.names)
-        features, encoder = encode(terms, table, context, values, direct=False)
+        features, encoder = encode(terms, table, context, values)
         check_row_by_row(features, study, text)
         check_repeatable(encoder, table)
         names = features.columns.names
@@ -118,7 +118,7 @@ class MarginalStructuralModel(Effect):
         self._projection = (
             PROJECTIONS[projection] if isinstance(projection, str) else "given projection weights"
         )
-        self._encoder = encoder
+        self._encoder, self._order = encoder, encoder.in_order_of(terms)
         self._grid = effect_grid(table, values, [one for one in terms.columns if one not in values])
 
     def _weights(self, projection: Any) -> Floats:
@@ -141,7 +141,7 @@ class MarginalStructuralModel(Effect):
         return self._model
 
     def _question(self) -> Question:
-        columns, order = self._encoder.columns, self._encoder.formula_order
+        columns, order = self._encoder.columns, self._order
         # The design is stored less its origin, which the intercept takes back.
         intercept = {0: 1.0} | {i: -float(columns.origin[i]) for i in order[1:]}
         members = [Parameter(columns.names[i], {i: 1} if i else intercept) for i in order]
@@ -153,7 +153,11 @@ class MarginalStructuralModel(Effect):
             notes=[note],
             shown=[columns.names[i] for i in order if i in columns.varying],
             curve=Curve(
-                NewData([self._encoder], {}, drop=False), self._family, self._link, self._grid
+                NewData([self._encoder], {}, drop=False),
+                order,
+                self._family,
+                self._link,
+                self._grid,
             ),
         )
 

@@ -122,7 +122,7 @@ def diagnose(
 
 
 def _truncation(rows: Flags, question: Question) -> Finding:
-    number = np.count_nonzero(rows)
+    number = int(np.count_nonzero(rows))
     share = number / (len(rows) if question.trimmed is None else question.trimmed.sum())
     finding = f"The probability of some arm was truncated in {count(number, 'row')} ({share:.1%})."
     advice = f"The data say little about such rows, so the estimate leans on the models. {NARROWER}"
@@ -149,11 +149,10 @@ def _separation(
 
 
 def _scarcity(question: Question, analysis: Analysis) -> Iterator[Finding]:
-    support, sample, found = analysis.support, analysis.sample, {}
-    numbers = (
-        support.scarcer if sample.binary and analysis.estimand.of_outcome else support.outcomes
-    )
-    for mean in np.flatnonzero(np.minimum(numbers, analysis.units) < FEWEST_EVENTS):
+    support = analysis.support
+    found: dict[str, None] = {}
+    numbers = support.scarcer if support.binary else support.outcomes
+    for mean in np.flatnonzero(np.minimum(numbers, analysis.units) < FEWEST_EVENTS).tolist():
         noun = "event" if support.events[mean] == numbers[mean] else "non-event"
         few = f"have {count(numbers[mean], noun if support.binary else 'observed outcome')}"
         if numbers[mean] >= FEWEST_EVENTS:
@@ -168,7 +167,7 @@ def _weak_instrument(reported: Reported, question: Question) -> Iterator[Finding
     if question.first_stage is not None:
         position = reported.parameters.names.index(question.first_stage)
         strength = z_scores(reported.working)[position] ** 2
-        advice = "It is weak: the estimate is unreliable, so read the interval, which may have no limits."
+        advice = "It is weak: trust only the interval, which may have no limits."
         finding = f"The instrument's first-stage F is {strength:.1f}."
         yield Finding("Instrument", finding, advice * bool(strength < WEAK_INSTRUMENT))
 

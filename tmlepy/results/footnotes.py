@@ -74,7 +74,7 @@ def estimators(
         if estimator.name.startswith("iptw") and analysis.adaptive(estimator) and not resampled:
             yield f"{heading}'s interval takes the learned weights as given; prefer the TMLE's."
         if (options.fluctuation or "").startswith("single"):
-            yield f"{heading} targets only the difference, so nothing else is doubly robust."
+            yield f"{heading} targets only the difference, not the means or ratios."
         if options.winsorize:
             yield f"{heading} winsorizes {options.winsorize:.3g} of each tail of the outcome."
     if any(reported.fractions for reported in columns.values()):

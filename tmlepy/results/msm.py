@@ -26,6 +26,7 @@ class Curve:
     """What is needed to evaluate the working model on new rows."""
 
     new_data: NewData
+    order: list[int]
     family: Family
     link: str
     grid: Grid
@@ -48,7 +49,7 @@ class MSMResults(Results):
     def _design(self, new_data: Any) -> tuple[Floats, Alignment]:
         curve: Curve = self._question.curve
         (encoder,), (x, alignment) = curve.new_data.encoders, curve.new_data.encode(new_data)
-        return (x + encoder.columns.origin)[:, encoder.formula_order], alignment
+        return (x + encoder.columns.origin)[:, curve.order], alignment
 
     def _linear(self, x: Floats, alpha: float) -> Floats:
         distinct, position = np.unique(x, axis=0, return_inverse=True)

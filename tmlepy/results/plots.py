@@ -82,6 +82,9 @@ def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float |
             ax.hlines(rows, line["ci_lower"], line["ci_upper"], color=colour)
             legend[label] = ax.plot(line["estimate"], rows, marker, color=colour, ms=5)[0]
         _label_rows(ax, names)
+        ax.set_ylim(top=-1.1)
+        place = {"loc": "upper center", "ncols": 4, "columnspacing": 0.8, "handletextpad": 0.1}
+        ax.legend(legend.values(), map(plain, legend), fontsize="small", **place)
     if null is not None:
         ax.axvline(null, **GUIDE)
     if null == 1:
@@ -89,7 +92,7 @@ def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float |
         low, high = ax.get_xlim()
         ax.xaxis.set_major_formatter("{x:g}")
         ax.xaxis.set_minor_formatter("{x:g}" if high < 8 * low else "")
-    return finish(ax, title, measure, "Parameter" if legend else "Estimator", legend)
+    return finish(ax, title, measure, "Parameter" if legend else "Estimator")
 
 
 def curves(

@@ -25,6 +25,7 @@ from tmlepy.results.estimates import Estimates
 from tmlepy.results.hypotheses import WaldTest
 from tmlepy.results.question import Question
 from tmlepy.results.risks import risk_frame
+from tmlepy.results.sensitivity import Effect
 from tmlepy.results.table import Table
 
 PLOTS = ("forest", "overlap", "balance", "learners", "influence", "truncation", "sensitivity")
@@ -340,7 +341,7 @@ class Results(Estimates):
             self._effects(alpha), self._title, binary, outcome_r2, treatment_r2
         )
 
-    def _effects(self, alpha: float) -> dict[str, sensitivity.Effect]:
+    def _effects(self, alpha: float) -> dict[str, Effect]:
         return sensitivity.effects(
             self._question, self._means("sensitivity()"), self._nuisances, self._reported, alpha
         )
@@ -378,7 +379,8 @@ class Results(Estimates):
                 null = (
                     float(parameters.ratios[position]) if parameters.contrasts[position] else None
                 )
-                measure = f"{name if len(names) == 1 else 'Estimate'} with {numbers.level(alpha)} confidence interval"
+                what = name if len(names) == 1 else "Estimate"
+                measure = f"{what} with {numbers.level(alpha)} confidence interval"
                 return plots.forest(ax, frame, self._title, measure, null)
             case "overlap":
                 return plots.overlap(ax, self._nuisances, question)

@@ -11,7 +11,7 @@ from itertools import groupby
 import pandas as pd
 
 WIDTH = 100
-WIDEST_STUB = 44
+NARROWEST_STUB, WIDEST_STUB = 14, 44
 WIDEST_HEADING = 28
 GAP = 2
 LATEX = str.maketrans(
@@ -76,6 +76,9 @@ class Table:
             GAP + max(min(len(heading), WIDEST_HEADING), *(len(row[i]) for row in full), 1)
             for i, heading in enumerate(self.header)
         ]
+        # Labels wrap before the table is cut.
+        if (room := WIDTH - sum(widths[1:])) >= NARROWEST_STUB and not any(self.groups):
+            stub = min(stub, room)
         chosen: list[int] = []
         for label, run in self._spans(range(1, len(self.header))):
             widths[run[0]] += max(bool(label), len(label) + GAP - sum(widths[i] for i in run))

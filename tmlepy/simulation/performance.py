@@ -77,9 +77,7 @@ class Simulation(Summarized):
             dict(truth) if names else {} if truth is None else {effect: float(truth)}
         )
         if names and self._truth.keys().isdisjoint(self._parameters):
-            warn(
-                f"The truth names {listing(names)}, but the parameters are {listing(self._parameters)}."
-            )
+            warn(f"The truth names {listing(names)}, but none of {listing(self._parameters)}.")
 
     def _index(self, keys: Iterable[tuple[Any, ...]], names: list[str]) -> pd.Index:
         index = pd.MultiIndex.from_tuples(list(keys), names=names)
@@ -125,7 +123,7 @@ class Simulation(Summarized):
         return [name for name in self._parameters if name in self._truth] or self._parameters
 
     def summary(self) -> Table:
-        """The parameters whose truth is known, with ``as_text()``, ``as_html()``, ``as_latex()``."""
+        """The parameters whose truth is known, as a table in text, HTML or LaTeX."""
         frame, rows = self.summary_frame(), []
         for parameter in self._shown():
             chosen = [key[1] == parameter for key in self._figures]

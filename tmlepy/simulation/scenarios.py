@@ -97,7 +97,7 @@ def _bounded(strength: float, n: int, rng: Generator) -> dict[str, Floats]:
 
 
 def freedman_berk(simulation: int) -> Scenario:
-    """Chapters 10 and 21: a probit treatment with very poor overlap. In 2, `W3` is an instrument."""
+    """Chapters 10 and 21: a probit treatment with poor overlap. In 2, `W3` is an instrument."""
     _check_number(simulation, range(1, 3))
     name = f"Freedman and Berk, simulation {simulation}"
     return Scenario(partial(_freedman_berk, simulation), {"ate": 1.0}, name)
@@ -108,7 +108,7 @@ def _freedman_berk(simulation: int, n: int, rng: Generator) -> dict[str, Floats]
         w = rng.multivariate_normal([0.5, 1], [[2, 1], [1, 1]], n, method="cholesky").T
         index, level = 0.5 + np.dot([0.25, 0.75], w), np.dot([1, 2], w)
     else:
-        covariance = [[2, 0.1, 0], [0.1, 1, 0], [0, 0, 1]]
+        covariance = np.array([[2, 0.1, 0], [0.1, 1, 0], [0, 0, 1]])
         w = rng.multivariate_normal([0.5, 2, 0], covariance, n, method="cholesky").T
         index, level = np.dot([0.25, 0.001, 1], w), np.dot([5, 10, 0], w)
     a = _coin(rng, ndtr(index))
@@ -146,7 +146,7 @@ def sparse_bounded() -> Scenario:
 
 
 def _sparse_bounded(n: int, rng: Generator) -> dict[str, Floats]:
-    covariance = [[2, 1, 0], [1, 1, 0.2], [0, 0.2, 1]]
+    covariance = np.array([[2, 1, 0], [1, 1, 0.2], [0, 0.2, 1]])
     normal = rng.multivariate_normal([0, 0, 0], covariance, n, method="cholesky").T
     w = np.vstack([normal, _coin(rng, np.array([[0.2], [0.6], [0.7]]), (3, n))])
     a = _coin(rng, expit(np.dot([1, 0.25, -0.5, 1, 0, 0], w)))
@@ -182,7 +182,7 @@ def _kang_schafer(modification: int, n: int, rng: Generator) -> dict[str, Floats
     z1, z2, z3, z4 = z = rng.normal(size=(4, n))
     index = np.dot([-1, 0.5, -0.25, -0.1], z)
     if modification:
-        index, slopes = 2 * index, [50, 25, 25, 25 if modification == 1 else 0]
+        index, slopes = 2 * index, [50.0, 25, 25, 25 if modification == 1 else 0]
         w = (
             np.exp(z1**2 / 2),
             0.5 * z2 / (1 + np.exp(z1**2)) + 3,
