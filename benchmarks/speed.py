@@ -126,9 +126,9 @@ def import_seconds(modules):
     return last_json(sys.executable, "-c", code)
 
 
-def peak_megabytes():
+def peak_megabytes(work):
     code = (
-        "import speed; speed.four_estimators(speed.simulated(1_000_000, 20));"
+        f"import speed; speed.{work}(speed.simulated(1_000_000, 20));"
         "print([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
     )
     path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
@@ -188,9 +188,8 @@ def main():
     pairs = [(import_seconds("tmlepy"), import_seconds("pandas, formulaic")) for _ in range(9)]
     ours, theirs = np.median(pairs, axis=0)
     report("`import tmlepy`", ours, "`import pandas, formulaic`", theirs)
-    print(
-        f"\nPeak memory of the whole process, all four at 1,000,000 x 20: {peak_megabytes():.0f} MB"
-    )
+    one, four = map(peak_megabytes, ("one_estimator", "four_estimators"))
+    print(f"\nPeak memory of the process at 1,000,000 x 20: {one:.0f} MB; all four, {four:.0f} MB")
 
 
 if __name__ == "__main__":

@@ -200,6 +200,7 @@ REFUSED = {
     r"'group' has 400 different values.*identifier": column(
         "group", lambda d: "p" + d.index.astype(str)
     ),
+    r"'group' has levels that differ.*'west\.'": holed("group", "west."),
     r"'group' holds lists": column("group", lambda d: [[1]] * len(d)),
     r"outcome 'Y' is determined exactly by 'W', 'K'": column("W", lambda d: d["Y"] + 2 * d["K"]),
     r"outcome 'Y' is determined exactly by 'W' in": column("W", lambda d: np.exp(d["Y"])),

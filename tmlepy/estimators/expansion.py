@@ -11,7 +11,7 @@ from tmlepy.arrays import Floats
 from tmlepy.estimators.fluctuation import Update
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.targets import Target
-from tmlepy.inference.calibration import Tails, calibrated_error, variance_error
+from tmlepy.inference.calibration import Tails, calibrated_error, residual_noise
 from tmlepy.inference.estimate import Estimate
 
 
@@ -78,7 +78,7 @@ def textbook(means: Sequence[Expansion]) -> Estimate:
 
 def calibrated(means: Sequence[Expansion], adaptive: bool) -> Estimate:
     sampling = means[0].nuisances.sample.sampling
-    curves, wobble = np.empty((len(means), sampling.n_rows)), np.zeros(len(means))
+    curves, noise = np.empty((len(means), sampling.n_rows)), np.zeros((len(means), 2))
     for number, (curve, mean) in enumerate(zip(curves, means, strict=True)):
         curve[:] = mean.plug_in
         for step in mean.steps:
@@ -91,8 +91,10 @@ def calibrated(means: Sequence[Expansion], adaptive: bool) -> Estimate:
             )
             curve += error
             if term.weights is not None:
-                wobble[number] += variance_error(error, term.weights, sampling)
+                noise[number] = max(
+                    tuple(noise[number]), residual_noise(error, term.weights, sampling)
+                )
         curve -= sampling.mean(curve)
     curves *= sampling.weights
-    tails = Tails(wobble, adaptive or sampling.clusters is not None)
+    tails = Tails(noise[:, 0], noise[:, 1], adaptive or sampling.clusters is not None)
     return Estimate.of(np.array([mean.value for mean in means]), curves, sampling, tails)

@@ -74,27 +74,32 @@ def _unshrunk(score: Floats, leverage: Floats) -> Floats:
 class Tails(NamedTuple):
     """Why a variance is itself uncertain, which calls for Student's t.
 
-    `wobble` is each mean's `variance_error`. `empirical` asks for the curve's kurtosis instead.
+    For each mean, `noise` is the variance that its residuals give, and `concentration` one over
+    the number of rows that this in effect rests on. `empirical` asks for the kurtosis instead.
     """
 
-    wobble: Floats
+    noise: Floats
+    concentration: Floats
     empirical: bool
 
 
-def variance_error(residual: Floats, weights: Floats, sampling: Sampling) -> float:
-    """The residual variance of a mean, over the root of the number of rows that it rests on."""
+def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> tuple[float, float]:
+    """One mean's `noise` and `concentration`, from the weights that it gives to the outcomes."""
     squares = (weights.sum(axis=0) * sampling.weights) ** 2
-    part = residual * sampling.weights / sampling.n_rows
-    return float(part @ part * np.sqrt(squares @ squares) / max(squares.sum(), 1e-300))
+    part = error * sampling.weights / sampling.n_rows
+    return float(part @ part), float(squares @ squares / max(squares.sum() ** 2, 1e-300))
 
 
-def weight_freedom(wobble: Floats, variances: Floats, units: int) -> Floats:
-    """Satterthwaite's degrees of freedom, from (parameters, means) errors in the variance.
+def weight_freedom(tails: Tails, loadings: Floats, variances: Floats, units: int) -> Floats:
+    """Satterthwaite's degrees of freedom for combinations of the means.
 
     Equal weights give infinity, since the repair for leverage has already paid for them.
     """
+    parts = loadings**2 * tails.noise
     with np.errstate(divide="ignore", invalid="ignore"):
-        excess = ((wobble / variances[:, None]) ** 2).sum(axis=1) - 1 / units
+        # The parts exceed the whole where the means' errors cancel.
+        shares = parts / np.maximum(variances, parts.sum(axis=1))[:, None]
+        excess = shares**2 @ tails.concentration - 1 / units
         return np.where(excess > 0, np.maximum(1 / excess, FEWEST_DEGREES), np.inf)
 
 

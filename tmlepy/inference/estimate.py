@@ -68,8 +68,8 @@ class Estimate:
             return np.full(len(self.values), np.inf)
         if self.tails.empirical:
             return kurtosis_freedom(self.deviations)
-        wobble = self.loadings**2 * self.tails.wobble
-        return weight_freedom(wobble, self.covariance.diagonal(), self.sampling.n_units)
+        variances = self.covariance.diagonal()
+        return weight_freedom(self.tails, self.loadings, variances, self.sampling.n_units)
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
         """The delta method. `function` works along the last axis; a NaN value stays apart."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels
@@ -31,13 +32,19 @@ def check_levels(column: Levels, name: str) -> None:
         )
     spellings: dict[str, str] = {}
     for level in counts:
-        other = spellings.setdefault(" ".join(level.split()).casefold(), level)
+        other = spellings.setdefault(_bare(level), level)
         if other != level:
             raise TmlepyError(
-                f"{name!r} has levels that differ only in case or spaces: {other!r} "
+                f"{name!r} has levels that differ only in case, spaces or spelling: {other!r} "
                 f"({count(counts[other], 'row')}) and {level!r} ({count(counts[level], 'row')}). "
-                "Merge them with .str.strip().str.lower(), or rename one."
+                "Merge them, as with .str.strip().str.lower(), or rename one."
             )
+
+
+def _bare(level: str) -> str:
+    """Without case, spaces, a final stop, or the several ways of storing one letter."""
+    letters = unicodedata.normalize("NFKC", level).casefold()
+    return "".join(filter(str.isprintable, letters)).replace(" ", "").removesuffix(".")
 
 
 def check_not_numbers(column: Levels, name: str) -> None:
