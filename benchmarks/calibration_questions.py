@@ -74,7 +74,7 @@ def question(name, data):
         "Joint treatment": lambda: tmle("YS ~ A + S | W + V"),
         "Attributable, binary": lambda: tmle("B ~ A | W + V", attributable=True),
         "Rules": lambda: tmle("Y ~ A | W + V", regimes=rules),
-        "Linear MSM": lambda: tp.msm("Y ~ A * W + A:V | V", data),
+        "Linear MSM": lambda: tp.msm("Y ~ A * (W + V) | 1", data),
         "Logistic MSM": lambda: tp.msm("B ~ A | W + V", data),
         "Binary mediator": lambda: tp.mediation("YZ ~ A | W + V", data, mediator="Z"),
         "Normal mediator": lambda: tp.mediation("YM ~ A | W + V", data, mediator="M"),
@@ -93,10 +93,13 @@ def main():
     parser.add_argument("--reps", type=int, default=1000)
     parser.add_argument("--sizes", type=int, nargs="*", default=[300, 1000])
     parser.add_argument("--seed", type=int, default=2011)
+    parser.add_argument("--only", default="")
     args = parser.parse_args()
     print("| Question | Parameter | " + " | ".join(f"n = {n:,}" for n in args.sizes) + " |")
     print("|---|---|" + "--:|" * len(args.sizes))
     for name, truth in truths().items():
+        if args.only not in name:
+            continue
         analysis = partial(analyse, name, "glm" if args.models == "glm" else None)
         options = {"reps": args.reps, "seed": args.seed, "n_jobs": -1, "progress": False}
         studies = [

@@ -105,8 +105,15 @@ def test_few_clusters_in_an_arm(data):
             glm_fit("Y ~ A | W", data.assign(A=data["site"] < 3), cluster="site").bse.notna().all()
         )
     alone = glm_fit("Y ~ A | W", data.assign(A=data["site"] < 1), cluster="site")
-    assert alone.summary_frame()[["ci_lower", "p_value"]].isna().all(axis=None)
+    assert alone.summary_frame().loc["ate", ["ci_lower", "p_value"]].isna().all(axis=None)
     assert "single independent unit" in " ".join(str(alone).split())
+
+
+@pytest.mark.parametrize("covariate", ["I(site < 1)", "C(site %/% 2)", "C(site)"])
+def test_a_covariate_of_the_cluster_does_not_inflate_an_effect_within_clusters(data, covariate):
+    data["site"] = data.index % 20
+    plain, adjusted = (glm_fit(f"Y ~ A | W + {x}", data, cluster="site") for x in ("1", covariate))
+    assert adjusted.bse["ate"] == pytest.approx(plain.bse["ate"], rel=0.25)
 
 
 def test_balance_covers_what_a_models_formula_adjusts_for(data):

@@ -166,10 +166,16 @@ def test_static_regimes_are_the_arms(data):
         )
 
 
-def test_a_true_or_false_rule_needs_a_clear_treated_level(data):
-    data["A"] = data["A"].map({0: "none", 1: "drug"})
+def test_the_treated_level_is_never_guessed(data):
+    named = data.assign(A=data["A"].map({0: "placebo", 1: "drug"}))
+    assert_same(
+        glm_fit("Y ~ A | W", named, regimes={"never": "placebo", "rule": "W > 0"}),
+        glm_fit("Y ~ A | W", data, regimes={"never": 0, "rule": "W > 0"}),
+    )
+    ours, expected = (glm_fit("Y ~ A | W", d, population="treated").params for d in (named, data))
+    assert ours["att[placebo vs drug]"] == pytest.approx(-expected["att"])
     with pytest.raises(tp.TmlepyError, match="which level"):
-        tp.tmle("Y ~ A | W", data, regimes={"never": "none", "rule": "W > 0"})
+        tp.tmle("Y ~ A | W", data.assign(A=data["A"] + 1), regimes={"rule": "W > 0"})
 
 
 @pytest.mark.parametrize("rule", [tp.realistic, tp.intention_to_treat])
@@ -312,8 +318,33 @@ def test_a_weak_instrument_warns_and_has_an_interval_without_limits():
         weak = tp.iv("Y ~ A | W", encouraged(300, strength=0.01), instrument="R").fit("glm")
     assert weak.conf_int().loc["iv"].tolist() == [-np.inf, np.inf]
     strong = tp.iv("Y ~ A | W", encouraged(600), instrument="R").fit("glm")["gcomp"]
+    for test in (weak.t_test("iv = 0"), weak.wald_test("iv = 0")):
+        assert test.pvalue == pytest.approx(weak.pvalues["itt"])
     for limit in strong.conf_int().loc["iv"]:
         assert strong.t_test(f"itt = {limit} * first_stage").pvalue == pytest.approx(0.05)
+        assert strong.t_test(f"iv = {limit}").pvalue == pytest.approx(0.05)
+
+
+def test_an_instruments_labels_do_not_weaken_it():
+    rng = np.random.default_rng(4)
+    level, u = rng.integers(3, size=3000), rng.normal(size=3000)
+    a = 2 * (level - 1) + u + rng.logistic(size=3000) > 0
+    data = pd.DataFrame({"Y": 2 * a + u, "A": a, "R": np.array(["low", "average", "high"])[level]})
+    assert_near(tp.iv("Y ~ A | 1", data, instrument="R").fit("glm"), "iv", 2)
+
+
+def test_a_tiny_subgroup_loses_only_its_own_intervals(data):
+    lone = data.index[data["A"] == 0][:1].union(data.index[data["A"] == 1][:5])
+    res = glm_fit("Y ~ A | W", data.assign(V=data.index.isin(lone)), by="V")
+    absent = res.conf_int()[0].isna()
+    assert absent[absent].index.tolist() == ["mean[0] | V=1", "ate | V=1", "ate | V=1 vs 0"]
+    assert res.contrast(lambda p: 2 * p["ate"]).bse.item() == pytest.approx(2 * res.bse["ate"])
+
+
+def test_an_msm_takes_a_reference(data):
+    res = tp.msm("Y ~ group | W", data, reference="west").fit("glm")
+    expected = glm_fit("Y ~ group | W", data, reference="west").params["ate[north vs west]"]
+    assert res.params["group[T.north]"] == pytest.approx(expected)
 
 
 def asked(kind, data, **shared):
@@ -398,6 +429,13 @@ def test_every_question_takes_learners_weights_clusters_and_the_checks(kind):
             "does not answer",
         ),
         (lambda d: tp.msm("Y ~ A + I(2 * A) | W", d), "repeats its other terms"),
+        (lambda d: tp.mediation("Y ~ A | W", d, mediator="K + B"), "inside I"),
+        (
+            lambda d: tp.tmle(
+                "Y ~ A | K", d.assign(K=d.K[1:]), regimes={"r": "K > 2"}, missing="indicator"
+            ),
+            "missing in 'K'",
+        ),
         (lambda d: tp.msm("Y ~ A | W", d, link="log"), "needs values from 0"),
         (lambda d: tp.mediation("Y ~ A | W + K", d, mediator="K"), "'K' is the mediator"),
         (lambda d: tp.mediation("Y ~ A | W", d, mediator="K").fit("glm").eta_bias(), "more models"),

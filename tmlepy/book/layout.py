@@ -52,7 +52,9 @@ def lay_out(
     notes = [
         f"Settings: {recipe.settings}",
         *[f"Corrections and cautions: {recipe.corrections}"] * bool(recipe.corrections),
-        f"Status: {recipe.status}. Rows for the collaborative TMLE are left out where printed.",
+        f"Status: {recipe.status}.",
+        *["The book's rows for the collaborative TMLE are left out."]
+        * number.startswith(("19", "21")),
     ]
     if len(judged):
         agreement = (

@@ -82,8 +82,6 @@ class Analysis:
         return any(is_adaptive(self.models[role]) for role in roles if role in self.models)
 
     def why_no_interval(self, estimator: Estimator) -> str | None:
-        if self.units.min() < 2:
-            return "one of its means rests on a single independent unit"
         if estimator.name == "matching":
             return "neither an influence curve nor the bootstrap is valid for nearest neighbours"
         if estimator.name == "gcomp" and self.adaptive(estimator):

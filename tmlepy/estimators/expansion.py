@@ -86,6 +86,7 @@ def calibrated(means: Sequence[Expansion], adaptive: bool) -> Estimate:
             error = calibrated_error(
                 term.residual,
                 term.leverage,
+                term.weights,
                 None if term.by_q is None else nuisances.dependence_on_q(target.arms, term.by_q),
                 [] if term.by_log_g is None else target.dependence_on_g(nuisances, term.by_log_g),
             )

@@ -53,15 +53,25 @@ class Support(NamedTuple):
 def calibrated_error(
     residual: Floats | float,
     leverage: Floats | float,
+    weights: Floats | None,
     outcome: Dependence | None,
     weighting: Sequence[Dependence],
 ) -> Floats:
-    """Add up the errors beside the plug-in's; `leverage` is that of its own last step."""
+    """Add up the errors beside the plug-in's; `leverage` and `weights` are its last step's."""
     if outcome is None:
         curve = residual / (1 - np.minimum(leverage, MOST_LEVERAGE_HELD_OUT))
     else:
-        residual = residual + outcome.model.influence(outcome.derivative)
-        curve = _unshrunk(residual, np.maximum(leverage, outcome.model.leverage))
+        model, leverage = outcome.model, np.maximum(leverage, outcome.model.leverage)
+        curve = _unshrunk(residual + model.influence(outcome.derivative), leverage)
+        if model.sampling.clusters is not None:
+            # The model also shrinks what a cluster's residuals share. Restoring only that part
+            # leaves a comparison within clusters alone.
+            shared, cluster_leverage = model.shared
+            lost = _unshrunk(shared, np.maximum(cluster_leverage, leverage)) - _unshrunk(
+                shared, leverage
+            )
+            direct = 0 if weights is None else weights.sum(axis=0)
+            curve += lost * (direct + model.outcome_weights(outcome.derivative))
     for model, derivative in weighting:
         curve = curve + _unshrunk(model.influence(derivative), model.leverage)
     return curve

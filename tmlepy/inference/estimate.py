@@ -76,19 +76,29 @@ class Estimate:
         values = function(self.values)
         draws = None if self.draws is None else function(self.draws)
         splits = None if self.splits is None else function(self.splits)
-        covariance, loadings = self.covariance, self.loadings
-        if not math.isfinite(sum(values.tolist()) + sum(self.values.tolist())):
-            known, present = np.isfinite(self.values), np.isfinite(values)
-            values = np.where(present, values, np.nan)
-            jacobian = np.where(present[:, None], jacobian[:, known], np.nan)
-            covariance, loadings = covariance[known][:, known], loadings[known]
-        covariance = (
-            jacobian @ covariance @ jacobian.T if draws is None else _covariance_of_draws(draws)
-        )
-        loadings = jacobian @ loadings
+        covariance: Floats
+        loadings: Floats
+        if math.isfinite(sum(values.tolist()) + self.covariance.trace()):
+            covariance, loadings = jacobian @ self.covariance @ jacobian.T, jacobian @ self.loadings
+        else:
+            values, known = np.where(np.isfinite(values), values, np.nan), np.isfinite(self.std_err)
+            lost = np.isnan(values) | (np.nan_to_num(jacobian[:, ~known]) != 0).any(axis=1)
+            used = np.where(lost[:, None], np.nan, jacobian[:, known])
+            covariance = used @ self.covariance[known][:, known] @ used.T
+            loadings = used @ self.loadings[known]
+            covariance[lost], covariance[:, lost], loadings[lost] = np.nan, np.nan, np.nan
+        if draws is not None:
+            covariance = _covariance_of_draws(draws)
         return Estimate(
             values, covariance, loadings, self.curves, self.sampling, self.tails, splits, draws
         )
+
+    def without_errors(self, blank: Flags) -> Estimate:
+        """Withdraw some values' standard errors."""
+        gaps = np.where(blank, np.nan, 0)
+        covariance, loadings = self.covariance + gaps + gaps[:, None], self.loadings + gaps[:, None]
+        draws = None if self.draws is None else self.draws + gaps
+        return replace(self, covariance=covariance, loadings=loadings, draws=draws)
 
     def linear(self, matrix: Floats) -> Estimate:
         return self.transform(lambda values: values @ matrix.T, matrix)

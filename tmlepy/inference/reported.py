@@ -55,21 +55,29 @@ class Reported:
     @cached_property
     def departure(self) -> Estimate:
         """The working values less their null values."""
+        if len(self.tested) == 1 and self.fractions:
+            return self._cleared(0)
         if (null := self.null) is None:
             return self.working
         return self.working.transform(lambda values: values - null, np.eye(len(null)))
 
     @cached_property
     def p_values(self) -> Floats:
-        estimate = self.departure
-        if estimate.draws is None:
-            p_values = intervals.wald_p_values(estimate)
-        else:
-            p_values = intervals.bootstrap_p_values(estimate, estimate.draws, self.bca)
-        for row, fraction in self.fractions.items():
-            if estimate.draws is None:
-                p_values[row] = intervals.wald_p_values(fraction)[0]
+        p_values = self._p_values(self.departure)
+        for row in self.fractions:
+            p_values[row] = self._p_values(self._cleared(row))[0]
         return np.where(self.tested, p_values, np.nan)
+
+    def _p_values(self, estimate: Estimate) -> Floats:
+        if estimate.draws is None:
+            return intervals.wald_p_values(estimate)
+        return intervals.bootstrap_p_values(estimate, estimate.draws, self.bca)
+
+    def _cleared(self, row: int) -> Estimate:
+        """A quotient's hypothesis without the division: numerator - null * denominator."""
+        return self.fractions[row].linear(
+            np.array([[1, 0 if self.null is None else -self.null[row]]])
+        )
 
     def figures(self, alpha: float) -> Floats:
         """Estimate, standard error, lower limit, upper limit and p-value: a line for each."""

@@ -54,10 +54,20 @@ class Regression:
 
     @cached_property
     def leverage(self) -> Floats:
+        return self._leverage(Sampling(self.sampling.weights))
+
+    @cached_property
+    def shared(self) -> tuple[Floats, Floats]:
+        """For each row, its cluster's mean residual and the leverage that shrank it."""
+        sampling = self.sampling
+        total, size = sampling.totals(np.array([sampling.weights * self._score[0], self.weights]))
+        return sampling.by_row(total / np.where(size > 0, size, 1)), self._leverage(sampling)
+
+    def _leverage(self, sampling: Sampling) -> Floats:
         x = self.features.x
         weights = self.weights * self.family.curvature(self.y, self.root.eta, self.root.mean)
         inverse = self._inverse if self.y.ndim == 1 else invert(gram(x, weights))
-        return leverage(x, weights, inverse, self.sampling)
+        return leverage(x, weights, inverse, sampling)
 
     @cached_property
     def _inverse(self) -> Floats:

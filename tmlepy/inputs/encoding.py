@@ -94,7 +94,7 @@ class Materialized:
         labels = {factor.code: factor.label for factor in self.factors}
         codes = re.compile("|".join(map(re.escape, sorted(labels, key=len, reverse=True))))
         names = (codes.sub(lambda code: labels[code[0]], name) for name in self.spec.column_names)
-        written = [name.replace(".0]", "]") for name in names]
+        written = [re.sub(r"(?<=\d)\.0]", "]", name) for name in names]
         return [written[position] for position in self.kept]
 
     def lines(self, table: Table) -> Floats:
@@ -236,7 +236,7 @@ def _needing_formulaic(
     terms: Terms, levels: Mapping[Factor, Sequence[str] | None]
 ) -> dict[Term, None]:
     """Terms with an expression or a missing margin, and those whose coding depends on them."""
-    present = {frozenset(term) for term in terms.terms} | {frozenset()}
+    present = {frozenset(term) for term in (*terms.terms, ())}
 
     def is_usual(term: Term) -> bool:
         margins = (frozenset(term) - {factor} for factor in term if levels[factor] is not None)

@@ -74,6 +74,22 @@ class Factor:
     names: tuple[str, ...] = ()
     comparisons: tuple[tuple[str, Any], ...] = ()
 
+    @property
+    def outermost(self) -> ast.expr:
+        return ast.parse(self.code, mode="eval").body
+
+    @property
+    def is_test(self) -> bool:
+        """Whether it is true or false, which the translation turns into 1 or 0."""
+        node = self.outermost
+        while isinstance(node, ast.Call) and ast.unparse(node.func) in ("I", "np.float64"):
+            node = node.args[0]
+        if isinstance(node, ast.BinOp):
+            return isinstance(node.left, ast.Compare)
+        return isinstance(node, ast.Call) and ast.unparse(node.func).startswith(
+            ("np.logical", "np.isin")
+        )
+
     @classmethod
     def column(cls, name: str, declared: bool = False) -> Factor:
         code = f"C({alias(name)})" if declared else alias(name)

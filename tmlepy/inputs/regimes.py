@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -19,7 +18,6 @@ from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, capture, expression
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.known import by_level
-from tmlepy.inputs.outcome import EVENTS
 from tmlepy.inputs.study import Study
 from tmlepy.inputs.table import Table, normalized
 from tmlepy.inputs.treatment import Arms
@@ -87,6 +85,7 @@ def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Tabl
                 variables.check(Terms(((factor,),)), "part of a rule")
                 new = [name for name in factor.columns if name not in variables.covariates.columns]
                 variables = variables.adjusting_for((Factor.column(name),) for name in new)
+                variables = replace(variables, defining=(*variables.defining, *factor.columns))
     return variables
 
 
@@ -126,20 +125,13 @@ def read_regime(name: str, regime: Any, study: Study) -> Target:
     if _is_treatment(factor, study.variables.treatments):
         return Target.rule(np.zeros((len(arms.labels), 1)), np.ones(len(table)))
     column = evaluate(factor, table, capture([factor], table.names))
-    return _by_row(column, arms, name, is_test=_is_test(factor))
-
-
-def _is_test(factor: Factor) -> bool:
-    """Whether an expression is true or false, which the translation turned into 1 or 0."""
-    return bool(
-        re.fullmatch(
-            r"(I\()?(np\.logical_.*|np\.float64\(np\.isin.*|\(.*\) \* 1\.0\)?)", factor.code
-        )
-    )
+    return _by_row(column, arms, name, is_test=factor.is_test)
 
 
 def _call(rule: Any, name: str, study: Study) -> pd.Series:
-    frame = study.rows.frame(study.covariates.columns)
+    frame = study.rows.frame(
+        [name for name in study.covariates.columns if name in study.source.names]
+    )
     try:
         chosen = rule(frame)
         if isinstance(chosen, pd.Series) and not chosen.index.equals(frame.index):
@@ -168,13 +160,13 @@ def _by_row(column: Floats | Levels, arms: Arms, name: str, is_test: bool = Fals
     chances = isinstance(column, np.ndarray) and column.min() >= 0 and column.max() <= 1
     if two_arms and chances and (is_test or not all(map(arms.has, levels.levels))):
         assert isinstance(column, np.ndarray)
-        if arms.labels[1].casefold() not in EVENTS:
+        if (treated := arms.evidently_treated) is None:
             raise TmlepyError(
                 f"It is not clear which level the regime {name!r} means by true, or by a chance. "
                 f"Give levels, as in ifelse(..., {arms.labels[1]!r}, {arms.labels[0]!r}), or a "
                 "dict of chances."
             )
-        return Target.rule(np.array([1 - column, column]))
+        return Target.rule(np.array([1 - column, column] if treated else [column, 1 - column]))
     position = np.array(
         [arms.position(level, f"level in the regime {name!r}") for level in levels.levels]
     )

@@ -50,11 +50,8 @@ class Rows:
 
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         """Some columns of these rows, for the user's own function."""
-        table, filled = self.table, {*self.fills, *map(marker, self.fills)}
-        columns = {
-            n: (as_series(table[n]) if n in filled else table.stored(n)).array for n in names
-        }
-        return pd.DataFrame(columns, index=range(len(table)))
+        columns = {name: self.table.stored(name).array for name in names}
+        return pd.DataFrame(columns, index=range(len(self.table)))
 
     def without(self, unwanted: Flags, why: str) -> Rows:
         if not unwanted.any():

@@ -108,9 +108,8 @@ def read_study(source: Source, variables: Variables, reference: Any = None) -> S
     rows = Rows(source.table).without_idle(outcome.columns[0], source.weights)
     if source.missing_outcome == "drop":
         rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
-    # A modifier defines the question, so its gaps cannot be filled in.
     required = [name for names in variables.reserved.values() for name in names]
-    required += Terms(tuple(variables.modifiers)).columns
+    required += [*Terms(tuple(variables.modifiers)).columns, *variables.defining]
     optional = [name for name in covariates.columns if name not in required]
     unfilled, rows = rows, rows.handle_missing(required, optional, source.missing)
     # A filled-in baseline must not become part of a change from baseline.

@@ -21,6 +21,8 @@ from tmlepy.inputs.text import check_not_identifier, check_not_numbers
 MOST_ARMS = 20
 MOST_JOINT_ARMS = 32
 MOST_FRACTIONAL_ARMS = 10
+TREATED = {"1", "yes", "y", "true", "treated", "treatment", "exposed", "active", "intervention"}
+UNTREATED = {"0", "no", "n", "false", "untreated", "unexposed", "control", "placebo", "none"}
 AS_DIGITS = {"False": "0", "True": "1"}
 
 
@@ -44,8 +46,16 @@ class Arms:
 
     @property
     def treated(self) -> int:
-        """Of two arms: 1, or the one that is not the reference."""
-        return 1 if self.labels == ["0", "1"] else 1 - self.reference
+        """Of two arms: the one that the labels mark as treated, or else not the reference."""
+        return 1 - self.reference if self.evidently_treated is None else self.evidently_treated
+
+    @property
+    def evidently_treated(self) -> int | None:
+        """Of two arms, the treated one if the labels themselves say which."""
+        one, other = (
+            (label in TREATED) - (label in UNTREATED) for label in map(str.casefold, self.labels)
+        )
+        return None if one == other or self.labels == ["1", "2"] else int(other > one)
 
     @property
     def comparison(self) -> str:
@@ -190,8 +200,8 @@ def _check_levels(levels: Levels, name: str, declared: bool, is_text: bool) -> N
         whole = all(level.is_integer() for level in levels.levels)
         if number > (MOST_ARMS if whole else MOST_FRACTIONAL_ARMS):
             raise TmlepyError(
-                f"The treatment {name!r} looks continuous: it has {number:,} values, such as "
-                f"{listing(levels.labels, 3)}. tp.tmle compares arms. Group it, as in "
+                f"{name!r} looks continuous: it has {number:,} values, such as "
+                f"{listing(levels.labels, 3)}. This question needs arms. Group it, as in "
                 f"I({name} > {levels.labels[number // 2]}), or write C({name}) if each value is "
                 "an arm. A slope is a question for tp.semiparametric, which is not yet available."
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -15,7 +16,8 @@ from tmlepy.inputs.table import normalized
 class Variables:
     """`others` are neither treatment nor covariate, such as mediators, by the name of their role.
 
-    The default outcome model lets the effect vary with each of the `modifiers`.
+    The default outcome model lets the effect vary with each of the `modifiers`. They and the
+    `defining` columns are part of the question, so their gaps cannot be filled in.
     """
 
     outcome: Factor
@@ -24,6 +26,7 @@ class Variables:
     others: Mapping[str, Sequence[Factor]] = field(default_factory=dict)
     modifiers: Sequence[Term] = ()
     arms_role: str = "treatment"
+    defining: Sequence[str] = ()
 
     @property
     def reserved(self) -> dict[str, list[str]]:
@@ -60,7 +63,13 @@ def variable(text: object, names: tuple[str, ...], argument: str) -> Factor:
     """A column or an expression that an argument names."""
     if not isinstance(text, str):
         raise TmlepyError(f"{argument} must be the name of a column, not {type(text).__name__}.")
-    return expression(normalized(text), names)
+    factor = expression(normalized(text), names)
+    if isinstance(node := factor.outermost, ast.BinOp) and isinstance(node.op, ast.Add):
+        raise TmlepyError(
+            f"{argument}={text!r} could mean a sum or several variables. Put a sum inside I(); "
+            "give several mediators as a list, and several groupings as interaction(a, b)."
+        )
+    return factor
 
 
 def read_variables(
@@ -104,7 +113,7 @@ def listed(text: str, names: tuple[str, ...], dot: tuple[Term, ...] = ()) -> Ter
     terms = parse(text, names, dot)
     if not terms.intercept or terms.offsets:
         raise TmlepyError(
-            "The question's formula only lists variables: it takes no '0', '- 1' or offset(). "
-            "Put those in a model's own formula, such as outcome_model."
+            "The question's formula takes no '0', '- 1' or offset(). "
+            "Those are only for the formula of a model such as outcome_model."
         )
     return terms

@@ -12,6 +12,7 @@ from tmlepy.designs.sampling import Sampling
 
 # A column is aliased when the others leave less than this share of its sum of squares.
 ALIASED = 1e-12
+ABSORBED = 0.95
 BLOCK_CELLS = 2**16
 SMALL_CELLS = 2**13
 
@@ -61,4 +62,8 @@ def leverage(x: Floats, weights: Floats, inverse: Floats, sampling: Sampling) ->
         weights = sampling.totals(weights[None])[0]
         x = (sums / np.where(weights > 0, weights, 1)).T
     squares = [np.einsum("pn,pn->n", inverse @ x[rows].T, x[rows].T) for rows in _blocks(x)]
-    return sampling.by_row(weights * np.concatenate(squares))
+    values = weights * np.concatenate(squares)
+    if sampling.clusters is None:
+        return values
+    # A cluster with a coefficient of its own has no common residual left to restore.
+    return sampling.by_row(np.where(values < ABSORBED, values, 0))

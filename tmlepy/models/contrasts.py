@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.study import Study
+from tmlepy.inputs.subgroups import Subgroups
 from tmlepy.inputs.treatment import Arms
 
 
@@ -59,21 +60,32 @@ def attributable(observed: int, reference: int, can_divide: bool) -> list[Parame
     return members + [Parameter("paf", excess, over={observed: 1})] * can_divide
 
 
-def shifted(parameter: Parameter, by: int, suffix: str) -> Parameter:
-    """The same parameter of a later set of means."""
+def by_subgroup(
+    overall: Sequence[Parameter], n_means: int, subgroups: Subgroups
+) -> tuple[list[Parameter], dict[str, str], list[str]]:
+    """The parameters overall, in each subgroup, and between each subgroup and the first.
 
-    def moved(terms: dict[int, float]) -> dict[int, float]:
-        return {mean + by: sign for mean, sign in terms.items()}
+    Also returns each parameter's level, and the names of the differences between subgroups.
+    """
+    members, between = list(overall), []
+    levels: dict[str, str] = {}
+    for number, level in enumerate(subgroups.levels, 1):
+        for one in overall:
+            name, terms = (
+                f"{one.name} | {subgroups.name}={level}",
+                _moved(one.terms, number * n_means),
+            )
+            over = one.over and _moved(one.over, number * n_means)
+            members.append(replace(one, name=name, terms=terms, over=over))
+            levels[name] = level
+            # Effects are compared or, where there is no treatment, the mean.
+            if number > 1 and not over and (one.tested or len(overall) == 1):
+                first = {mean + n_means: -sign for mean, sign in one.terms.items()}
+                between.append(
+                    Parameter(f"{name} vs {subgroups.levels[0]}", terms | first, one.scale)
+                )
+    return members + between, levels, [one.name for one in between if not one.is_ratio]
 
-    over = parameter.over and moved(parameter.over)
-    return replace(parameter, name=parameter.name + suffix, terms=moved(parameter.terms), over=over)
 
-
-def differences(
-    these: Sequence[Parameter], those: Sequence[Parameter], suffix: str
-) -> Iterator[Parameter]:
-    """Each effect in one subgroup less, or over, the same effect in another."""
-    for one, other in zip(these, those, strict=True):
-        if one.tested and not one.over:
-            terms = one.terms | {mean: -sign for mean, sign in other.terms.items()}
-            yield Parameter(one.name + suffix, terms, one.scale)
+def _moved(terms: dict[int, float], by: int) -> dict[int, float]:
+    return {mean + by: sign for mean, sign in terms.items()}

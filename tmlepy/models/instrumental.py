@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tmlepy.errors import checks_keywords
 from tmlepy.estimators.instrument import UPTAKE, Instrument
 from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT
@@ -17,6 +19,7 @@ from tmlepy.models import contrasts
 from tmlepy.models.effect import Effect, Slot, split_effect
 from tmlepy.results.question import Question
 
+CLEARLY = 2.5  # Standard errors.
 ASSUMPTIONS = (
     "given the covariates, the instrument is as good as randomized, and affects the outcome only "
     "through the treatment. iv is the effect in those whom it moves, if none move the other way"
@@ -64,6 +67,15 @@ class InstrumentalEffect(Effect):
             study.variables.others["treatment taken"],
         )
         self._dose = read_dose(self._factor, study.rows.table, study.context, reference)
+        self._arms = replace(self._arms, reference=self._baseline())
+
+    def _baseline(self) -> int:
+        """The first level, unless it clearly lies between others, whose contrasts would cancel."""
+        doses = [self._dose.values[rows] for rows in self._study.sample.assigned]
+        means = np.array([dose.mean() for dose in doses])
+        errors = self._dose.values.std() * np.sqrt([1 / len(d) + 1 / len(doses[0]) for d in doses])
+        z = (means - means[0]) / errors
+        return int(means.argmin()) if z.min() < -CLEARLY and z.max() > CLEARLY else 0
 
     def _estimand(self) -> Instrument:
         sample = self._study.sample
@@ -87,8 +99,9 @@ class InstrumentalEffect(Effect):
     def _question(self) -> Question:
         study, arms = self._study, self._arms
         levels, shares = len(arms.labels), study.sample.sampling.mean(study.sample.assigned)
-        # With several levels, each one's contrast with the first counts by its share of the rows.
-        itt = {i: float(shares[i] / shares[1:].sum()) for i in arms.others} | {0: -1.0}
+        # With several levels, each one's contrast counts by its share of the rows.
+        base = arms.reference
+        itt = {i: float(shares[i] / (1 - shares[base])) for i in arms.others} | {base: -1.0}
         first_stage = {levels + i: weight for i, weight in itt.items()}
         name = "iv" + self._dose.direction
         members = [
@@ -100,8 +113,8 @@ class InstrumentalEffect(Effect):
             members.append(
                 Parameter(
                     name + contrasts.versus(arms, i),
-                    {i: 1, 0: -1},
-                    over={levels + i: 1, levels: -1},
+                    {i: 1, base: -1},
+                    over={levels + i: 1, levels + base: -1},
                 )
             )
         return self._ask(

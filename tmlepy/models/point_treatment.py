@@ -84,6 +84,8 @@ def tmle(
     ['mean[0]', 'mean[1]', 'ate']
     """
     check_choice("population", population, DIFFERENCES)
+    if attributable not in (True, False):
+        raise TmlepyError(f"attributable must be True or False, not {attributable!r}.")
     outcome, treatment, covariates = split_effect(formula, "Y ~ A | W1 + W2")
     source = Source.of(data, weights, cluster, missing, missing_outcome, bounds)
     treatments = listed(treatment, source.names).factors
@@ -213,25 +215,8 @@ class PointTreatment(Effect):
             more["notes"] = ["A rule that depends on the fitted treatment model is taken as given."]
         if subgroups is None:
             return self._ask(self._title(), Parameters(overall), self._labels(), **more)
-        within = [
-            [contrasts.shifted(one, len(self._rules) * number, "") for one in overall]
-            for number in range(1, len(subgroups.levels) + 1)
-        ]
-        members = list(overall)
-        levels: dict[str, str] = {}
-        tests: list[str] = []
-        for level, group in zip(subgroups.levels, within, strict=True):
-            named = [contrasts.shifted(one, 0, f" | {subgroups.name}={level}") for one in group]
-            members, levels = (
-                members + named,
-                levels | dict.fromkeys((one.name for one in named), level),
-            )
-        for level, group in zip(subgroups.levels[1:], within[1:], strict=True):
-            suffix = f" | {subgroups.name}={level} vs {subgroups.levels[0]}"
-            compared_here = group if compared else [replace(group[0], tested=True)]
-            gaps = list(contrasts.differences(compared_here, within[0], suffix))
-            members, tests = members + gaps, tests + [one.name for one in gaps if not one.is_ratio]
-        more |= {"subgroups": (subgroups.name, levels), "modification": tests}
+        members, levels, gaps = contrasts.by_subgroup(overall, len(self._rules), subgroups)
+        more |= {"subgroups": (subgroups.name, levels), "modification": gaps}
         return self._ask(self._title(), Parameters(members), self._labels(), **more)
 
     def _title(self) -> str:

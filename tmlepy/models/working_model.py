@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from tmlepy.errors import TmlepyError, check_choice, checks_keywords, listing
 from tmlepy.estimators.learning import TREATMENT, CrossFitting, Learned, learn
 from tmlepy.estimators.msm import WorkingModel
 from tmlepy.inference.parameters import Parameter, Parameters
+from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoding import encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
@@ -19,6 +21,7 @@ from tmlepy.inputs.known import by_level
 from tmlepy.inputs.models import check_row_by_row
 from tmlepy.inputs.new_data import NewData, check_repeatable, effect_grid
 from tmlepy.inputs.study import Source, Study, read_study
+from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.linalg import invert
@@ -44,6 +47,7 @@ def msm(
     *,
     link: str | None = None,
     projection: str | Mapping[Any, float | str] = "uniform",
+    reference: Any = None,
     weights: str | None = None,
     cluster: str | None = None,
     missing: str = "raise",
@@ -82,8 +86,22 @@ def msm(
         for one in terms.columns
         if one != name and one not in Terms(tuple(modifiers)).columns
     ]
-    study = read_study(source, variables.adjusting_for(modifiers, modifiers=True))
+    study = read_study(source, variables.adjusting_for(modifiers, modifiers=True), reference)
     return MarginalStructuralModel(study, terms, working, link, projection)
+
+
+def _relevelled(study: Study, terms: Terms, first: int) -> tuple[Table, dict[str, Any]]:
+    """The table and the arms' values, with the reference as the treatment's first level."""
+    assert study.treatment is not None
+    arms, table = study.treatment.arms, study.rows.table
+    is_number = not isinstance(table[arms.name], Levels) and len(arms.labels) > 2
+    if is_number and Factor.column(arms.name) in terms.factors:
+        raise TmlepyError(
+            f"{arms.name!r} is a number here, and has no reference. Write C({arms.name})."
+        )
+    levels, order = table.levels(arms.name), [first, *arms.others]
+    each = replace(levels, codes=np.arange(len(order)), declared=True).keeping(order)
+    return table.with_columns({arms.name: each[levels.codes]}), {arms.name: each}
 
 
 class MarginalStructuralModel(Effect):
@@ -100,6 +118,8 @@ class MarginalStructuralModel(Effect):
         check_choice("link", self._link, LINKS)
         self._family = GLM(family=LINKS[self._link]).family_for(study.sample.y, study.sample.binary)
         table, values = study.rows.table, study.treatment.values
+        if first := study.treatment.arms.reference:
+            table, values = _relevelled(study, terms, first)
         context = capture(terms.factors, table.names)
         features, encoder = encode(terms, table, context, values)
         check_row_by_row(features, study, text)

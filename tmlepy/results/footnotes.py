@@ -72,11 +72,13 @@ def estimators(
             yield f"{heading} has no interval: {reason}."
         resampled = answers[label].means.draws is not None
         if estimator.name.startswith("iptw") and analysis.adaptive(estimator) and not resampled:
-            yield f"{heading}'s interval takes the learned weights as given; prefer the TMLE's."
+            yield f"{heading}'s interval takes the learned weights as given; prefer the TMLE."
         if (options.fluctuation or "").startswith("single"):
             yield f"{heading} targets only the difference, not the means or ratios."
         if options.winsorize:
-            yield f"{heading} winsorizes {options.winsorize:.3g} of each tail of the outcome."
+            yield f"{heading} winsorizes the outcome by {options.winsorize:.3g} a side."
+    if analysis.units.min() < 2:
+        yield "What rests on a single independent unit has no interval."
     if any(reported.fractions for reported in columns.values()):
         yield "A quotient's interval is Fieller's, and has no limits if its denominator may be zero."
     if any(np.isnan(reported.natural.values).any() for reported in columns.values()):

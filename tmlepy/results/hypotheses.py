@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -30,13 +31,15 @@ def linear_hypotheses(reported: Reported, hypotheses: Any) -> Reported:
     """Each hypothesis's left side, to be tested against its right. A lone ratio stays a ratio."""
     parameters = reported.parameters
     matrix, null = _constraints(hypotheses, parameters.names)
-    members = []
+    members, fractions = [], {}
     for row, coefficients in enumerate(matrix):
         used = np.flatnonzero(coefficients)
         if not len(used):
             raise TmlepyError(f"The hypothesis {hypotheses!r} names no parameter.")
         terms = " + ".join(f"{coefficients[i]:g} * {parameters.names[i]}" for i in used)
         name = re.sub(r"(^|[ -])1 \* ", r"\1", terms).replace("+ -", "- ") + f" = {null[row]:g}"
+        if len(used) == 1 and used[0] in reported.fractions:
+            fractions[row] = reported.fractions[used[0]].linear(np.diag([coefficients[used[0]], 1]))
         lone_ratio = len(used) == 1 and parameters.ratios[used[0]] and coefficients[used[0]] > 0
         members.append(Parameter(name, {}, "log" if lone_ratio and null[row] > 0 else "identity"))
     tested = Parameters(members)
@@ -49,7 +52,8 @@ def linear_hypotheses(reported: Reported, hypotheses: Any) -> Reported:
 
     scale = np.where(ratios, tested.natural(working(reported.natural.values)), 1)
     estimate = reported.natural.transform(working, matrix / scale[:, None])
-    return reported.derived(tested, estimate, np.log(null, out=null, where=ratios))
+    null = np.log(null, out=null, where=ratios)
+    return replace(reported.derived(tested, estimate, null), fractions=fractions)
 
 
 def _constraints(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:

@@ -81,13 +81,15 @@ class MSMResults(Results):
             return plots.curves(
                 ax, grid.axis, lines, self._title, grid.treatment, f"Mean {interval}", None
             )
-        base, *others = (self._design(frame)[0] for frame in grid.frames())
+        designs = dict(enumerate(self._design(frame)[0] for frame in grid.frames()))
+        first = self._question.arms.reference if self._question.arms else 0
+        base = designs.pop(first)
         scale = (lambda values: values) if curve.link == "identity" else np.exp
         lines = {
-            f"{self._question.arm(arm)} vs {self._question.suffix(0)[1:-1]}": scale(
+            f"{self._question.arm(arm)} vs {self._question.suffix(first)[1:-1]}": scale(
                 self._linear(x - base, alpha)[[0, 2, 3]]
             )
-            for arm, x in enumerate(others, 1)
+            for arm, x in designs.items()
         }
         measure = f"{MEASURES[curve.link]} {interval}"
         return plots.curves(ax, grid.axis, lines, self._title, grid.modifier, measure, scale(0.0))

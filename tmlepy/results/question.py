@@ -85,7 +85,11 @@ class Question:
             low, high = bounds or (0, 1)
             limits = np.where(tested, [[-np.inf], [np.inf]], [[low], [high]])
             limits[:, self.effects] = [[low - high], [high - low]]
-        if analysis.variance == "calibrated" and parameters.quotients:
-            fractions = dict(zip(parameters.quotients, parameters.fractions(means), strict=True))
         working = parameters.derive(means, support)
+        if (alone := analysis.units < 2).any():
+            blank = [alone[[*one.terms]].any() for one in parameters.members]
+            working = working.without_errors(np.array(blank))
+        if analysis.variance == "calibrated" and parameters.quotients:
+            pairs = zip(parameters.quotients, parameters.fractions(means), strict=True)
+            fractions = {row: pair for row, pair in pairs if np.isfinite(working.std_err[row])}
         return Reported(parameters, working, tested, None, limits, support.binary, bca, fractions)
