@@ -80,7 +80,7 @@ def estimators(
     if analysis.units.min() < 2:
         yield "What rests on a single independent unit has no interval."
     if any(reported.fractions for reported in columns.values()):
-        yield "A quotient's interval is Fieller's, and has no limits if its denominator may be zero."
+        yield "A quotient's interval is Fieller's: it has no limits if the denominator may be 0."
     if any(np.isnan(reported.natural.values).any() for reported in columns.values()):
         yield "A ratio is absent where an arm has no events, or a mean is out of the ratio's range."
 
