@@ -242,6 +242,12 @@ def test_weight_caps(data):
     assert after.max() == pytest.approx(np.percentile(before, 95))
 
 
+def test_two_sided_truncation(data):
+    g = tp.tmle(FORMULA, data).fit("glm", truncation=(0.3, 0.7)).predictions
+    np.testing.assert_allclose(g["g_truncated[1]"], g["g[1]"].clip(0.3, 0.7))
+    np.testing.assert_allclose(g["g_truncated[0]"], 1 - g["g_truncated[1]"])
+
+
 def test_variants_share_one_fit(data):
     model = tp.tmle(FORMULA, data)
     linear = tp.estimator("tmle", fluctuation="linear", truncation=0.2)

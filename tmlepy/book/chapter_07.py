@@ -6,7 +6,7 @@ from tmlepy.simulation.scenarios import bounded_outcome
 
 def _runs(reps: int) -> list[Run]:
     estimators = at_bounds(
-        {"": 0.01},
+        {"": (0.01, 0.99)},
         mle="gcomp",
         iptw="iptw",
         aiptw="aiptw",
@@ -30,8 +30,8 @@ TABLES = {
         1000,
         _runs,
         r"(?P<block>sim\d)_(?P<column>.*)",
-        "Samples of 1,000 rows; the true effect is 1. The logistic g is correct and bounded at "
-        "0.01; the misspecified Q is Y ~ A. The TMLEs have one clever covariate.",
+        "Samples of 1,000 rows; the true effect is 1. The logistic g is correct and kept between "
+        "0.01 and 0.99; the misspecified Q is Y ~ A. The TMLEs have one clever covariate.",
         "The printed figures need normalized IPTW weights, and, for the TMLEs alone, an outcome "
         "winsorized at its 1st and 99th percentiles. The row printed as 'TMLE' is the linear one.",
     )

@@ -7,7 +7,7 @@ from functools import partial
 
 import pandas as pd
 
-from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle
+from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, two_sided
 from tmlepy.learners import GLM
 from tmlepy.simulation.scenarios import freedman_berk
 
@@ -24,7 +24,7 @@ def _fits(specifications: list[str], bounds: Mapping[str, float]) -> Fits:
         for q, g in map(list, specifications)
     }
     estimators = at_bounds(
-        bounds, mle="gcomp", iptw="iptw", aiptw="aiptw", tmle=book_tmle(winsorize=0)
+        two_sided(bounds), mle="gcomp", iptw="iptw", aiptw="aiptw", tmle=book_tmle(winsorize=0)
     )
     return Fits("Y ~ A | W1 + W2", models, estimators)
 
@@ -56,7 +56,8 @@ def _each_diagnosis(reps: int) -> list[Run]:
 
 SETTINGS = (
     "Samples of 1,000 rows; the true effect is 1. The letters give Q and then g: c is correct, "
-    "and m omits W2. The TMLE has one clever covariate and the observed range as bounds."
+    "and m omits W2. Bounds on g are two-sided. "
+    "The TMLE has one clever covariate and the observed range as bounds."
 )
 CORRECTIONS = (
     "The printed figures need a probit g and normalized IPTW weights. Unbounded weights have "

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, labelled
+from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, labelled, two_sided
 from tmlepy.simulation.scenarios import SPARSE_BOUNDS, collaborative, sparse_bounded
 
 CAPS = {"none": 0, "40": 1 / 40, "10": 1 / 10, "5": 1 / 5}
@@ -55,14 +55,14 @@ def _sparse(estimators: dict[str, object], reps: int) -> list[Run]:
         f"q_{name}_n1000_bound_{{}}": {"outcome_model": q, "treatment_model": "~ W1 + W2 + W3 + W4"}
         for name, q in outcome_models.items()
     }
-    variants = at_bounds(labelled(0, 0.01, 0.025), **estimators)  # type: ignore[arg-type]
+    variants = at_bounds(two_sided(labelled(0, 0.01, 0.025)), **estimators)  # type: ignore[arg-type]
     return [Run(sparse_bounded(), Fits("Y ~ A | .", models, variants, _known_bounds))]
 
 
 MATCHING = "One nearest neighbour on the propensity score stands in for GenMatch."
 SPARSE = (
     "Samples of 1,000 rows. The logistic g is correct, the misspecified Q is Y ~ A, and the "
-    "outcome's known bounds are used. The TMLE has one clever covariate."
+    "outcome's known bounds are used. Bounds on g are two-sided. The TMLE has one clever covariate."
 )
 SPARSE_CORRECTIONS = (
     "The book's g has 2 W1 where its figures need W1. The true effect is 2.182, not the "

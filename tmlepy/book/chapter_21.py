@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, labelled
+from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, labelled, two_sided
 from tmlepy.learners import GLM, SuperLearner
 from tmlepy.simulation.scenarios import freedman_berk, kang_schafer
 
@@ -62,7 +62,7 @@ def _freedman_berk(number: int, reps: int) -> list[Run]:
         f"fb{number}_q_{name}_n1000_bound_{{}}": {"outcome_model": q, "treatment_model": probit}
         for name, q in outcome_models.items()
     }
-    bounds = labelled(0, 0.025)
+    bounds = two_sided(labelled(0, 0.025))
     adjusted = at_bounds(
         bounds,
         ols="gcomp",

@@ -46,7 +46,7 @@ class Fits:
 
 
 def at_bounds(
-    bounds: Mapping[str, float], **estimators: str | Mapping[str, Any]
+    bounds: Mapping[str, Any], **estimators: str | Mapping[str, Any]
 ) -> dict[str, Estimator]:
     """Each estimator, given as a name or as options with a name, at each labelled bound on g."""
     variants = {}
@@ -57,6 +57,11 @@ def at_bounds(
                 options["truncation"] = bound
             variants[f"{written} {label}"] = estimator(**options)
     return variants
+
+
+def two_sided(bounds: Mapping[str, float]) -> dict[str, tuple[float, float]]:
+    """The book keeps the probability of treatment away from 1 as well as from 0."""
+    return {written: (bound, 1 - bound) for written, bound in bounds.items()}
 
 
 def labelled(*bounds: float) -> dict[str, float]:

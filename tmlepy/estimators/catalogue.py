@@ -13,7 +13,7 @@ from tmlepy.estimators.expansion import Expansion
 from tmlepy.estimators.gcomp import gcomp
 from tmlepy.estimators.iptw import iptw, iptw_ht, unadjusted
 from tmlepy.estimators.learning import CENSORING, OUTCOME, ROLES, TREATMENT
-from tmlepy.estimators.nuisances import Nuisances, Percentile
+from tmlepy.estimators.nuisances import Nuisances, Percentile, Truncation
 from tmlepy.estimators.targets import Target
 from tmlepy.estimators.tmle import FLUCTUATIONS, Submodel, tmle
 
@@ -47,7 +47,7 @@ class Options:
     """Choices of method that may differ between estimators. None leaves the default."""
 
     fluctuation: str | None = None
-    truncation: float | Percentile | None = None
+    truncation: Truncation | None = None
     clip: float | None = None
     winsorize: float | None = None
 
@@ -57,7 +57,12 @@ class Options:
         options = cls(**given)
         if options.fluctuation is not None:
             check_choice("fluctuation", options.fluctuation, FLUCTUATIONS)
-        if options.truncation is not None:
+        if isinstance(options.truncation, tuple) and len(options.truncation) == 2:
+            check_between("The lower truncation", options.truncation[0], 0, 0.5, closed=True)
+            check_between(
+                "1 less the upper truncation", 1 - options.truncation[1], 0, 0.5, closed=True
+            )
+        elif options.truncation is not None:
             check_between("truncation", options.truncation, 0, 0.5, closed=True)
         for name in ("clip", "winsorize"):
             if given.get(name) is not None:
@@ -105,7 +110,7 @@ def estimator(
     name: str,
     *,
     fluctuation: str | None = None,
-    truncation: float | None = None,
+    truncation: float | tuple[float, float] | None = None,
     max_weight: float | str | None = None,
     clip: float | None = None,
     winsorize: float | None = None,

@@ -28,6 +28,9 @@ class Percentile:
     percent: float
 
 
+Truncation = float | tuple[float, float] | Percentile
+
+
 def default_truncation(sample: Sample) -> Floats:
     """Gruber's 5 / (sqrt(n) log n), lowered for a rare arm, whose every g is small."""
     n = max(sample.counts.sum(), 2)
@@ -41,7 +44,7 @@ class Nuisances:
 
     sample: Sample
     fits: Mapping[str, Prediction]
-    truncation: float | Percentile | None = None
+    truncation: Truncation | None = None
     clip: float | None = None
 
     @cached_property
@@ -98,15 +101,18 @@ class Nuisances:
             return np.minimum(1 / cap, given)
         if self.truncation is None:
             return default_truncation(self.sample)[:, None] * given
-        return np.minimum(max(self.truncation, SMALLEST_PROBABILITY), given)
+        lowest = self.truncation[0] if isinstance(self.truncation, tuple) else self.truncation
+        return np.minimum(max(lowest, SMALLEST_PROBABILITY), given)
 
     @cached_property
     def g(self) -> Floats:
+        if isinstance(self.truncation, tuple) and self.floor.any():
+            return np.maximum(np.minimum(self.untruncated, self.truncation[1]), self.floor)
         return np.maximum(self.untruncated, self.floor)
 
     @cached_property
     def truncated(self) -> Flags:
-        return self.untruncated < self.floor
+        return self.g != self.untruncated
 
     @property
     def propensity(self) -> Floats:

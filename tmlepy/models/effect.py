@@ -90,7 +90,7 @@ class Effect(Model):
         treatment_model: Any = None,
         censoring_model: Any = None,
         estimators: Sequence[str | Estimator] | Mapping[str, str | Estimator] = DEFAULT_ESTIMATORS,
-        truncation: float | None = None,
+        truncation: float | tuple[float, float] | None = None,
         max_weight: float | str | None = None,
         fluctuation: str | None = None,
         clip: float | None = None,
@@ -118,8 +118,8 @@ class Effect(Model):
             ``"iptw_ht"``, ``"wls"``, ``"strata"`` and ``"matching"``. A dict names variants
             made by `tp.estimator`.
         truncation, max_weight
-            The lower bound on each arm's probability; or a cap on its inverse, as a number or
-            a percentile such as ``"99%"``.
+            The lower bound on each arm's probability, or both its bounds; or a cap on its
+            inverse, as a number or a percentile such as ``"99%"``.
         fluctuation
             ``"covariate"`` (the default), ``"weighted"``, ``"single"`` or ``"linear"``.
         clip
