@@ -5,10 +5,13 @@ import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 from scipy.special import expit
+from threadpoolctl import threadpool_limits
 
 import tmlepy as tp
 
 os.environ["MPLBACKEND"] = "Agg"
+# Small problems are slower on several threads, and much slower on a busy machine.
+threadpool_limits(1)
 settings.register_profile(
     "quick",
     max_examples=25,
