@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -38,7 +38,8 @@ class Answer:
 
 
 def truncated_rows(means: Sequence[Expansion]) -> Flags:
-    return np.any([s.target.truncated(s.nuisances) for mean in means for s in mean.steps], axis=0)
+    steps = (step for mean in means for step in mean.steps)
+    return reduce(np.logical_or, (step.target.truncated(step.nuisances) for step in steps))
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Analysis:
     plan: CrossFitting
     variance: str | None
 
-    @property
+    @cached_property
     def roles(self) -> list[str]:
         """The models that some estimator needs. Only these are fitted."""
         needed = {role for one in self.estimators.values() for role in self.estimand.roles(one)}

@@ -42,6 +42,8 @@ class Learned:
 
     learner: Learner
     features: Features
+    # A GLM's last fit, with what it was fitted to: a model may be asked for it again.
+    last: list[tuple[View, Prediction]] = field(default_factory=list, compare=False)
 
     def take(self, rows: Ints) -> Learned:
         return Learned(self.learner, self.features.take(rows))
@@ -146,7 +148,10 @@ def learn(
                 np.broadcast_to(model.values, seen[role].sample.assigned.shape), known=True
             )
         elif isinstance(model.learner, GLM):
-            fits[role] = _fit_glm(*seen[role], model.learner, model.features)
+            view = seen[role]
+            same = [f for v, f in model.last if v.sample is view.sample and v.role == view.role]
+            fits[role] = same[0] if same else _fit_glm(*view, model.learner, model.features)
+            model.last[:] = [(view, fits[role])]
         else:
             adaptive[role] = model
     if not adaptive:

@@ -79,6 +79,8 @@ class Target:
     def followers(self, sample: Sample) -> Flags:
         """The rows whose observed outcomes bear on this mean; none, if its population is empty."""
         rows = (self.chances(sample) * sample.received[self.arms]).sum(axis=0) > 0
+        if self.among is None and self.population is None:
+            return rows
         inside = True if self.population is None else self.population > 0
         return rows & inside & (self.among is None or (sample.assigned[self.among] & inside).any())
 
@@ -102,7 +104,7 @@ class Target:
     def truncated(self, nuisances: Nuisances) -> Flags:
         """The rows in which truncation changed this clever covariate."""
         cut = nuisances.truncated[self.arms]
-        if cut.any():
+        if self.among is not None or not self.policy.all():
             cut = cut & (self._parts(nuisances)[0] != 0)
         rows = np.logical_or.reduce(cut)
         return rows if self.population is None else rows & (self.population > 0)

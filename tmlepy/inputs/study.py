@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from tmlepy.arrays import Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_choice
+from tmlepy.estimators.learning import Learned
 from tmlepy.estimators.sample import Sample
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture
@@ -73,6 +74,7 @@ class Study:
     features: Features
     encoder: Encoder
     sample: Sample
+    plain_models: dict[object, Learned] = field(default_factory=dict)
 
     @property
     def covariates(self) -> Terms:
