@@ -107,7 +107,8 @@ class Analysis:
     def estimate(self, splits: Sequence[Fits]) -> dict[str, Answer]:
         """Run every estimator on fitted models, and pool the repeats."""
         first, *others = (
-            self._estimate(fits, plan) for fits, plan in zip(splits, self._plans(), strict=True)
+            self._estimate(fits, plan)
+            for fits, plan in zip(splits, self.plan.splits(), strict=True)
         )
         for label, answer in first.items() if others else ():
             repeats = [answer, *(answers[label] for answers in others)]
@@ -132,9 +133,6 @@ class Analysis:
         """Refuse a target whose population has no outcome from one of its arms."""
         if not self.support.outcomes.all():
             raise TmlepyError("An arm has no rows with an observed outcome.")
-
-    def _plans(self) -> list[CrossFitting]:
-        return [self.plan] if self.plan.repeats == 1 else self.plan.splits()
 
     def _estimate(self, fits: Fits, plan: CrossFitting) -> dict[str, Answer]:
         data: dict[float | None, tuple[Sample, Fits]] = {None: (self.sample, fits)}

@@ -9,11 +9,11 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.estimands import Estimand
 from tmlepy.estimators.expansion import Expansion
-from tmlepy.estimators.learning import OUTCOME, TREATMENT, CrossFitting, Fits, Model, View, learn
+from tmlepy.estimators.learning import OUTCOME, TREATMENT, CrossFitting, Fits, Model, View
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
-from tmlepy.estimators.two_steps import NESTED, learn_nested, nested_role, two_step_mean
+from tmlepy.estimators.two_steps import learn_in_two_steps, nested_role, two_step_mean
 from tmlepy.parallel import Resources
 
 # The regression of the treatment on the instrument and the covariates.
@@ -50,10 +50,8 @@ class Instrument(Estimand):
     def learn(
         self, sample: Sample, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
     ) -> Fits:
-        first = {role: model for role, model in models.items() if not role.startswith(NESTED)}
         views = {UPTAKE: View(sample.with_outcome(self.treatment, self.binary), OUTCOME)}
-        fits = learn(sample, first, plan, resources, views)
-        return fits | learn_nested(sample, models, fits, plan, resources)
+        return learn_in_two_steps(sample, models, plan, resources, views)
 
     def means(self, estimator: Estimator, nuisances: Nuisances) -> list[Expansion]:
         levels = range(self.n_levels)

@@ -128,6 +128,8 @@ class CrossFitting:
 
     def splits(self) -> list[CrossFitting]:
         """One for each repeat. The first keeps the seed, so it is the fit without repeats."""
+        if self.repeats == 1:
+            return [self]
         later = np.random.SeedSequence(self.seed).generate_state(self.repeats - 1).tolist()
         return [replace(self, repeats=1, seed=seed) for seed in [self.seed, *later]]
 

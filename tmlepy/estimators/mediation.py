@@ -20,16 +20,14 @@ from tmlepy.estimators.learning import (
     Fits,
     Model,
     View,
-    learn,
 )
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
 from tmlepy.estimators.two_steps import (
-    NESTED,
     ODDS,
     given_later,
-    learn_nested,
+    learn_in_two_steps,
     nested_role,
     two_step_mean,
 )
@@ -80,14 +78,15 @@ class Mediation(Estimand):
         if self.mediator is not None:
             views[MEDIATOR] = View(sample.with_outcome(self.mediator.astype(float), True), OUTCOME)
             views |= {role: View(self._joint(sample), role) for role in (OUTCOME, CENSORING)}
-        first = {role: model for role, model in models.items() if not role.startswith(NESTED)}
-        fits = learn(sample, first, plan, resources, views)
+        return learn_in_two_steps(sample, models, plan, resources, views, self._at_own_mediator)
+
+    def _at_own_mediator(self, fits: Fits) -> Fits:
         if self.mediator is not None:
             # One fit serves both: at each joint arm, and at each row's own mediator.
             for role in {OUTCOME, CENSORING} & fits.keys():
                 fits[f"joint {role}"] = fits[role]
                 fits[role] = fits[role].select(np.array([[0], [2]]) + self.mediator)
-        return fits | learn_nested(sample, models, fits, plan, resources)
+        return fits
 
     def means(self, estimator: Estimator, nuisances: Nuisances) -> list[Expansion]:
         base, other = self._order

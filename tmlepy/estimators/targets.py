@@ -38,6 +38,11 @@ class Target:
         """A target with a line of `policy` for every arm."""
         return cls(slice(0, len(policy)), policy, keep)
 
+    @classmethod
+    def as_received(cls, sample: Sample) -> Target:
+        """The mean with everyone on the arm that they received."""
+        return cls.rule(np.zeros((sample.n_arms, 1)), np.ones(len(sample.y)))
+
     def over_all(self, n_arms: int) -> Target:
         policy = np.zeros((n_arms, self.policy.shape[1]))
         policy[self.arms] = self.policy

@@ -6,7 +6,7 @@ its outcome, and is the usual mean under that arm, with the nested regression as
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -37,20 +37,26 @@ def nested_role(arm: int) -> str:
     return f"{NESTED}[{arm}]"
 
 
-def learn_nested(
+def learn_in_two_steps(
     sample: Sample,
     models: Mapping[str, Model],
-    fits: Fits,
     plan: CrossFitting,
     resources: Resources,
+    views: Mapping[str, View],
+    at_own_value: Callable[[Fits], Fits] = dict,
 ) -> Fits:
-    """Regress each arm's predictions on what came before Z, where the models ask for that."""
-    views = {
+    """Fit the other models, then regress each arm's predictions on what came before Z.
+
+    `at_own_value` reads a fit made for set values of Z at each row's own.
+    """
+    first = {role: model for role, model in models.items() if not role.startswith(NESTED)}
+    fits = at_own_value(learn(sample, first, plan, resources, views))
+    nested = {
         nested_role(arm): View(_predicted(sample, fits[OUTCOME].values[arm]), OUTCOME)
         for arm in range(sample.n_arms)
         if nested_role(arm) in models
     }
-    return learn(sample, {role: models[role] for role in views}, plan, resources, views)
+    return fits | learn(sample, {role: models[role] for role in nested}, plan, resources, nested)
 
 
 def _predicted(sample: Sample, y: Floats) -> Sample:

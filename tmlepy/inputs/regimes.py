@@ -123,7 +123,7 @@ def read_regime(name: str, regime: Any, study: Study) -> Target:
             f"The regime {regime!r} is neither a level ({listing(arms.labels)}) nor a rule. {error}"
         ) from None
     if _is_treatment(factor, study.variables.treatments):
-        return Target.rule(np.zeros((len(arms.labels), 1)), np.ones(len(table)))
+        return Target.as_received(study.sample)
     column = evaluate(factor, table, capture([factor], table.names))
     return _by_row(column, arms, name, is_test=factor.is_test)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
-from tmlepy.errors import TmlepyError, reason
+from tmlepy.errors import TmlepyError, reason, warn
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.losses import Loss, squared_error
@@ -42,6 +42,13 @@ class Ensemble(Fit):
             if weight:
                 total += weight * _bounded(fit.predict(x, model), self.binary)
         return _bounded(total, self.binary)
+
+    def warn_of_failures(self) -> list[str]:
+        """Warn of each candidate that failed, and return the reasons."""
+        failures = [f"{row.learner} failed ({row.error})." for row in self.risks if row.error]
+        for failure in failures:
+            warn(f"The learner {failure} The fit went on without it.")
+        return failures
 
     def predict_each(self, x: Floats) -> dict[str, Floats]:
         return {name: _bounded(fit.predict_new(x), self.binary) for name, fit in self.fits.items()}

@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords
 from tmlepy.estimators.analysis import Analysis
 from tmlepy.estimators.catalogue import KINDS
@@ -126,7 +124,7 @@ class PointTreatment(Effect):
             self._compared = Arms("regime", list(regimes), named=True).against(reference_regime)
             self._rules = [read_regime(name, regime, study) for name, regime in regimes.items()]
         if attributable:
-            self._rules.append(Target.rule(np.zeros((n_arms, 1)), np.ones(len(study.sample.y))))
+            self._rules.append(Target.as_received(study.sample))
         self._among = self._read_population()
         plain = population == "all" and by is None and regimes is None and not attributable
         self._estimators = tuple(KINDS) if plain else (*Effect._estimators, "iptw_ht")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import take_rows
-from tmlepy.errors import TmlepyError, checks_keywords, count, warn
+from tmlepy.errors import TmlepyError, checks_keywords, count
 from tmlepy.estimators.learning import OUTCOME
 from tmlepy.inputs.formula import split
 from tmlepy.inputs.models import read_library
@@ -105,9 +105,7 @@ class Prediction(Model):
         held_out[rows] = honest.predict(task.x, task.fold)
         risk = measure_risk("super learner", held_out[rows], task, library.loss_function, np.nan)
 
-        failures = [f"{row.learner} failed ({row.error})." for row in ensemble.risks if row.error]
-        for failure in failures:
-            warn(f"The learner {failure} The fit went on without it.")
+        failures = ensemble.warn_of_failures()
         name = library.loss if isinstance(library.loss, str) else "the user's"
         notes = [
             *self._notes(),

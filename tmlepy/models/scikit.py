@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
-from tmlepy.errors import TmlepyError, warn
+from tmlepy.errors import TmlepyError
 from tmlepy.inputs.models import check_no_formula
 from tmlepy.learners.base import Task
 from tmlepy.learners.features import Columns, shift_to_origin
@@ -51,9 +51,7 @@ class _SuperLearner(BaseEstimator):
         with threads(Resources(self.n_jobs), library.size) as pool:
             self._ensemble = library.fit(replace(task, refit=True, threads=pool))
         self.learners_ = risk_frame({"": self._ensemble.risks}).droplevel("model")
-        for row in self._ensemble.risks:
-            if row.error:
-                warn(f"The learner {row.learner} failed ({row.error}). The fit went on without it.")
+        self._ensemble.warn_of_failures()
         return self
 
     def _predict(self, X: Any) -> Floats:
