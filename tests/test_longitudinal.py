@@ -194,7 +194,9 @@ def test_competing_events_give_aalen_johansen():
         variance="ic"
     )
     assert res.params["risk[always] at 3"] == pytest.approx(expected.params["risk[1] at 3"])
-    assert res.bse["risk[always] at 3"] == pytest.approx(expected.bse["risk[1] at 3"])
+    for estimator in ("gcomp", "aiptw", "tmle"):
+        errors = res[estimator].bse[["risk[never] at 3", "risk[always] at 3"]].tolist()
+        assert errors == pytest.approx(expected.bse[["risk[0] at 3", "risk[1] at 3"]].tolist())
 
 
 def test_several_levels_and_several_treatments():
@@ -387,3 +389,12 @@ def test_a_regime_that_few_carry_warns_at_fit():
         res = tp.longitudinal(formula, cohort, **question).fit("glm")
     assert "count as" in str(res)
     assert "count as" not in str(tp.longitudinal(formula, cohort, times=3, **question).fit("glm"))
+
+
+def test_an_interval_has_no_more_freedom_than_the_followers_give():
+    cohort = tp.scenarios.when_to_switch(10).sample(500, 12)
+    formula = "Event(death) ~ switched | cd4 + viral_load"
+    res = tp.longitudinal(formula, cohort, id="id", time="visit", censored="lost").fit("glm")
+    freedom = res._reported.working.freedom
+    effective = res.weights().loc["never", "effective"]
+    assert freedom[0] < effective.iloc[5] < freedom[1]

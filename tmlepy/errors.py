@@ -79,6 +79,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves the user's own capitals alone."""
+    return text[:1].upper() + text[1:]
+
+
 def reason(error: Exception) -> str:
     """An exception in one line."""
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

@@ -15,7 +15,8 @@ from tmlepy.book.recipe import Recipe, Run
 from tmlepy.lazy import load
 from tmlepy.learners import GAM, Forest, XGBoost
 from tmlepy.models.prediction import super_learner
-from tmlepy.simulation.scenarios import Scenario, regression_curve
+from tmlepy.simulation.drawing import Scenario
+from tmlepy.simulation.scenarios import regression_curve
 
 ROWS, TEST_ROWS = 100, 10_000
 

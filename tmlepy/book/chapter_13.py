@@ -15,7 +15,8 @@ from tmlepy.book.recipe import Recipe, Run
 from tmlepy.estimators.catalogue import estimator
 from tmlepy.inputs.designs import CaseControl
 from tmlepy.models.point_treatment import tmle
-from tmlepy.simulation.scenarios import Scenario, rare_disease
+from tmlepy.simulation.drawing import Scenario
+from tmlepy.simulation.scenarios import rare_disease
 
 POPULATIONS = 25
 QUESTION = "Y ~ A | ."

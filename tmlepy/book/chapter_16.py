@@ -12,7 +12,7 @@ from tmlepy.book.recipe import Recipe, Run
 from tmlepy.datasets import load
 from tmlepy.learners import Forest
 from tmlepy.models.prediction import super_learner
-from tmlepy.simulation.scenarios import Scenario
+from tmlepy.simulation.drawing import Scenario
 
 COVARIATES = ["age", "sex", "ph_ecog", "ph_karno", "pat_karno"]
 MAIN = " + ".join(COVARIATES)

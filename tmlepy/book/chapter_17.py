@@ -8,7 +8,7 @@ import pandas as pd
 
 from tmlepy.book.recipe import Recipe, Run, book_survival, survival_figures, target_of
 from tmlepy.models.time_to_event import survival
-from tmlepy.simulation.scenarios import survival_trial
+from tmlepy.simulation.censored import survival_trial
 
 HAZARDS = {"correct": "~ A + I(W1^2) + W2", "w1_only": "~ A + W1", "w2_only": "~ A + W2"}
 CENSORING = {"uninformative": "mean", "informative": "~ A * cut(W1, [0, 2.5, 3.5, 4.5, 6])"}

@@ -10,7 +10,7 @@ import pandas as pd
 from tmlepy.book.recipe import Recipe, Run, book_survival, survival_figures, target_of
 from tmlepy.models.over_periods import longitudinal
 from tmlepy.models.time_to_event import survival
-from tmlepy.simulation.scenarios import drifting_covariates
+from tmlepy.simulation.censored import drifting_covariates
 
 COVARIATES = "W1 + W2 + W3 + W4 + W5"
 BASELINE = {"baseline_tmle": "tmle", "baseline_aipcw": "aiptw", "baseline_ipcw": "iptw_ht"}

@@ -9,7 +9,7 @@ from tmlepy.arrays import Floats
 from tmlepy.book.recipe import Recipe, Run
 from tmlepy.learners.glm import GLM
 from tmlepy.models.partially_linear import semiparametric
-from tmlepy.simulation.scenarios import Scenario
+from tmlepy.simulation.drawing import Scenario
 
 POSITIONS = np.array([60, 80, 90, 100, 120, 140, 150])
 

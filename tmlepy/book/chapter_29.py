@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from tmlepy.arrays import Floats
 from tmlepy.book.recipe import Recipe, Run
 from tmlepy.estimators.adaptive import Allocation, Patients, randomize, targeted_means
-from tmlepy.simulation.scenarios import Scenario
+from tmlepy.simulation.drawing import Scenario
 
 STRATA, SHARES = np.arange(1, 4), np.array([3, 2, 1]) / 6
 SIZES = (100, 250, 500, 750, 1000, 2500, 5000)

@@ -11,7 +11,7 @@ import pandas as pd
 from tmlepy.estimators.catalogue import KINDS, Estimator, estimator
 from tmlepy.models.point_treatment import tmle
 from tmlepy.results.results import Results
-from tmlepy.simulation.scenarios import Scenario
+from tmlepy.simulation.drawing import Scenario
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from tmlepy.estimators.fluctuation import Fluctuation
 from tmlepy.inference.calibration import Support, calibrated_error
 from tmlepy.inference.estimate import Estimate
 from tmlepy.learners.families import Binomial, Family, Gaussian
-from tmlepy.learners.linalg import gram, invert, leverage
+from tmlepy.learners.linalg import leverage
 from tmlepy.learners.newton import newton
 
 ARMS = np.arange(2)[:, None]
@@ -135,8 +135,7 @@ def _regress(
         root = newton(x, part.y, own, family, tolerance=1e-12)
         q[:, rows] = family.mean(root.coef @ part.x)
         if leverages is not None:
-            own = own * family.slope(root.eta, root.mean)
-            leverages[rows] = leverage(x, own, invert(gram(x, own)), Sampling.of(own**0))
+            leverages[rows] = leverage(x, own * family.slope(root.eta, root.mean))
     return q.clip(CLIP, 1 - CLIP) if patients.binary else q
 
 

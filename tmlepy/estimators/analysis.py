@@ -17,7 +17,7 @@ from tmlepy.estimators.expansion import Expansion, calibrated, textbook
 from tmlepy.estimators.learning import OUTCOME, CrossFitting, Fits, Model, is_adaptive, learn
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.sample import Sample
-from tmlepy.inference.calibration import Support
+from tmlepy.inference.calibration import Noise, Support, Tails
 from tmlepy.inference.estimate import Estimate, pool
 from tmlepy.parallel import ALONE, Resources, replicate
 
@@ -149,6 +149,22 @@ class Analysis:
                 shared[key] = Nuisances(*data[winsorize], truncation, clip)
             answers[label] = self._answer(estimator, shared[key], plan)
         return answers
+
+    def from_curves(
+        self, values: Floats, curves: Floats, effective: Sequence[float] = ()
+    ) -> Estimate:
+        """Means over time, from their influence curves and any `effective` numbers of people."""
+        sampling = self.sample.sampling
+        curves = (curves - sampling.mean(curves)[:, None]) * sampling.weights
+        means = Estimate.of(values, curves, sampling)
+        if self.variance != "calibrated":
+            return means
+        pairs = zip(means.covariance.diagonal(), effective, strict=False)
+        noise = [Noise(variance, 1 / max(size, 1)) for variance, size in pairs]
+        means = replace(means, tails=Tails(noise, kurtosis=True))
+        if not self.support.binary:
+            return means
+        return means.widened(self.support.unseen_variance(fitted_exactly=False))
 
     def search_folds(self, plan: CrossFitting) -> Ints:
         folds = plan.folds if plan.folds and plan.folds > 1 else FOLDS

@@ -12,7 +12,7 @@ from tmlepy.estimators import steps
 from tmlepy.estimators.fluctuation import Update
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.targets import Target
-from tmlepy.inference.calibration import Tails, calibrated_error, residual_noise
+from tmlepy.inference.calibration import Noise, Tails, calibrated_error, residual_noise
 from tmlepy.inference.estimate import Estimate
 
 
@@ -78,24 +78,25 @@ def textbook(means: Sequence[Expansion]) -> Estimate:
 
 def calibrated(means: Sequence[Expansion], adaptive: bool) -> Estimate:
     sampling = means[0].nuisances.sample.sampling
-    curves, noise = np.empty((len(means), sampling.n_rows)), np.zeros((len(means), 2))
-    for number, (curve, mean) in enumerate(zip(curves, means, strict=True)):
+    curves, noise = np.empty((len(means), sampling.n_rows)), []
+    for curve, mean in zip(curves, means, strict=True):
         curve[:] = mean.plug_in
-        for step in mean.steps:
-            noise[number] = max(tuple(noise[number]), _add_error(step, curve))
+        noise.append(max(_add_error(step, curve) for step in mean.steps))
         curve -= sampling.mean(curve)
     curves *= sampling.weights
-    tails = Tails(noise[:, 0], noise[:, 1], adaptive or sampling.clusters is not None)
+    tails = Tails(kurtosis=True) if adaptive or sampling.clusters is not None else Tails(noise)
     return Estimate.of(np.array([mean.value for mean in means]), curves, sampling, tails)
 
 
-def _add_error(step: Expansion, curve: Floats) -> tuple[float, float]:
+def _add_error(step: Expansion, curve: Floats) -> Noise:
     """Add one step's error to a mean's curve, and return the noise of its residuals."""
     term, target, nuisances = step.derivatives(), step.target, step.nuisances
     residual, leverage, weights = term.residual, term.leverage, term.weights
     outcome = None if term.by_q is None else nuisances.dependence_on_q(target.arms, term.by_q)
     weighting = [] if term.by_log_g is None else target.dependence_on_g(nuisances, term.by_log_g)
-    del term
+    del term  # With millions of rows, this is where memory peaks.
     error = calibrated_error(residual, leverage, weights, outcome, weighting)
     curve += error
-    return (0, 0) if weights is None else residual_noise(error, weights, nuisances.sample.sampling)
+    if weights is None:
+        return Noise(0, 0)
+    return residual_noise(error, weights, nuisances.sample.sampling)

@@ -74,7 +74,7 @@ class Update:
 
     @property
     def leverage(self) -> Floats:
-        return leverage(*self._observed(), self._inverse, self.fluctuation.sampling)
+        return leverage(*self._observed(), self.fluctuation.sampling, self._inverse)
 
     def residual_weights(self, by_targeted: Floats) -> Floats:
         """The weight of each residual in a mean with these derivatives in the targeted fit.

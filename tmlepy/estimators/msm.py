@@ -23,6 +23,8 @@ from tmlepy.learners.families import Family
 from tmlepy.learners.linalg import gram, invert, leverage
 from tmlepy.learners.newton import newton
 
+UNDETERMINED = "The data cannot determine the working model. Use fewer terms."
+
 
 @dataclass(frozen=True)
 class WorkingModel(Estimand):
@@ -70,7 +72,7 @@ class WorkingModel(Estimand):
         curvature = weights.ravel() * self.family.slope(root.eta, root.mean)
         inverse = invert(gram(x, curvature))
         if not (root.converged and inverse.diagonal().all()):
-            raise TmlepyError("The data cannot determine the working model. Use fewer terms.")
+            raise TmlepyError(UNDETERMINED)
         pull = np.tensordot(inverse * sample.sampling.n_rows, self.x, 1)
         return root.coef, root.mean.reshape(weights.shape), curvature.reshape(weights.shape), pull
 
@@ -97,7 +99,7 @@ class WorkingModel(Estimand):
 
             def derivatives() -> Derivatives:
                 x, own = (self.x * sample.assigned).sum(axis=1).T, curvature.sum(axis=0)
-                pulls = leverage(x, own, invert(gram(x, own)), sample.sampling)
+                pulls = leverage(x, own, sample.sampling)
                 return Derivatives(
                     terms.sum(axis=0), pulls, None, -terms if adjusted else None, weights
                 )

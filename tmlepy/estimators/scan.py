@@ -67,8 +67,7 @@ def univariate(lines: Floats, sample: Sample) -> tuple[Floats, Floats]:
             t = slopes / np.sqrt((residuals**2).sum(axis=1) / freedom / spread)
             return slopes, 2 * special().stdtr(freedom, -np.abs(t))
         curves = weights * a * residuals * (sampling.n_rows / spread)[:, None]
-        tails = Tails(slopes, slopes, empirical=True)
-        return slopes, wald_p_values(Estimate.of(slopes, curves, sampling, tails))
+        return slopes, wald_p_values(Estimate.of(slopes, curves, sampling, Tails(kurtosis=True)))
 
 
 def pooled_p_values(
@@ -139,14 +138,11 @@ class LeastSquares:
         units, weights = self.units[chosen], sampling.weights
         error = n * units[:, None] * pull * residuals / weights
         error /= 1 - np.minimum(leverage, MOST_LEVERAGE)
-        noise, concentration = np.transpose(
-            [
-                residual_noise(one, line[None], sampling)
-                for one, line in zip(error, pull / np.sqrt(weights), strict=True)
-            ]
-        )
+        noise = [
+            residual_noise(one, line[None], sampling)
+            for one, line in zip(error, pull / np.sqrt(weights), strict=True)
+        ]
         curves = (error - sampling.mean(error)[:, None]) * weights
-        tails = Tails(noise, concentration, empirical=False)
         root = np.sqrt(weights)
         pooled = pooled_p_values(slopes, a / root, residuals / root, weights, widths)
-        return Estimate.of(units * slopes, curves, sampling, tails), pooled, errors
+        return Estimate.of(units * slopes, curves, sampling, Tails(noise)), pooled, errors

@@ -255,7 +255,7 @@ class Steps:
             x = exposure.v * (exposure.a + exposure.origin - inputs[EXPOSURE])
         weights = self._seen / inputs.get(CENSORING, 1)
         weights = weights * exposure.family.slope(self.fit.eta(exposure), self.fit.q(exposure))
-        return leverage(x.T, weights, invert(gram(x.T, weights)), self.nuisances.sample.sampling)
+        return leverage(x.T, weights, self.nuisances.sample.sampling)
 
     def textbook(self, j: int, slope: float) -> Floats:
         if EXPOSURE in self.roles:

@@ -81,36 +81,50 @@ def _unshrunk(score: Floats, leverage: Floats) -> Floats:
     return score / (1 - np.minimum(leverage, MOST_LEVERAGE))
 
 
+class Noise(NamedTuple):
+    """The `variance` that a mean's residuals give, and one over the rows that this rests on."""
+
+    variance: float
+    concentration: float
+
+
+def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
+    """From the weights that a mean gives to the outcomes."""
+    squares = (weights.sum(axis=0) * sampling.weights) ** 2
+    part = error * sampling.weights / sampling.n_rows
+    return Noise(float(part @ part), float(squares @ squares / max(squares.sum() ** 2, 1e-300)))
+
+
 class Tails(NamedTuple):
     """Why a variance is itself uncertain, which calls for Student's t.
 
-    For each mean, `noise` is the variance that its residuals give, and `concentration` one over
-    the number of rows that this in effect rests on. `empirical` asks for the kurtosis instead.
+    The degrees of freedom follow from each mean's `noise`, from the influence curve's `kurtosis`,
+    or from whichever of the two gives fewer.
     """
 
-    noise: Floats
-    concentration: Floats
-    empirical: bool
+    noise: Sequence[Noise] = ()
+    kurtosis: bool = False
 
 
-def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> tuple[float, float]:
-    """One mean's `noise` and `concentration`, from the weights that it gives to the outcomes."""
-    squares = (weights.sum(axis=0) * sampling.weights) ** 2
-    part = error * sampling.weights / sampling.n_rows
-    return float(part @ part), float(squares @ squares / max(squares.sum() ** 2, 1e-300))
-
-
-def weight_freedom(tails: Tails, loadings: Floats, variances: Floats, units: int) -> Floats:
+def weight_freedom(
+    noise: Sequence[Noise], loadings: Floats, variances: Floats, units: int
+) -> Floats:
     """Satterthwaite's degrees of freedom for combinations of the means.
 
     Equal weights give infinity, since the repair for leverage has already paid for them.
     """
-    parts = loadings**2 * tails.noise
+    own, concentration = np.transpose(noise)
+    parts = loadings**2 * own
     with np.errstate(divide="ignore", invalid="ignore"):
         # The parts exceed the whole where the means' errors cancel.
         shares = parts / np.maximum(variances, parts.sum(axis=1))[:, None]
-        excess = shares**2 @ tails.concentration - 1 / units
+        excess = shares**2 @ concentration - 1 / units
         return np.where(excess > 0, np.maximum(1 / excess, FEWEST_DEGREES), np.inf)
+
+
+def effective_size(weights: Floats) -> float:
+    """Kish's effective sample size."""
+    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
 def kurtosis_freedom(deviations: Floats) -> Floats:

@@ -64,12 +64,14 @@ class Estimate:
     @cached_property
     def freedom(self) -> Floats:
         """Student's degrees of freedom for each value."""
-        if self.tails is None:
-            return np.full(len(self.values), np.inf)
-        if self.tails.empirical:
-            return kurtosis_freedom(self.deviations)
-        variances = self.covariance.diagonal()
-        return weight_freedom(self.tails, self.loadings, variances, self.sampling.n_units)
+        noise, kurtosis = self.tails or Tails()
+        freedom = (
+            kurtosis_freedom(self.deviations) if kurtosis else np.full(len(self.values), np.inf)
+        )
+        if not noise:
+            return freedom
+        variances, units = self.covariance.diagonal(), self.sampling.n_units
+        return np.minimum(freedom, weight_freedom(noise, self.loadings, variances, units))
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
         """The delta method. `function` works along the last axis; a NaN value stays apart."""

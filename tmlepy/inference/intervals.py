@@ -10,6 +10,7 @@ from tmlepy.inference.estimate import Estimate
 from tmlepy.lazy import special
 
 NORMAL_DRAWS = 100_000
+SIDES = np.array([[-1], [1]])
 
 
 def wald_interval(
@@ -18,20 +19,25 @@ def wald_interval(
     """The lower limits and the upper limits.
 
     The variance of a `skewed` mean grows toward its long tail, so its interval reaches further
-    on that side. For a `proportion` the other side draws in, as in Wilson's interval; other
-    outcomes' skewness is too poorly known for that.
+    on that side. For a `proportion` the other side draws in, but no further than in Wilson's
+    interval: under heavy weights, a sample's own skewness is mostly chance.
     """
+    values, std_err = estimate.values, estimate.std_err
     z = -special().stdtrit(estimate.freedom, alpha / 2)
-    below = above = z * estimate.std_err
+    reach = np.ones((2, len(z)))
     if skewed is not None:
-        curves, lean = estimate.sampling.deviations(estimate.curves_of(skewed)), np.zeros(len(z))
-        lean[skewed] = z[skewed] * skewness(curves, estimate.std_err[skewed]) / 2
-        reach, least = np.sqrt(1 + lean**2), 0 if proportion else 1
-        below, above = (
-            below * np.maximum(reach - lean, least),
-            above * np.maximum(reach + lean, least),
-        )
-    return np.array([estimate.values - below, estimate.values + above])
+        curves = estimate.sampling.deviations(estimate.curves_of(skewed))
+        p, error = values[skewed], std_err[skewed]
+        spread = np.where(proportion & (p > 0) & (p < 1), p * (1 - p), np.inf)
+        least = np.minimum(_reach(z[skewed], (1 - 2 * p) * error / spread), 1)
+        reach[:, skewed] = np.maximum(_reach(z[skewed], skewness(curves, error)), least)
+    return values + SIDES * reach * z * std_err
+
+
+def _reach(z: Floats, skew: Floats) -> Floats:
+    """Below and above: the multiple of the usual half-width that a score interval has."""
+    lean = z * skew / 2
+    return np.hypot(1, lean) + SIDES * lean
 
 
 def wald_p_values(estimate: Estimate) -> Floats:

@@ -11,7 +11,7 @@ from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.families import Family
 from tmlepy.learners.features import Features
-from tmlepy.learners.linalg import gram, invert, leverage
+from tmlepy.learners.linalg import invert, leverage
 from tmlepy.learners.newton import Root, newton, quick_start
 
 
@@ -57,7 +57,7 @@ class Regression:
 
     @cached_property
     def leverage(self) -> Floats:
-        return self._leverage(Sampling(self.sampling.weights))
+        return self._leverage(None)
 
     @cached_property
     def shared(self) -> tuple[Floats, Floats]:
@@ -66,11 +66,10 @@ class Regression:
         total, size = sampling.totals(np.array([sampling.weights * self._score[0], self.weights]))
         return sampling.by_row(total / np.where(size > 0, size, 1)), self._leverage(sampling)
 
-    def _leverage(self, sampling: Sampling) -> Floats:
-        x = self.features.x
+    def _leverage(self, sampling: Sampling | None) -> Floats:
         weights = self.weights * self.family.curvature(self.y, self.root.eta, self.root.mean)
-        inverse = self._inverse if self.y.ndim == 1 else invert(gram(x, weights))
-        return leverage(x, weights, inverse, sampling)
+        inverse = self._inverse if self.y.ndim == 1 else None
+        return leverage(self.features.x, weights, sampling, inverse)
 
     @cached_property
     def _inverse(self) -> Floats:

@@ -66,7 +66,7 @@ def case_control(design: CaseControl, rows: Rows, outcome: Outcome) -> tuple[Row
         f"{kind} study of {count(case.sum(), 'case')} and {count((~case).sum(), 'control')}, "
         f"weighted to a prevalence of {prevalence:.3g} ({source})."
     )
-    return replace(rows, notes=(*rows.notes, note)), sampling
+    return rows.noting(note), sampling
 
 
 def _matched(design: CaseControl, table: Table, case: Flags) -> Sampling:
@@ -148,10 +148,8 @@ class Cohort:
             how = f"by 1 / {chance}"
             sampling = Sampling.of(1 / _chances(rows.table, chance, "probability", certain=True))
         else:
-            stratum, sizes = (
-                self.stratum[self.table.positions(rows.table)],
-                np.bincount(self.stratum),
-            )
+            stratum = self.stratum[self.table.positions(rows.table)]
+            sizes = np.bincount(self.stratum)
             for empty in np.flatnonzero(np.bincount(stratum, minlength=len(sizes)) == 0):
                 columns = dict.fromkeys([*(self.design.strata or ()), *self.outcome])
                 where = self.table.describe(list(columns), (self.stratum == empty).argmax())
@@ -162,7 +160,7 @@ class Cohort:
             how = f"within strata of {' and '.join(self.names)}"
             sampling = biased.stratified(stratum, sizes / sizes.sum(), sizes.sum())
         note = f"Two-phase study: {len(rows.table):,} of {len(self.table):,} rows, weighted {how}."
-        return replace(rows, notes=(*rows.notes, note)), sampling
+        return rows.noting(note), sampling
 
 
 def second_phase(

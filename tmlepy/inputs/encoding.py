@@ -37,6 +37,7 @@ from tmlepy.inputs.limits import check_size
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.text import check_not_identifier, check_not_numbers
 from tmlepy.learners.features import Columns, Features, shift_to_origin
+from tmlepy.learners.linalg import invert
 
 NO_ARMS: Mapping[str, Floats | Levels] = {}
 
@@ -162,11 +163,22 @@ class Encoder:
         places = [terms.terms.index(term) for block in self.blocks for term in block.terms]
         return np.argsort([-1, *places], kind="stable").tolist()
 
+    def as_written(self, x: Floats, terms: Terms) -> tuple[Floats, list[str]]:
+        """A design's columns in the user's own units and order, with their names."""
+        order = self.in_order_of(terms)
+        return (x + self.columns.origin)[:, order], [self.columns.names[i] for i in order]
+
     def encode(self, table: Table) -> Floats:
         """The design of new rows."""
         check_size(len(table), len(self.columns.names))
         lines = [np.ones((1, len(table))), *(block.lines(table) for block in self.blocks)]
         return np.concatenate(lines).T - self.columns.origin
+
+
+def check_distinct(x: Floats, names: Sequence[str]) -> None:
+    """Refuse a model whose coefficients are reported, if its columns are collinear."""
+    if aliased := [*itertools.compress(names, invert(x.T @ x).diagonal() == 0)]:
+        raise TmlepyError(f"The model's {listing(aliased)} repeats its other terms. Use fewer.")
 
 
 def encode(

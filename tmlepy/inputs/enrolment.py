@@ -133,7 +133,7 @@ class Enrolment:
             terms = study.rows.with_indicators(terms)
             features, _ = encode(terms, kept, context, study.treatment.values)
         arms = [study.treatment.arms.position(level, "arm") for level in layout.arms]
-        rows = np.isin(_frame_rows(table), _frame_rows(kept))
+        rows = table.positions(kept)
         patients = Patients(
             study.outcome.y,
             self.arm[rows],
@@ -144,10 +144,6 @@ class Enrolment:
             study.outcome.binary,
         )
         return patients, study
-
-
-def _frame_rows(table: Table) -> Ints:
-    return np.arange(len(table)) if table.rows is None else table.rows
 
 
 def _check_complete(table: Table, names: Sequence[str]) -> None:

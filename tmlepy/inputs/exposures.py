@@ -14,6 +14,7 @@ from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import label
 from tmlepy.inputs.evaluation import check_finite
 from tmlepy.inputs.expressions import TOKEN, Factor
+from tmlepy.inputs.formula import main_terms
 from tmlepy.inputs.table import Table, normalized
 from tmlepy.inputs.treatment import read_dose
 from tmlepy.inputs.variables import listed
@@ -24,15 +25,13 @@ FEWEST_VARYING = 5
 
 def exposure_names(text: str, names: tuple[str, ...], taken: Collection[str | None]) -> list[str]:
     """The columns before the bar, where '.' is every one that is not `taken`."""
-    rest, words = (
-        [name for name in names if name not in taken],
-        [t[0] for t in TOKEN.finditer(text)],
-    )
+    rest = [name for name in names if name not in taken]
+    words = [token[0] for token in TOKEN.finditer(text)]
     if words[:2] == [".", "-"] and set(words[1::2]) == {"-"}:
         # formulaic would take time in the square of the number of columns.
         removed = listed(" + ".join(words[2::2]), names).columns
         text, rest = ".", [name for name in rest if name not in removed]
-    terms = listed(text, names, tuple((Factor.column(name),) for name in rest)).terms
+    terms = listed(text, names, main_terms(rest)).terms
     if not terms or not all(len(t) == 1 and t[0].plain and not t[0].declared for t in terms):
         raise TmlepyError(
             f"The exposures are columns, joined by + or given as '.', unlike {text!r}. For an "

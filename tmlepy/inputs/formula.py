@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
@@ -42,6 +42,13 @@ class Terms:
     def labels(self) -> list[str]:
         return [":".join(factor.label for factor in term) for term in self.terms]
 
+    def mapped(self, function: Callable[[Factor], Factor]) -> Terms:
+        return replace(self, terms=tuple(tuple(map(function, term)) for term in self.terms))
+
+
+def main_terms(columns: Iterable[str]) -> tuple[Term, ...]:
+    return tuple((Factor.column(name),) for name in columns)
+
 
 def split(formula: object, example: str) -> tuple[str, list[str]]:
     """The left side, and the parts of the right side between bars."""
@@ -65,6 +72,14 @@ def split(formula: object, example: str) -> tuple[str, list[str]]:
     if not all(parts):
         raise TmlepyError(f"Part of {formula!r} is empty. Write 1 for no terms.")
     return left, parts
+
+
+def split_model(formula: str) -> tuple[str, str]:
+    """The two sides of a model's own formula."""
+    left, (right, *more) = split(formula, "~ A * W1 + W2")
+    if more:
+        raise TmlepyError(f"A model's formula has no '|', unlike {formula!r}.")
+    return left, right
 
 
 @lru_cache(maxsize=256)

@@ -11,8 +11,7 @@ from tmlepy.errors import TmlepyError
 from tmlepy.estimators.learning import CENSORING, Learned
 from tmlepy.estimators.survival.follow_up import DROPOUT, FollowUp
 from tmlepy.estimators.survival.hazards import ByPeriod, person_periods
-from tmlepy.inputs.expressions import Factor
-from tmlepy.inputs.formula import Term
+from tmlepy.inputs.formula import Term, main_terms
 from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import read_model
 from tmlepy.inputs.study import Study
@@ -67,8 +66,6 @@ def by_period(study: Study, follow_up: FollowUp, role: str) -> Study:
         key: [f for f in factors if set(f.columns).isdisjoint(columns)]
         for key, factors in study.variables.others.items()
     }
-    variables = replace(study.variables, others=others).adjusting_for(
-        (Factor.column(name),) for name in columns
-    )
+    variables = replace(study.variables, others=others).adjusting_for(main_terms(columns))
     long = replace(study, rows=replace(study.rows, table=table), outcome=outcome, sample=sample)
     return long.recast(variables, leaks=False)

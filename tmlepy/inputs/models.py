@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,7 @@ from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Learned, M
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture, expression
-from tmlepy.inputs.formula import Term, Terms, parse, split
+from tmlepy.inputs.formula import Term, Terms, parse, split_model
 from tmlepy.inputs.known import KnownValue, read_known
 from tmlepy.inputs.leaks import check_leaks
 from tmlepy.inputs.rows import describe_missing
@@ -23,6 +24,14 @@ from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.library import SuperLearner, as_learner
 from tmlepy.learners.wrappers import OnColumns
 
+ONLY_THE_DESIGN = "In this question only a probability of the design can be known."
+
+
+def as_model(given: Any) -> Learner:
+    """A lone mean is parametric, and so is fitted on all rows."""
+    learner = as_learner(given)
+    return GLM("~ 1") if isinstance(learner, Mean) else learner
+
 
 def read_model(
     given: Any, role: str, study: Study, response: str | None, extras: list[Term]
@@ -30,11 +39,9 @@ def read_model(
     """`extras` gathers the terms that formulas adjust for beyond the question's covariates."""
     if isinstance(given, KnownValue):
         if response or (role == OUTCOME and study.variables.others):
-            raise TmlepyError("In this question only a probability of the design can be known.")
+            raise TmlepyError(ONLY_THE_DESIGN)
         return read_known(given, role, study)
-    learner = as_learner(given)
-    if isinstance(learner, Mean):
-        learner = GLM("~ 1")
+    learner = as_model(given)
     if not isinstance(learner, GLM):
         return read_library(learner, role, study, response, extras)[0]
     if learner.formula is None:
@@ -47,24 +54,34 @@ def read_library(
     learner: Learner, role: str, study: Study, response: str | None, extras: list[Term]
 ) -> tuple[Learned, list[Encoder]]:
     """A super learner whose design joins the question's own to that of each formula in it."""
-    library = learner if isinstance(learner, SuperLearner) else SuperLearner([learner])
     parts, encoders = [_default(role, study)], [study.encoder]
-    own = range(parts[0].x.shape[1])
-    members = {}
+
+    def add(formula: str) -> int:
+        features, encoder = encode_model(formula, role, study, response, extras)
+        if features.offset is not None or not features.x[0, 0]:
+            raise TmlepyError(f"In a super learner, {formula!r} needs an intercept and no offset.")
+        parts.append(features)
+        encoders.append(encoder)
+        return features.x.shape[1]
+
+    library = on_own_columns(learner, parts[0].x.shape[1], add)
+    return Learned(library, Features.join(parts)), encoders
+
+
+def on_own_columns(learner: Learner, width: int, add: Callable[[str], int]) -> SuperLearner:
+    """A super learner whose formulas each see their own columns, after the first `width`.
+
+    `add` appends a formula's design, and returns its number of columns.
+    """
+    library = learner if isinstance(learner, SuperLearner) else SuperLearner([learner])
+    members, end = {}, width
     for name, member in library.library.items():
         check_no_formula(member, "must stand in the outermost list")
-        members[name] = OnColumns(member, own)
+        members[name] = OnColumns(member, range(width))
         if isinstance(member, GLM) and member.formula is not None:
-            features, encoder = encode_model(member.formula, role, study, response, extras)
-            if features.offset is not None or not features.x[0, 0]:
-                raise TmlepyError(f"In a super learner, {name!r} needs an intercept and no offset.")
-            start = sum(part.x.shape[1] for part in parts)
-            members[name] = OnColumns(member, range(start, start + features.x.shape[1]))
-            parts.append(features)
-            encoders.append(encoder)
-    if len(parts) > 1:
-        library = replace(library, library=members)
-    return Learned(library, Features.join(parts)), encoders
+            start, end = end, end + add(member.formula)
+            members[name] = OnColumns(member, range(start, end))
+    return library if end == width else replace(library, library=members)
 
 
 def check_no_formula(learner: Learner, reason: str) -> None:
@@ -84,9 +101,7 @@ def encode_model(
     formula: str, role: str, study: Study, response: str | None, extras: list[Term]
 ) -> tuple[Features, Encoder]:
     table, treatment = study.rows.table, study.treatment
-    left, (right, *more) = split(formula, "~ A * W1 + W2")
-    if more:
-        raise TmlepyError(f"A model's formula has no '|', unlike {formula!r}.")
+    left, right = split_model(formula)
     # Being observed is no column, so a censoring model may call it anything.
     if left and (response or role != CENSORING):
         _check_response(expression(left, table.names), role, study, response)
@@ -148,7 +163,7 @@ def _terms(text: str, role: str, study: Study) -> Terms:
         values = treatment.values[name]
         return Factor.column(name, not isinstance(values, Levels) and len(set(values)) > 2)
 
-    return replace(terms, terms=tuple(tuple(map(as_treatment, term)) for term in terms.terms))
+    return terms.mapped(as_treatment)
 
 
 def check_row_by_row(features: Features, study: Study, formula: str) -> None:

@@ -16,7 +16,7 @@ from tmlepy.estimators.targets import Target
 from tmlepy.inputs.columns import Levels, as_levels, not_dates, read_column
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, capture, expression
-from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.formula import Terms, main_terms
 from tmlepy.inputs.known import by_level
 from tmlepy.inputs.study import Study
 from tmlepy.inputs.table import Table, normalized
@@ -118,7 +118,7 @@ def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Tabl
             if not _is_treatment(factor, treatments):
                 variables.check(Terms(((factor,),)), "part of a rule")
                 new = [name for name in factor.columns if name not in variables.covariates.columns]
-                variables = variables.adjusting_for((Factor.column(name),) for name in new)
+                variables = variables.adjusting_for(main_terms(new))
                 variables = replace(variables, defining=(*variables.defining, *factor.columns))
     return variables
 

@@ -51,8 +51,11 @@ class Rows:
     def frame(self, names: Sequence[str]) -> pd.DataFrame:
         """Some columns of these rows, for the user's own function."""
         columns = {name: self.table.stored(name).array for name in names}
-        index = self.table.index if self.table.rows is None else self.table.index[self.table.rows]
+        index = self.table.labels
         return pd.DataFrame(columns, index=index if index.is_unique else range(len(index)))
+
+    def noting(self, note: str) -> Rows:
+        return replace(self, notes=(*self.notes, note))
 
     def without(self, unwanted: Flags, why: str) -> Rows:
         if not unwanted.any():
@@ -60,7 +63,7 @@ class Rows:
         if unwanted.all():
             raise TmlepyError(f"No rows are left: all {len(unwanted):,} are rows {why}.")
         note = f"{count(int(unwanted.sum()), 'row')} {why} left out."
-        return replace(self, table=self.table.take(~unwanted), notes=(*self.notes, note))
+        return replace(self, table=self.table.take(~unwanted)).noting(note)
 
     def missing_any(self, names: Sequence[str]) -> Flags:
         missing = np.zeros(len(self.table), dtype=bool)

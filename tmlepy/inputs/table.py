@@ -65,6 +65,11 @@ class Table:
     def names(self) -> tuple[str, ...]:
         return tuple(self.keys)
 
+    @property
+    def labels(self) -> pd.Index:
+        """These rows' own part of the frame's index."""
+        return self.index if self.rows is None else self.index[self.rows]
+
     def __len__(self) -> int:
         return len(self.index if self.rows is None else self.rows)
 

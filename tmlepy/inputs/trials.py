@@ -77,7 +77,7 @@ def read_trial(study: Study) -> tuple[Study, Trial | None]:
     if allocation is not None and allocation.values.shape[1] > 1:
         group = np.unique(np.vstack([group, allocation.values]), axis=1, return_inverse=True)[1]
     trial = Trial(design, allocation, unit, group.ravel())
-    rows = replace(study.rows, notes=(*study.rows.notes, trial.note))
+    rows = study.rows.noting(trial.note)
     return replace(study, rows=rows, sample=replace(sample, sampling=sampling)), trial
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import Factor, expression
-from tmlepy.inputs.formula import Term, Terms, parse
+from tmlepy.inputs.formula import Term, Terms, main_terms, parse
 from tmlepy.inputs.table import normalized
 
 
@@ -50,14 +50,14 @@ class Variables:
         """Refuse terms that use the outcome, or a reserved column that is not `allowed`."""
         # A change from baseline may be adjusted for the baseline.
         if set(self.outcome.columns) <= set(terms.columns):
-            raise _misplaced(self.outcome.columns[0], "outcome", where)
+            raise misplaced(self.outcome.columns[0], "outcome", where)
         for role, names in self.reserved.items():
             for name in names:
                 if name in terms.columns and name not in allowed:
-                    raise _misplaced(name, role, where)
+                    raise misplaced(name, role, where)
 
 
-def _misplaced(name: str, role: str, where: str) -> TmlepyError:
+def misplaced(name: str, role: str, where: str) -> TmlepyError:
     return TmlepyError(f"{name!r} is the {role}, so it cannot be {where}. Take it out.")
 
 
@@ -93,15 +93,10 @@ def read_variables(
     for role, columns in roles.reserved.items():
         for name in columns:
             if used.setdefault(name, role) != role:
-                raise _misplaced(name, used[name], f"the {role}")
-    rest = (
-        [name for name in names if name not in used and name not in taken]
-        if "." in covariates
-        else []
-    )
-    return replace(
-        roles, covariates=listed(covariates, names, tuple((Factor.column(name),) for name in rest))
-    )
+                raise misplaced(name, used[name], f"the {role}")
+    rest = (name for name in names if name not in used and name not in taken)
+    dot = main_terms(rest) if "." in covariates else ()
+    return replace(roles, covariates=listed(covariates, names, dot))
 
 
 def one_treatment(text: str, names: tuple[str, ...]) -> Factor:

@@ -65,6 +65,11 @@ class Features:
         x = np.concatenate([part.x.T for part in parts]).T
         return cls(x, columns, np.concatenate(settings, axis=1))
 
+    def varied(self, varying: Ints, settings: Floats) -> Features:
+        """The same design, with these columns set to other values."""
+        columns = Columns(self.columns.names, self.columns.origin, varying)
+        return Features(self.x, columns, settings, self.offset)
+
     def under(self, arm: int) -> Floats:
         """The design had every row received `arm`."""
         if not len(self.columns.varying):

@@ -82,19 +82,20 @@ def invert(matrix: Floats) -> Floats:
     return half @ half.T * scaling
 
 
-def leverage(x: Floats, weights: Floats, inverse: Floats, sampling: Sampling) -> Floats:
-    """How far each row pulls its own fitted value; `inverse` is that of X'WX.
+def leverage(
+    x: Floats, weights: Floats, sampling: Sampling | None = None, inverse: Floats | None = None
+) -> Floats:
+    """How far each row pulls its own fitted value. Give the `inverse` of X'WX if it is at hand.
 
     Rows of a cluster share the leverage of the cluster's mean row, since that is what shrinks
     the residual that they have in common.
     """
-    if sampling.clusters is not None:
-        sums = sampling.totals(x.T * weights)
-        weights = sampling.totals(weights[None])[0]
-        x = (sums / np.where(weights > 0, weights, 1)).T
-    squares = [np.einsum("pn,pn->n", inverse @ x[rows].T, x[rows].T) for rows in _blocks(x)]
-    values = weights * np.concatenate(squares)
-    if sampling.clusters is None:
-        return values
+    inverse = invert(gram(x, weights)) if inverse is None else inverse
+    if sampling is None or sampling.clusters is None:
+        squares = [np.einsum("pn,pn->n", inverse @ x[rows].T, x[rows].T) for rows in _blocks(x)]
+        return weights * np.concatenate(squares)
+    totals = sampling.totals(weights[None])[0]
+    means = sampling.totals(x.T * weights) / np.where(totals > 0, totals, 1)
+    values = leverage(means.T, totals, inverse=inverse)
     # A cluster with a coefficient of its own has no common residual left to restore.
     return sampling.by_row(np.where(values < ABSORBED, values, 0))

@@ -68,21 +68,22 @@ def by_subgroup(
     levels: dict[str, str] = {}
     for number, level in enumerate(subgroups.levels, 1):
         for one in overall:
-            name, terms = (
-                f"{one.name} | {subgroups.name}={level}",
-                _moved(one.terms, number * n_means),
-            )
-            over = one.over and _moved(one.over, number * n_means)
-            members.append(replace(one, name=name, terms=terms, over=over))
-            levels[name] = level
+            own = moved(one, f"{one.name} | {subgroups.name}={level}", number * n_means)
+            members.append(own)
+            levels[own.name] = level
             # Effects are compared or, where there is no treatment, the mean.
-            if number > 1 and not over and (one.tested or len(overall) == 1):
+            if number > 1 and not one.over and (one.tested or len(overall) == 1):
                 first = {mean + n_means: -sign for mean, sign in one.terms.items()}
-                between.append(
-                    Parameter(f"{name} vs {subgroups.levels[0]}", terms | first, one.scale)
-                )
+                name = f"{own.name} vs {subgroups.levels[0]}"
+                between.append(Parameter(name, own.terms | first, one.scale))
     return members + between, levels, [one.name for one in between if not one.is_ratio]
 
 
-def _moved(terms: dict[int, float], by: int) -> dict[int, float]:
-    return {mean + by: sign for mean, sign in terms.items()}
+def moved(parameter: Parameter, name: str, by: int, stride: int = 1) -> Parameter:
+    """The same function of other means: mean i becomes mean `by + stride * i`."""
+
+    def renumbered(terms: dict[int, float]) -> dict[int, float]:
+        return {by + stride * mean: sign for mean, sign in terms.items()}
+
+    over = parameter.over and renumbered(parameter.over)
+    return replace(parameter, name=name, terms=renumbered(parameter.terms), over=over)

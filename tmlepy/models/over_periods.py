@@ -6,30 +6,40 @@ import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tmlepy.errors import TmlepyError, check_choice, check_count, checks_keywords, count, unknown
+from tmlepy.errors import (
+    TmlepyError,
+    capitalized,
+    check_choice,
+    check_count,
+    checks_keywords,
+    count,
+    unknown,
+)
 from tmlepy.estimators.analysis import Analysis
 from tmlepy.estimators.catalogue import DEFAULT_ESTIMATORS
 from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Model
 from tmlepy.estimators.longitudinal.analysis import LongitudinalAnalysis
 from tmlepy.estimators.longitudinal.designs import History
 from tmlepy.estimators.longitudinal.estimand import Regimes, WorkingRegimes
-from tmlepy.estimators.longitudinal.mechanism import ASSIGNMENT, DROPOUT, REDUCED
+from tmlepy.estimators.longitudinal.mechanism import ASSIGNMENT, DROPOUT, KINDS, REDUCED
 from tmlepy.estimators.longitudinal.projection import Projection
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.columns import label
 from tmlepy.inputs.formula import Term
 from tmlepy.inputs.longitudinal.adherence import check_followed, count_followers
-from tmlepy.inputs.longitudinal.formats import persons, read_long, read_wide
+from tmlepy.inputs.longitudinal.formats import read_long, read_wide
 from tmlepy.inputs.longitudinal.narration import absorbing_notes, order_of_events
 from tmlepy.inputs.longitudinal.period_models import ModelReader
+from tmlepy.inputs.longitudinal.records import persons
 from tmlepy.inputs.longitudinal.roles import read_roles
 from tmlepy.inputs.longitudinal.schedules import read_schedule
-from tmlepy.inputs.longitudinal.summaries import read_working_model
+from tmlepy.inputs.longitudinal.summaries import Summary, read_working_model
 from tmlepy.inputs.longitudinal.timeline import Timeline, read_timeline
 from tmlepy.inputs.new_data import NewData
 from tmlepy.inputs.regimes import WorkingModel, check_regimes
@@ -140,25 +150,10 @@ class OverPeriods(Effect):
         msm: WorkingModel | None,
     ) -> None:
         super().__init__(timeline.people)
-        self._timeline, self._msm, self._history = timeline, msm, History(history)
-        self._curve: Curve | None = None
-        self._pooled, self._reduced = False, self._history
-        records, treatment = timeline.records, timeline.studies[0].treatment
-        assert treatment is not None
-        self._treatment = (
-            treatment.arms.name
-            if records.time
-            else abridged([n for t in range(len(records.row)) for n in timeline.treatments(t)], 4)
-        )
-        if regimes is None:
-            levels = treatment.arms.labels
-            regimes = dict(
-                zip(
-                    ["never", "always"] if treatment.arms.is_indicator else levels,
-                    levels,
-                    strict=True,
-                )
-            )
+        self._timeline, self._records, self._msm = timeline, timeline.records, msm
+        self._history = self._reduced = History(history)
+        self._pooled = False
+        regimes = self._throughout() if regimes is None else regimes
         named = check_regimes(regimes)
         if msm and reference is not None:
             raise TmlepyError(
@@ -166,7 +161,7 @@ class OverPeriods(Effect):
             )
         self._compared = Arms("regime", list(named), named=True).against(reference)
         starts = self._periods(msm.starts, "starts") if msm and msm.starts is not None else [0]
-        if starts != [0] and records.time is None:
+        if starts != [0] and self._records.time is None:
             raise TmlepyError("A history-adjusted model needs a long frame.")
         self._ends = self._read_times(times)
         rules = [
@@ -174,24 +169,36 @@ class OverPeriods(Effect):
             for name, rule in named.items()
             for one in read_schedule(name, rule, timeline, starts)
         ]
-        projections = [Projection.mean(r, end) for end in self._ends for r in range(len(rules))]
-        if msm:
-            spans = [(start, end) for start in starts for end in self._ends if end >= start]
-            projection, self._terms, encoder, order = read_working_model(
-                msm, timeline, list(regimes), rules, spans, starts
-            )
-            projections, self._results = [projection], RegimeModelResults
-            self._curve = Curve(
-                NewData([encoder], {}, drop=False), order, projection.family, "", None
-            )
-        kind = WorkingRegimes if msm else Regimes
-        self._regimes = kind(
-            timeline.panel, rules, starts * len(named), projections, timeline.scale
-        )
-        check_followed(self._regimes, records, self._compared.labels, self._ends[-1], bool(msm))
+        self._summary: Summary | None = None
+        if msm is None:
+            means = [Projection.mean(r, end) for end in self._ends for r in range(len(rules))]
+            self._regimes = Regimes(timeline.panel, rules, means, timeline.scale)
+        else:
+            self._summary = read_working_model(msm, timeline, [*regimes], rules, self._ends)
+            self._results, working = RegimeModelResults, [self._summary.projection]
+            self._regimes = WorkingRegimes(timeline.panel, rules, working, timeline.scale)
+        check_followed(self._regimes, self._records)
+
+    @property
+    def _arms(self) -> Arms:
+        treatment = self._timeline.studies[0].treatment
+        assert treatment is not None
+        return treatment.arms
+
+    @property
+    def _treatment(self) -> str:
+        if self._records.time:
+            return self._arms.name
+        return abridged([name for names in self._records.roles.treated for name in names], 4)
+
+    def _throughout(self) -> dict[str, str]:
+        """The default regimes: each level in every period."""
+        levels = self._arms.labels
+        names = ["never", "always"] if self._arms.is_indicator else levels
+        return dict(zip(names, levels, strict=True))
 
     def _periods(self, given: Any, what: str) -> list[int]:
-        labels = self._timeline.records.labels
+        labels = self._records.labels
         asked = [label(one) for one in np.atleast_1d(given).tolist()]
         for one in asked or [""]:
             if one not in labels:
@@ -199,7 +206,7 @@ class OverPeriods(Effect):
         return sorted({labels.index(one) for one in asked})
 
     def _read_times(self, times: Any) -> list[int]:
-        records, hazard = self._timeline.records, self._msm and self._msm.hazard
+        records, hazard = self._records, self._msm and self._msm.hazard
         every = list(range(len(records.row)))
         if records.roles.final is not None:
             if times is not None or hazard:
@@ -216,7 +223,7 @@ class OverPeriods(Effect):
     @property
     def followers(self) -> pd.DataFrame:
         """How many people are present in each period, and how many have followed each regime."""
-        return count_followers(self._regimes, self._timeline.records, self._compared.labels)
+        return count_followers(self._regimes, self._records)
 
     def fit(  # type: ignore[override]
         self,
@@ -239,15 +246,12 @@ class OverPeriods(Effect):
             The time-varying covariates to which the outcome's regressions are reduced (chapter 26).
         """
         chosen, panel = copy.copy(self), self._timeline.panel
-        if pooled and self._timeline.records.time is None:
+        if pooled and self._records.time is None:
             raise TmlepyError("pooled=True needs a long frame, whose periods share their columns.")
         if reduced is not None:
             allowed = panel.is_arm.copy()
-            covariates = [
-                n for terms in self._timeline.records.roles.covariates for n in terms.columns
-            ]
             for name in np.atleast_1d(reduced).tolist():
-                check_choice("covariate in reduced", name, covariates)
+                check_choice("covariate in reduced", name, self._records.roles.measured())
                 word = re.compile(rf"(?<![\w.]){re.escape(name)}(?![\w.])")
                 allowed |= [bool(word.search(column)) for column in panel.names]
             chosen._reduced = replace(self._history, allowed=allowed)
@@ -273,15 +277,13 @@ class OverPeriods(Effect):
         return slots
 
     def _read_model(self, chosen: Any, slot: Slot, extras: list[Term]) -> dict[str, Model]:
-        history, pooled = (
-            (self._reduced, False) if slot.kind == OUTCOME else (self._history, self._pooled)
-        )
-        reader = ModelReader(self._timeline, self._regimes.regimes, slot.kind, history, pooled)
-        models: dict[str, Model] = {slot.roles[0]: reader.read(chosen)}
-        if self._reduced is not self._history and slot.kind != OUTCOME:
-            models[f"reduced {slot.roles[0]}"] = replace(
-                reader, history=self._reduced, pooled=False
-            ).read("glm")
+        reader = partial(ModelReader, self._timeline, self._regimes.regimes, slot.kind)
+        (role,) = slot.roles
+        if slot.kind == OUTCOME:
+            return {role: reader(self._reduced, pooled=False).read(chosen)}
+        models: dict[str, Model] = {role: reader(self._history, self._pooled).read(chosen)}
+        if self._reduced is not self._history:
+            models[f"reduced {role}"] = reader(self._reduced, pooled=False).read("glm")
         return models
 
     def _check_estimators(self, analysis: Analysis) -> None:
@@ -297,78 +299,66 @@ class OverPeriods(Effect):
                 )
 
     def _question(self) -> Question:
-        records, compared, is_event = (
-            self._timeline.records,
-            self._compared,
-            self._timeline.records.roles.final is None,
+        records = self._records
+        reduced = {role: f"reduced {kind}" for role, kind in REDUCED.items()}
+        return replace(
+            self._about_means() if self._summary is None else self._about_terms(self._summary),
+            alignment=Alignment(records.ids, None),
+            n_covariates=len(records.roles.measured()),
+            role_names=KINDS | reduced,
+            periodic=True,
+            periods=(records.times, self._compared.labels),
         )
-        outcome = f"the {'risk of ' * is_event}{self._study.outcome.description}".removeprefix(
-            "the " * (not is_event)
-        )
-        times: dict[str, float] = {}
-        members, labels, notes = [], [], [*absorbing_notes(self._timeline)]
+
+    def _about_means(self) -> Question:
+        records, compared, is_event = self._records, self._compared, not self._records.roles.final
+        level = "risk" if is_event else "mean"
+        own = contrasts.means_and_contrasts(compared, contrasts.scales(self._study), level)
+        members, labels, times = [], [], {}
         for place, end in enumerate(self._ends):
-            when, size = f" at {records.labels[end]}" * is_event, len(compared.labels)
-            for one in contrasts.means_and_contrasts(
-                compared, contrasts.scales(self._study), "risk" if is_event else "mean"
-            ):
-                members.append(
-                    replace(
-                        one,
-                        name=one.name + when,
-                        terms={place * size + i: sign for i, sign in one.terms.items()},
-                    )
-                )
-                times |= {members[-1].name: records.times[end]} if is_event else {}
-            labels += [
-                f"the regime {name}{when.replace(' at ', ' by time ')}" for name in compared.labels
-            ]
-        title = f"Regimes for {self._treatment} ({compared.comparison}): effect on {outcome}"
-        if self._msm:
-            members, times = [Parameter(name, {i: 1}) for i, name in enumerate(self._terms)], {}
-            labels = [f"the term {name}" for name in self._terms]
-            title = (
-                f"Marginal structural model: {outcome.replace('risk', 'hazard', self._msm.hazard)} "
-                f"{self._msm.formula}"
-            )
-            notes.append(
-                f"Working model with the {'logit' if self._study.sample.binary else 'identity'} "
-                "link."
-            )
-        covariates = {name for terms in records.roles.covariates for name in terms.columns}
-        roles = {ASSIGNMENT: TREATMENT, DROPOUT: CENSORING} | {
-            role: f"reduced {kind}" for role, kind in REDUCED.items()
-        }
-        question = self._ask(
-            title,
+            when = records.labels[end]
+            for one in own:
+                name = f"{one.name} at {when}" if is_event else one.name
+                members.append(contrasts.moved(one, name, place * len(compared.labels)))
+                times[name] = records.times[end]
+            by = f" by time {when}" if is_event else ""
+            labels += [f"the regime {name}{by}" for name in compared.labels]
+        outcome = "the risk of " * is_event + self._study.outcome.description
+        return self._ask(
+            f"Regimes for {self._treatment} ({compared.comparison}): effect on {outcome}",
             Parameters(members),
             labels,
-            notes=notes,
-            times=times,
-            periodic=True,
-            curve=self._curve,
-            role_names=roles,
-            reference=0 if self._msm else compared.reference,
+            notes=[*absorbing_notes(self._timeline)],
+            times=times if is_event else {},
+            reference=compared.reference,
         )
-        return replace(
-            question,
-            alignment=Alignment(records.ids, None),
-            n_covariates=len(covariates),
-            periods=(records.times, compared.labels),
+
+    def _about_terms(self, summary: Summary) -> Question:
+        assert self._msm is not None
+        outcome, link = (
+            self._study.outcome.description,
+            "logit" if self._study.sample.binary else "identity",
+        )
+        if not self._records.roles.final:
+            outcome = f"the {'hazard' if self._msm.hazard else 'risk'} of {outcome}"
+        new_data = NewData([summary.encoder], {}, drop=False)
+        return self._ask(
+            f"Marginal structural model: {outcome} {self._msm.formula}",
+            Parameters([Parameter(name, {i: 1}) for i, name in enumerate(summary.names)]),
+            [f"the term {name}" for name in summary.names],
+            notes=[*absorbing_notes(self._timeline), f"Working model with the {link} link."],
+            curve=Curve(new_data, summary.order, summary.projection.family, link, None),
         )
 
     def _statement(self) -> Iterator[str]:
-        question, records = self._question(), self._timeline.records
+        question, records = self._question(), self._records
         yield question.title
         yield f"Parameters: {abridged(question.parameters.names, 12)}."
         yield from order_of_events(self._timeline)
         yield f"Assumes: {self._assumptions()}."
         yield f"Data: {persons(len(records.ids))} in the periods {abridged(records.labels, 20)}."
         for name, counts in self.followers.items():
-            yield (
-                f"{str(name).capitalize()[0]}{str(name)[1:]}: "
-                f"{', '.join(f'{n:,}' for n in counts)}."
-            )
+            yield f"{capitalized(str(name))}: {', '.join(f'{n:,}' for n in counts)}."
         yield from question.notes
 
     def _estimand_in_words(self) -> str:
@@ -383,7 +373,7 @@ class OverPeriods(Effect):
         )
 
     def _adjusted(self) -> Sequence[str]:
-        parts = self._timeline.records.roles.covariates
+        parts = self._records.roles.covariates
         return [*dict.fromkeys(name for terms in parts for name in terms.labels)]
 
     def _assumptions(self) -> str:

@@ -15,7 +15,7 @@ from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Known, Lea
 from tmlepy.estimators.partially_linear import Exposure
 from tmlepy.estimators.slope import EXPOSURE, ROLES, Slope
 from tmlepy.inference.parameters import Parameter, Parameters
-from tmlepy.inputs.encoding import encode
+from tmlepy.inputs.encoding import check_distinct, encode
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Term, Terms
 from tmlepy.inputs.known import KnownValue
@@ -26,7 +26,6 @@ from tmlepy.inputs.trials import read_trial
 from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
-from tmlepy.learners.linalg import invert
 from tmlepy.models.effect import Effect, Slot, split_effect
 from tmlepy.results.question import Question
 from tmlepy.results.slope import SlopeResults
@@ -118,12 +117,11 @@ class PartiallyLinearModel(Effect):
 
         # At an exposure of 1, its terms are the modifiers' columns.
         ones = table.with_columns({shown: np.ones(len(table))})
-        features, encoder = encode(Terms(with_exposure(shown)), ones, study.context)
-        order = encoder.in_order_of(Terms(with_exposure(shown)))[1:]
-        v = (features.x + features.columns.origin).T[order]
-        self._names = [features.columns.names[i] for i in order]
-        if aliased := [self._names[i] for i in np.flatnonzero(invert(v @ v.T).diagonal() == 0)]:
-            raise TmlepyError(f"The term {listing(aliased)} repeats the others. Use fewer.")
+        slopes = Terms(with_exposure(shown))
+        features, encoder = encode(slopes, ones, study.context)
+        x, (_, *self._names) = encoder.as_written(features.x, slopes)
+        check_distinct(x[:, 1:], self._names)
+        v = np.ascontiguousarray(x.T[1:])
         # Predictions at 0 could lie far outside the data.
         origin = 0.0 if dose.binary else float(dose.values.mean())
         self._exposure = Exposure(dose.values - origin, v, dose.binary, origin, link == "log")
@@ -204,7 +202,7 @@ class PartiallyLinearModel(Effect):
         origin = table.with_columns({self._name: np.full(len(table), self._exposure.origin)})
         own, x = (np.hstack([one.encode(t) for one in encoders]) for t in (table, origin))
         varying = np.flatnonzero((x != own).any(axis=0))
-        return Features(features.x, replace(features.columns, varying=varying), x.T[None, varying])
+        return features.varied(varying, x.T[None, varying])
 
     def _check_estimators(self, analysis: Analysis) -> None:
         for estimator in analysis.estimators.values():

@@ -217,14 +217,7 @@ class TimeToEvent(Effect):
             if len(treatment.parts) == 2 and place < len(self._times):
                 members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
         when = label(self._times[min(place, size - 2)])
-        return [
-            replace(
-                one,
-                name=f"{one.name} at {when}",
-                terms={arm * size + place: sign for arm, sign in one.terms.items()},
-            )
-            for one in members
-        ]
+        return [contrasts.moved(one, f"{one.name} at {when}", place, size) for one in members]
 
     def _question(self) -> Question:
         arms, times = self._arms, self._times

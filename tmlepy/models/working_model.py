@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import Floats
-from tmlepy.errors import TmlepyError, check_choice, checks_keywords, listing
+from tmlepy.errors import TmlepyError, check_choice, checks_keywords
 from tmlepy.estimators.learning import TREATMENT, CrossFitting, Learned, learn
 from tmlepy.estimators.msm import WorkingModel
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.columns import Levels
-from tmlepy.inputs.encoding import encode
+from tmlepy.inputs.encoding import check_distinct, encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.known import by_level
@@ -24,7 +24,6 @@ from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
-from tmlepy.learners.linalg import invert
 from tmlepy.models.effect import Effect, split_effect
 from tmlepy.parallel import ALONE
 from tmlepy.results.msm import Curve, MSMResults
@@ -132,13 +131,7 @@ class MarginalStructuralModel(Effect):
         features, encoder = encode(terms, table, context, values)
         check_row_by_row(features, study, text)
         check_repeatable(encoder, table)
-        names = features.columns.names
-        if aliased := [
-            names[i] for i in np.flatnonzero(invert(features.x.T @ features.x).diagonal() == 0)
-        ]:
-            raise TmlepyError(
-                f"The working model's {listing(aliased)} repeats its other terms. Use fewer."
-            )
+        check_distinct(features.x, features.columns.names)
         x = np.array([features.under(arm).T for arm in range(study.sample.n_arms)])
         self._model = WorkingModel(
             x.transpose(1, 0, 2).copy(), self._weights(projection), self._family

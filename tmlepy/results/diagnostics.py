@@ -17,6 +17,7 @@ from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.instrument import UPTAKE
 from tmlepy.estimators.learning import CENSORING, Fits, Prediction
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.inference.calibration import effective_size
 from tmlepy.inference.intervals import z_scores
 from tmlepy.inference.reported import Reported
 from tmlepy.results import footnotes
@@ -72,11 +73,6 @@ class Diagnostics:
 
     __str__ = __repr__ = as_text
     _repr_html_ = as_html
-
-
-def effective_size(weights: Floats) -> float:
-    """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
 def serious(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
-from tmlepy.errors import count, listing
+from tmlepy.errors import capitalized, count, listing
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.learning import CENSORING, TREATMENT, Prediction
 from tmlepy.estimators.nuisances import Nuisances
@@ -22,9 +22,7 @@ CAVEATS = {
 
 
 def models(fits: Mapping[str, Prediction]) -> str:
-    return " ".join(
-        f"{role[0].upper()}{role[1:]} model: {fit.description}." for role, fit in fits.items()
-    )
+    return " ".join(f"{capitalized(role)} model: {fit.description}." for role, fit in fits.items())
 
 
 def overlap(nuisances: Nuisances, truncated: Flags, question: Question) -> str:

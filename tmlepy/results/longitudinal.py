@@ -17,9 +17,10 @@ from tmlepy.estimators.longitudinal.mechanism import ASSIGNMENT
 from tmlepy.estimators.longitudinal.panel import final
 from tmlepy.estimators.longitudinal.projection import Projection
 from tmlepy.estimators.longitudinal.weights import Weights
+from tmlepy.inference.calibration import effective_size
 from tmlepy.inference.estimate import Estimate
 from tmlepy.results import plots
-from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Diagnostics, Finding, effective_size
+from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Diagnostics, Finding
 from tmlepy.results.msm import MSMResults
 from tmlepy.results.over_time import OverTime
 from tmlepy.results.risks import risk_frame
@@ -33,24 +34,22 @@ class LongitudinalResults(OverTime):
 
     _analysis: LongitudinalAnalysis
 
+    @cached_property
     def _regimes(self) -> dict[str, Weights]:
         """Each regime's weights, from its first start."""
-        estimand, names = self._analysis.estimand, self._question.periods[1]
-        each = len(estimand.regimes) // len(names)
-        return {
-            name: estimand.weights(number * each, self._nuisances)
-            for number, name in enumerate(names)
-        }
+        estimand = self._analysis.estimand
+        weights = (estimand.weights(number, self._nuisances) for number in estimand.earliest)
+        return {one.regime.name: one for one in weights}
 
     @cached_property
     def _truncated(self) -> Flags:
-        return np.any([weights.truncated for weights in self._regimes().values()], axis=0)
+        return np.any([weights.truncated for weights in self._regimes.values()], axis=0)
 
     def _serious(self) -> list[Finding]:
         findings, analysis = super()._serious(), self._analysis
         # A working model borrows from other regimes, and g-computation uses no weights.
         if self._question.curve is None and ASSIGNMENT in analysis.roles:
-            for name, weights in self._regimes().items():
+            for name, weights in self._regimes.items():
                 last = weights.values[-1]
                 effective = effective_size(last * analysis.sample.sampling.weights[: len(last)])
                 if 0 < effective < FEWEST_EFFECTIVE:
@@ -68,7 +67,7 @@ class LongitudinalResults(OverTime):
         and the regime is feasible.
         """
         sampling, rows = self._analysis.sample.sampling, {}
-        for name, weights in self._regimes().items():
+        for name, weights in self._regimes.items():
             for place, number in enumerate(weights.span):
                 step, own = weights.panel.steps[number], weights.values[place]
                 scaled = own * sampling.weights[: step.size]
@@ -93,7 +92,7 @@ class LongitudinalResults(OverTime):
         people, lines = self.nobs, self._answers[self._main].nuisances.fits[OUTCOME].values
         means = zip(self.params.index[~self._question.parameters.contrasts], lines, strict=False)
         weights = {
-            f"weight[{name}]": final(own.values, people) for name, own in self._regimes().items()
+            f"weight[{name}]": final(own.values, people) for name, own in self._regimes.items()
         }
         return self._alignment.frame(
             {f"q: {name}": line for name, line in means} | weights

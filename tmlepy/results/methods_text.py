@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 
-from tmlepy.errors import count
+from tmlepy.errors import capitalized, count
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.learning import Prediction
@@ -38,7 +38,7 @@ def _joined(items: list[str]) -> str:
 
 
 def _sentence(text: str) -> str:
-    return text[0].upper() + text[1:] + "." * (not text.endswith("."))
+    return capitalized(text) + "." * (not text.endswith("."))
 
 
 def methods_text(

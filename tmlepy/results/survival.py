@@ -19,12 +19,13 @@ from tmlepy.estimators.survival.follow_up import HAZARD
 from tmlepy.estimators.survival.hazards import COX
 from tmlepy.estimators.survival.pooled import Baselines
 from tmlepy.estimators.survival.weights import inverse_weights, uncensored
+from tmlepy.inference.calibration import effective_size
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inference.reported import Reported
 from tmlepy.inputs.columns import label
 from tmlepy.results import numbers
-from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Diagnostics, Finding, effective_size
+from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Diagnostics, Finding
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.over_time import OverTime
 

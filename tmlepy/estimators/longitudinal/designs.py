@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.estimators.learning import Learned
 from tmlepy.estimators.longitudinal.panel import Panel, Regime, Step
 from tmlepy.learners.base import Learner
-from tmlepy.learners.features import Columns, Features
-
-AS_OBSERVED: Floats = np.empty((1, 0, 1))
+from tmlepy.learners.features import Features
 
 
 @dataclass(frozen=True)
@@ -29,79 +27,59 @@ class History:
     def columns(self, panel: Panel, period: int, with_arm: bool) -> Ints:
         earliest = 0 if self.window is None else period - self.window
         recent = (panel.measured >= earliest) & (panel.measured <= period) & self.allowed
-        return np.flatnonzero(
-            (panel.measured < 0)
-            | (recent & ~(panel.is_arm & (panel.measured == period) & (not with_arm)))
-        )
+        if not with_arm:
+            recent &= ~(panel.is_arm & (panel.measured == period))
+        return np.flatnonzero((panel.measured < 0) | recent)
 
-    def features(
-        self,
-        panel: Panel,
-        step: Step,
-        with_arm: bool,
-        regime: Regime | None = None,
-        number: int = 0,
-    ) -> Features:
-        kept = self.columns(panel, step.period, with_arm)
-        # The whole history is a corner of the panel's own matrix, and needs no copy.
-        x = (
-            panel.x[: step.size, : len(kept)]
-            if kept[-1] < len(kept)
-            else panel.x[: step.size].T[kept].T
-        )
-        varying, settings = np.arange(0), AS_OBSERVED
-        if regime is not None and regime.plan is not None:
-            varying = np.flatnonzero(panel.is_arm[kept])
-            lines = (panel.is_arm.cumsum() - 1)[kept[varying]]
-            settings = (
-                regime.dummies[None, lines[0] : lines[-1] + 1, : step.size]
-                if len(lines)
-                else settings
-            )
-        elif regime is not None and (chances := regime.branches(step)) is not None:
+    def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
+        return self._features(panel, step, self.columns(panel, step.period, with_arm))
+
+    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+        kept = self.columns(panel, step.period, with_arm=True)
+        features, varying = self._features(panel, step, kept), np.flatnonzero(panel.is_arm[kept])
+        if regime.plan is not None and len(varying):
+            first, last = (panel.is_arm.cumsum() - 1)[kept[varying[[0, -1]]]]
+            return features.varied(varying, regime.dummies[None, first : last + 1, : step.size])
+        if (chances := regime.branches(step)) is not None:
+            # This period's dummies come last.
             varying = np.arange(len(kept) - len(chances) + 1, len(kept))
-            settings = np.eye(len(chances))[:, 1:, None]
-        return Features(
-            x, Columns(tuple(panel.names[i] for i in kept), np.zeros(len(kept)), varying), settings
-        )
+            return features.varied(varying, np.eye(len(chances))[:, 1:, None])
+        return features
+
+    def _features(self, panel: Panel, step: Step, kept: Ints) -> Features:
+        # The whole history is a corner of the panel's own matrix, and needs no copy.
+        columns = slice(len(kept)) if kept[-1] < len(kept) else kept
+        names = [panel.names[column] for column in kept.tolist()]
+        return Features.fixed(panel.x[: step.size].T[columns].T, names, np.zeros(len(kept)))
 
 
 @dataclass(frozen=True)
 class Formula:
     """A formula's design on the user's rows, and each person's (periods, people) row there.
 
-    `planned` has its varying columns under each regime's plan, and `branched` with this period's
-    arm alone set to each level.
+    `planned` has its `varying` columns under the plan of each regime, by name and start, and
+    `branched` with this period's arm alone set to each level.
     """
 
-    observed: Features
+    features: Features
     row: Ints
-    planned: Mapping[int, Floats]
-    branched: Floats | None
+    varying: Ints = field(default_factory=lambda: np.arange(0))
+    planned: Mapping[tuple[str, int], Floats] = field(default_factory=dict)
+    branched: Floats | None = None
 
     def take(self, rows: Ints) -> Formula:
         return replace(self, row=self.row[:, rows])
 
-    def features(
-        self,
-        panel: Panel,
-        step: Step,
-        with_arm: bool,
-        regime: Regime | None = None,
-        number: int = 0,
-    ) -> Features:
-        features = self.observed
-        if regime is not None and regime.plan is not None:
-            features = replace(features, settings=self.planned[number])
-        elif regime is not None and regime.branches(step) is not None:
-            assert self.branched is not None
-            features = replace(features, settings=self.branched)
-        else:
-            features = replace(
-                features,
-                columns=replace(features.columns, varying=np.arange(0)),
-                settings=AS_OBSERVED,
-            )
+    def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
+        return self.features.take(self.row[step.period, : step.size])
+
+    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+        settings = self.planned.get((regime.name, regime.start))
+        if regime.branches(step) is not None:
+            settings = self.branched
+        features = self.features
+        if settings is not None:
+            features = features.varied(self.varying, settings)
         return features.take(self.row[step.period, : step.size])
 
 
@@ -117,17 +95,12 @@ class PeriodModel:
         known = None if self.known is None else self.known[rows]
         return PeriodModel(self.learner, [design.take(rows) for design in self.designs], known)
 
-    def features(
-        self,
-        panel: Panel,
-        step: Step,
-        with_arm: bool,
-        regime: Regime | None = None,
-        number: int = 0,
-    ) -> Features:
-        return Features.join(
-            [design.features(panel, step, with_arm, regime, number) for design in self.designs]
-        )
+    def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
+        return Features.join([design.observed(panel, step, with_arm) for design in self.designs])
+
+    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+        """The outcome's design, whose arms are the regime's plan or its branches."""
+        return Features.join([design.under(panel, step, regime) for design in self.designs])
 
 
 @dataclass(frozen=True)

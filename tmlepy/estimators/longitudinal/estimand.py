@@ -12,7 +12,8 @@ from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.estimands import Estimand
 from tmlepy.estimators.learning import OUTCOME, CrossFitting, Fits, Model
 from tmlepy.estimators.longitudinal.designs import Stepwise
-from tmlepy.estimators.longitudinal.mechanism import KINDS, REDUCED, Fitting
+from tmlepy.estimators.longitudinal.fitting import Fitting
+from tmlepy.estimators.longitudinal.mechanism import KINDS, REDUCED
 from tmlepy.estimators.longitudinal.panel import Panel, Regime, final
 from tmlepy.estimators.longitudinal.projection import Cells, Projection
 from tmlepy.estimators.longitudinal.weights import Weights
@@ -24,16 +25,15 @@ from tmlepy.parallel import ALONE, Resources
 
 @dataclass(frozen=True)
 class Regimes(Estimand):
-    """The coefficients of each projection. `starts` has the period in which each regime begins.
+    """The coefficients of each projection.
 
-    `scale` is the origin and span of the outcome, and `stratified` fits among followers only.
+    `scale` is the origin and width of the outcome, and `stratified` fits among followers only.
     """
 
     self_contained = False
 
     panel: Panel
     regimes: Sequence[Regime]
-    starts: Sequence[int]
     projections: Sequence[Projection]
     scale: tuple[float, float]
     stratified: bool = False
@@ -52,64 +52,73 @@ class Regimes(Estimand):
         fewer = {"unadjusted": (), "gcomp": (OUTCOME,), "iptw": tuple(KINDS)}
         return fewer.get(estimator.name, (OUTCOME, *KINDS, *REDUCED))
 
-    def outcomes(self, span: range) -> Floats:
-        """Each person's outcome by the end of some steps, on [0, 1]."""
-        return final([self.panel.steps[number].y for number in span], len(self.panel.x))
+    @property
+    def last(self) -> int:
+        """The last period that anything is asked about."""
+        return max(cells.end for one in self.projections for cells in one.cells)
 
-    def _followers(self, cells: Cells) -> Flags:
-        span, people = self.panel.span(cells.start, cells.end), len(self.panel.x)
-        return np.array(
-            [final(self.regimes[r].followed(self.panel, span), people) > 0 for r in cells.regimes]
-        )
+    @property
+    def n_regressions(self) -> int:
+        """How many a sequential estimator fits, for a progress bar."""
+        every = (cells for projection in self.projections for cells in projection.cells)
+        return sum(len(cells.regimes) * (cells.end - cells.start + 1) for cells in every)
+
+    @property
+    def earliest(self) -> list[int]:
+        """The number of each named regime, as begun in the first of its starts."""
+        first = self.regimes[0].start
+        return [number for number, regime in enumerate(self.regimes) if regime.start == first]
+
+    def span(self, cells: Cells) -> range:
+        return self.panel.span(cells.start, cells.end)
+
+    def outcomes(self, cells: Cells) -> Floats:
+        """Each person's outcome by the end of some cells, in its own unit."""
+        low, width = self.scale
+        lines = [self.panel.steps[number].y for number in self.span(cells)]
+        return low + width * final(lines, len(self.panel.x))
 
     def followers(self, sample: Sample) -> list[Flags]:
         return [
             rows
-            for one in self.projections
-            for rows in np.any(
-                [
-                    ((cells.x * cells.h != 0) & self._followers(cells)).any(axis=1)
-                    for cells in one.cells
-                ],
-                axis=0,
-            )
+            for projection in self.projections
+            for rows in np.any([*map(self._followers, projection.cells)], axis=0)
         ]
+
+    def _followers(self, cells: Cells) -> Flags:
+        """For each term, those who followed a regime in which it is not zero."""
+        lines = (self.regimes[r].followed(self.panel, self.span(cells)) for r in cells.regimes)
+        followed = np.array([final(own, len(self.panel.x)) > 0 for own in lines])
+        return ((cells.x * cells.h != 0) & followed).any(axis=1)
 
     def support(self, sample: Sample, followers: Flags) -> Support:
         if not self.of_outcome:
             return super().support(sample, followers)
-        outcomes = [self.outcomes(self.panel.span(0, one.cells[0].end)) for one in self.projections]
-        events = (followers & (self.scale[0] + self.scale[1] * np.array(outcomes) != 0)).sum(axis=1)
-        return Support(followers.sum(axis=1), events, sample.binary)
+        events = np.array([self.outcomes(one.cells[0]) != 0 for one in self.projections])
+        return Support(followers.sum(axis=1), (followers & events).sum(axis=1), sample.binary)
 
     def fitting(self, sample: Sample, plan: CrossFitting, resources: Resources) -> Fitting:
-        fold = sample.folds(plan.n_folds(sample), plan.seed)
-        # Later periods have fewer people, but keep these folds.
         plan = plan if plan.folds == 1 else replace(plan, folds=plan.n_folds(sample))
-        strata = [*zip(self.regimes, self.starts, strict=True)] * self.stratified
-        return Fitting(self.panel, sample, plan, resources, fold, strata)
+        return Fitting(self.panel, sample, plan, resources, self.regimes if self.stratified else ())
 
     def learn(
         self, sample: Sample, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
     ) -> Fits:
         """The outcome's regressions depend on the estimator, so each fits its own."""
-        chances = {
-            role: model
+        fitting = self.fitting(sample, plan, resources)
+        return {
+            role: fitting.mechanism((KINDS | REDUCED)[role], model)
             for role, model in models.items()
             if role != OUTCOME and isinstance(model, Stepwise)
         }
-        return self.fitting(sample, plan, resources).mechanisms(chances)
 
     def weights(self, number: int, nuisances: Nuisances) -> Weights:
-        last = max(cells.end for one in self.projections for cells in one.cells)
-        return Weights(
-            self.panel,
-            self.regimes[number],
-            number,
-            self.panel.span(self.starts[number], last),
-            nuisances,
-        )
+        regime = self.regimes[number]
+        span = self.panel.span(regime.start, self.last)
+        return Weights(self.panel, regime, number, span, nuisances)
 
 
 class WorkingRegimes(Regimes):
+    """A working model's coefficients, which are no means of the outcome."""
+
     of_outcome = False

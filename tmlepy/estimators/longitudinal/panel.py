@@ -27,6 +27,10 @@ class Step(NamedTuple):
     def size(self) -> int:
         return len(self.y)
 
+    def take(self, rows: Ints) -> Step:
+        present = rows[: np.searchsorted(rows, self.size)]
+        return self._replace(lost=self.lost[present], y=self.y[present])
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -49,27 +53,18 @@ class Panel:
 
     def take(self, rows: Ints) -> Panel:
         """The rows must be in rising order."""
-        steps = [
-            step._replace(lost=step.lost[kept], y=step.y[kept])
-            for step in self.steps
-            for kept in [rows[: np.searchsorted(rows, step.size)]]
-        ]
         return replace(
             self,
             x=take_rows(self.x, rows),
             arm=self.arm[:, rows],
             settled=self.settled[:, rows],
-            steps=steps,
+            steps=[step.take(rows) for step in self.steps],
         )
 
     def span(self, start: int, end: int) -> range:
         """The steps from one period's treatment to another's outcome."""
         first = [number for number, step in enumerate(self.steps) if step.treats]
         return range(first[start], first[end] + 1)
-
-    def continuing(self, number: int, span: range) -> int:
-        """How many people go on from a step to the next."""
-        return self.steps[number + 1].size if number + 1 in span else 0
 
 
 def dummies(arm: Ints, n_arms: Sequence[int]) -> Floats:
@@ -82,28 +77,32 @@ def dummies(arm: Ints, n_arms: Sequence[int]) -> Floats:
 class Regime:
     """The (arms, people) `chances` in each period. None leaves the treatment as it was received.
 
-    `plan` has the arms of a regime that leaves nothing to chance.
+    It begins in the period `start`. `plan` has the arms of a regime that leaves nothing to chance.
     """
 
+    name: str
+    start: int
     chances: Sequence[Floats | None]
     n_arms: Sequence[int]
     plan: Ints | None
 
     @classmethod
-    def of(cls, chances: Sequence[Floats | None], panel: Panel) -> Regime:
+    def of(cls, name: str, start: int, chances: Sequence[Floats | None], panel: Panel) -> Regime:
+        """From the chances since the start. Before it, treatments stay as they were received."""
+        chances = [None] * start + [*chances]
         if any(one is not None and ((one > 0) & (one < 1)).any() for one in chances):
-            return cls(chances, panel.n_arms, None)
+            return cls(name, start, chances, panel.n_arms, None)
         lines = [
             own if one is None else one.argmax(axis=0)
             for one, own in zip(chances, panel.arm, strict=True)
         ]
-        return cls(chances, panel.n_arms, np.array(np.broadcast_arrays(*lines)))
+        return cls(name, start, chances, panel.n_arms, np.array(np.broadcast_arrays(*lines)))
 
     def take(self, rows: Ints) -> Regime:
         def part(lines: Floats | Ints | None) -> Any:
             return lines if lines is None or lines.shape[1] == 1 else lines[:, rows]
 
-        return Regime([*map(part, self.chances)], self.n_arms, part(self.plan))
+        return replace(self, chances=[*map(part, self.chances)], plan=part(self.plan))
 
     @cached_property
     def dummies(self) -> Floats:
@@ -116,19 +115,20 @@ class Regime:
         return None if chances is None else chances[:, : step.size]
 
     def agreement(self, panel: Panel, step: Step) -> Floats:
-        """The regime's chance of what each person did at a step."""
-        chances, arm = self.chances[step.period], panel.arm[step.period, : step.size]
+        """The regime's chance of the arm that each person had at a step."""
+        chances = self.chances[step.period]
         if chances is None or not step.treats:
-            return 1.0 - step.lost
+            return np.ones(step.size)
         people = np.arange(step.size) if chances.shape[1] > 1 else 0
-        return ~step.lost * chances[arm, people]
+        return chances[panel.arm[step.period, : step.size], people]
 
     def followed(self, panel: Panel, span: range) -> list[Floats]:
-        """The same, for all steps so far."""
+        """At each step, its chance of all their arms so far; zero for those who were lost."""
         total: Floats = np.ones(len(panel.x))
         lines: list[Floats] = []
-        for step in (panel.steps[number] for number in span):
-            lines.append(total := total[: step.size] * self.agreement(panel, step))
+        for step in panel.steps[span.start : span.stop]:
+            total = total[: step.size] * self.agreement(panel, step) * ~step.lost
+            lines.append(total)
         return lines
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
+from tmlepy.estimators.msm import UNDETERMINED
 from tmlepy.learners.families import GAUSSIAN, Family
 from tmlepy.learners.linalg import gram, invert
 from tmlepy.learners.newton import newton
@@ -31,6 +32,13 @@ class Cells(NamedTuple):
     def take(self, rows: Ints) -> Cells:
         x, h = (part if part.shape[-1] == 1 else part[..., rows] for part in (self.x, self.h))
         return self._replace(x=x, h=h)
+
+
+class Counts(NamedTuple):
+    """For each of a projection's cells, by regime and person: totals, out of so many trials."""
+
+    totals: Sequence[Floats]
+    trials: Sequence[Floats | float]
 
 
 class Solution(NamedTuple):
@@ -58,31 +66,25 @@ class Projection:
 
     def before(self, place: int) -> int | None:
         """For a hazard, the cells of the period before."""
-        return (
-            place - 1 if self.hazard and self.cells[place].end > self.cells[place].start else None
-        )
+        cells = self.cells[place]
+        return place - 1 if self.hazard and cells.end > cells.start else None
 
-    def solve(
-        self,
-        totals: Sequence[Floats],
-        trials: Sequence[Floats | float],
-        sampling: Sampling,
-        weighed: Sequence[float] | None = None,
-    ) -> Solution:
-        """Fit totals out of trials, given for each of the cells by regime and person.
+    def counts(self, risks: Sequence[Floats]) -> Counts:
+        """The cells' risks themselves or, for a hazard, a period's events among those left."""
+        places = map(self.before, range(len(risks)))
+        earlier = [0.0 if place is None else risks[place] for place in places]
+        return Counts([*map(np.subtract, risks, earlier)], [1 - risk for risk in earlier])
 
-        `weighed` replaces the trials in the slope of the equations.
-        """
-        design, (total, weights) = (
-            self._design,
-            (self._stacked(one, sampling) for one in (totals, trials)),
-        )
-        root = newton(design, total / np.where(weights > 0, weights, 1), weights, self.family)
-        if weighed is not None:
-            weights = self._stacked(weighed, sampling)
+    def solve(self, counts: Counts, sampling: Sampling, nominal: bool = False) -> Solution:
+        """Fit the model. If `nominal`, the equations' slope takes everyone to have one trial."""
+        design, weights = self._design, self._stacked(counts.trials, sampling)
+        means = self._stacked(counts.totals, sampling) / np.where(weights > 0, weights, 1)
+        root = newton(design, means, weights, self.family)
+        if nominal:
+            weights = self._stacked([1.0] * len(self.cells), sampling)
         inverse = invert(gram(design, weights * self.family.slope(root.eta, root.mean)))
         if not (root.converged and inverse.diagonal().all()):
-            raise TmlepyError("The data cannot determine the working model. Use fewer terms.")
+            raise TmlepyError(UNDETERMINED)
         fitted = [self.family.mean(np.tensordot(root.coef, cells.x, 1)) for cells in self.cells]
         return Solution(root.coef, fitted, inverse)
 
@@ -106,11 +108,9 @@ class Projection:
                 bases[before] = bases[before] - cells.x * (1 - fitted[place])
         return bases
 
-    def scores(
-        self, totals: Sequence[Floats], trials: Sequence[Floats | float], solution: Solution
-    ) -> list[Floats]:
+    def scores(self, counts: Counts, solution: Solution) -> list[Floats]:
         """For each of the cells, the (terms, regimes, people) parts of the equations."""
-        parts = zip(self.cells, totals, trials, solution.fitted, strict=True)
+        parts = zip(self.cells, *counts, solution.fitted, strict=True)
         return [
             cells.x * (cells.h * (total - trial * fitted)) for cells, total, trial, fitted in parts
         ]

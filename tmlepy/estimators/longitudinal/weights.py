@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError
 from tmlepy.estimators.longitudinal.mechanism import ASSIGNMENT, KINDS, REDUCED, Mechanism
-from tmlepy.estimators.longitudinal.panel import Panel, Regime
+from tmlepy.estimators.longitudinal.panel import Panel, Regime, final
 from tmlepy.estimators.nuisances import (
     COMMON_ARM,
     SMALLEST_PROBABILITY,
@@ -19,6 +20,7 @@ from tmlepy.estimators.nuisances import (
     Percentile,
     usual_bound,
 )
+from tmlepy.inference.calibration import effective_size
 
 
 @dataclass(frozen=True)
@@ -42,19 +44,17 @@ class Weights:
 
     def _counts(self, role: str, number: int) -> bool:
         """A treatment that is left as it was received needs no weight."""
-        return (
-            not role.endswith(ASSIGNMENT)
-            or self.regime.chances[self.panel.steps[number].period] is not None
-        )
+        left = self.regime.chances[self.panel.steps[number].period] is None
+        return not (left and role.endswith(ASSIGNMENT))
 
     def _chances(self, roles: Sequence[str]) -> list[Floats]:
-        total, lines = np.ones(len(self.panel.x)), []
+        """At each step, the product of these mechanisms' chances so far."""
+        total, lines, factors = np.ones(len(self.panel.x)), [], self._factors(roles)
         for number in self.span:
             total = total[: self.panel.steps[number].size]
-            for role, values in self._factors(roles).items():
-                total = (
-                    total * values[number, : len(total)] if self._counts(role, number) else total
-                )
+            for role, values in factors.items():
+                if self._counts(role, number):
+                    total = total * values[number, : len(total)]
             lines.append(np.maximum(total, SMALLEST_PROBABILITY**4))
         return lines
 
@@ -77,8 +77,8 @@ class Weights:
         for followed, weights in zip(self.followed, self.untruncated, strict=True):
             share[: len(followed)] = followed
             if isinstance(bound, Percentile):
-                cap = (
-                    np.percentile(weights[weights > 0], bound.percent) if weights.any() else np.inf
+                cap = float(
+                    np.percentile(weights[weights > 0] if weights.any() else 0, bound.percent)
                 )
             elif bound is None:
                 # Few follow any long regime, and that alone is no reason to truncate.
@@ -87,6 +87,23 @@ class Weights:
                 cap = 1 / max(bound, SMALLEST_PROBABILITY)
             lines.append(np.minimum(weights, cap))
         return lines
+
+    def last(self, steps: int | None = None) -> Floats:
+        """Each person's weight at the last of the first `steps` at which they were present."""
+        return final(self.values[:steps], len(self.panel.x))
+
+    def effective(self, steps: int) -> float:
+        """The number of people behind a mean's variance: a harmonic mean of each step's own.
+
+        A step counts by its part in the variance, which is the square of the share of people whom
+        the regime brings that far, over their effective number.
+        """
+        sampled = self.nuisances.sample.sampling.weights
+        lines = [line * sampled[: len(line)] for line in self.values[:steps]]
+        going_on = [line[: len(later)].sum() / (line.sum() or 1) for line, later in pairwise(lines)]
+        sizes = np.maximum([*map(effective_size, lines)], 1)
+        parts = np.cumprod([1, *going_on]) ** 2 / sizes
+        return float(parts.sum() / (parts / sizes).sum())
 
     @property
     def truncated(self) -> Flags:
@@ -113,10 +130,7 @@ class Weights:
             by_log[:, self.span[place]] = later
         for role in self._factors(list(KINDS)):
             if isinstance(mechanism := self.nuisances.fits[role], Mechanism):
-                counts = np.array(
-                    [self._counts(role, number) for number in range(len(self.panel.steps))]
-                )
-                errors += mechanism.influence(
-                    self.number, by_log if counts.all() else by_log * counts[:, None]
-                )
+                counts = [self._counts(role, number) for number in range(by_log.shape[1])]
+                used = by_log if all(counts) else by_log * np.c_[counts]
+                errors += mechanism.influence(self.number, used)
         return errors

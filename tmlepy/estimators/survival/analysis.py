@@ -21,7 +21,6 @@ from tmlepy.estimators.survival.kaplan_meier import kaplan_meier
 from tmlepy.estimators.survival.risks import Arm
 from tmlepy.estimators.survival.targeting import target
 from tmlepy.estimators.survival.weights import Weights, inverse_weights
-from tmlepy.inference.calibration import Tails
 from tmlepy.inference.estimate import Estimate
 
 
@@ -71,13 +70,7 @@ class SurvivalAnalysis(Analysis):
             values, curves = 1 - values, -curves
         if self.variance is None or self.why_no_interval(estimator):
             return Answer(Estimate.of(values, None, sampling), nuisances, converged)
-        curves = (curves - sampling.mean(curves)[:, None]) * sampling.weights
-        calibrated = self.variance == "calibrated"
-        means = Estimate.of(
-            values, curves, sampling, Tails(values, values, True) if calibrated else None
-        )
-        if calibrated:
-            means = means.widened(self.support.unseen_variance(fitted_exactly=False))
+        means = self.from_curves(values, curves)
         rows = np.any(truncated, axis=0) if truncated else None
         return Answer(means, nuisances, converged, np.array(fitted) if fitted else None, rows)
 

@@ -12,17 +12,13 @@ from tmlepy.inputs.longitudinal.timeline import Timeline
 def order_of_events(timeline: Timeline) -> Iterator[str]:
     records, roles = timeline.records, timeline.records.roles
     for period in range(1 if records.time else len(records.row)):
-        middle = [
-            " and ".join(timeline.treatments(period)),
-            getattr(roles.censored[period], "label", ""),
-        ]
-        parts = [
-            ", ".join(roles.covariates[period].labels),
-            *middle[:: -1 if timeline.panel.lost_first else 1],
-        ]
-        parts += [
-            factor.label for factor in (roles.events[period], roles.competing[period]) if factor
-        ]
+        censored, *outcomes = (
+            factor.label if factor else ""
+            for factor in (roles.censored[period], roles.events[period], roles.competing[period])
+        )
+        treated = " and ".join(roles.treated[period])
+        middle = (censored, treated) if timeline.panel.lost_first else (treated, censored)
+        parts = [", ".join(roles.covariates[period].labels), *middle, *outcomes]
         when = "each period" if records.time else f"period {records.labels[period]}"
         yield f"Order in {when}: {' -> '.join(filter(None, parts))}."
     if roles.final:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,13 +15,21 @@ from tmlepy.estimators.longitudinal.designs import Formula, History, PeriodModel
 from tmlepy.estimators.longitudinal.panel import Regime
 from tmlepy.inputs.encoding import encode
 from tmlepy.inputs.expressions import Factor, capture
-from tmlepy.inputs.formula import parse, split
+from tmlepy.inputs.formula import Terms, main_terms, parse, split_model
 from tmlepy.inputs.known import KnownValue, PerPeriod, read_known
 from tmlepy.inputs.longitudinal.timeline import Timeline
-from tmlepy.inputs.models import check_no_formula
-from tmlepy.learners.glm import GLM, Mean
-from tmlepy.learners.library import SuperLearner, as_learner
-from tmlepy.learners.wrappers import OnColumns
+from tmlepy.inputs.models import ONLY_THE_DESIGN, as_model, on_own_columns
+from tmlepy.inputs.table import Table
+from tmlepy.learners.glm import GLM
+from tmlepy.learners.library import SuperLearner
+
+
+class Assignment(NamedTuple):
+    """Where a column of a formula comes from: a period's treatment, or that `back` periods ago."""
+
+    period: int
+    name: str
+    back: int
 
 
 @dataclass(frozen=True)
@@ -67,44 +75,39 @@ class ModelReader:
         if self.kind == TREATMENT and study.treatment is None:
             return PeriodModel(GLM())
         if isinstance(given, KnownValue):
-            if self.kind == OUTCOME:
-                raise TmlepyError("In this question only a probability of the design can be known.")
-            unseen = self.timeline.records.roles.final and self.timeline.records.lost[-1].any()
-            if panel.lost_first and unseen:
-                raise TmlepyError(
-                    "With censoring before the treatment and missing outcomes after it, fit the "
-                    "models in place of tp.known."
-                )
-            values = np.broadcast_to(
-                read_known(given, self.kind, study).values, study.sample.assigned.shape
-            )
-            return PeriodModel(
-                None, known=study.sample.own(values)[self.timeline.records.row[period]]
-            )
-        learner = GLM("~ 1") if isinstance(learner := as_learner(given), Mean) else learner
+            return self._known(given, period)
+        learner = as_model(given)
         if isinstance(learner, GLM):
             if self.kind == OUTCOME and learner.family not in (None, "binomial", "gaussian"):
                 raise TmlepyError(
                     "Here the outcome is put on [0, 1], so its family is 'binomial' or 'gaussian'."
                 )
             return PeriodModel(learner, [self._design(learner.formula, period)])
-        library = learner if isinstance(learner, SuperLearner) else SuperLearner([learner])
-        designs, members = [self._design(None, period)], {}
-        first = designs[0]
-        own = end = (
-            first.observed.x.shape[1]
-            if isinstance(first, Formula)
-            else len(first.columns(panel, period, self._with_arm))
-        )
-        for name, member in library.library.items():
-            check_no_formula(member, "must stand in the outermost list")
-            members[name] = OnColumns(member, range(own))
-            if isinstance(member, GLM) and member.formula is not None:
-                designs.append(design := self._formula(member.formula, period))
-                members[name] = OnColumns(
-                    member, range(end, end := end + design.observed.x.shape[1])
-                )
-        return PeriodModel(replace(library, library=members) if designs[1:] else library, designs)
+        designs = [self._design(None, period)]
+
+        def width(design: History | Formula) -> int:
+            if isinstance(design, Formula):
+                return design.features.x.shape[1]
+            return len(design.columns(panel, period, self._with_arm))
+
+        def add(formula: str) -> int:
+            designs.append(self._formula(formula, period))
+            return width(designs[-1])
+
+        return PeriodModel(on_own_columns(learner, width(designs[0]), add), designs)
+
+    def _known(self, given: KnownValue, period: int) -> PeriodModel:
+        study, records = self.timeline.studies[period], self.timeline.records
+        if self.kind == OUTCOME:
+            raise TmlepyError(ONLY_THE_DESIGN)
+        if self.timeline.panel.lost_first and records.roles.final and records.lost[-1].any():
+            raise TmlepyError(
+                "With censoring before the treatment and missing outcomes after it, fit the "
+                "models in place of tp.known."
+            )
+        values = read_known(given, self.kind, study).values
+        own = study.sample.own(np.broadcast_to(values, study.sample.assigned.shape))
+        return PeriodModel(None, known=own[records.row[period]])
 
     def _design(self, formula: str | None, period: int) -> History | Formula:
         if formula is None and not self.pooled:
@@ -127,36 +130,48 @@ class ModelReader:
         return self.formulas[key]
 
     def _encode(self, formula: str, period: int) -> Formula:
-        timeline, records = self.timeline, self.timeline.records
-        _, (right, *more) = split(formula, "~ A * W1 + W2")
-        if more:
-            raise TmlepyError(f"A model's formula has no '|', unlike {formula!r}.")
-        right, table, lags = timeline.with_lags(right)
-        # Each treatment column's own period, name and lag.
-        arms = {
-            name: (t, name, 0)
-            for t in range(period + self._with_arm)
-            for name in timeline.treatments(t)
-        }
-        dot = [term for study in timeline.studies[: period + 1] for term in study.covariates.terms]
-        terms = parse(
-            right, table.names, (*dict.fromkeys(dot), *((Factor.column(name),) for name in arms))
+        terms, table, arms = self._terms(formula, period)
+        features, encoder = encode(terms, table, capture(terms.factors, table.names))
+        row = self.timeline.records.row
+        if self.kind != OUTCOME:
+            return Formula(features, row)
+        each = (term for block in encoder.blocks for term in block.terms)
+        varying = 1 + np.flatnonzero(
+            [not arms.keys().isdisjoint(Terms((t,)).columns) for t in each]
         )
+
+        def under(plan: Ints, assigned: Mapping[str, Assignment]) -> Floats:
+            columns = {key: self.timeline.assigned(*at, plan) for key, at in assigned.items()}
+            return encoder.encode(table.with_columns(columns)).T[varying]
+
+        planned = {
+            (regime.name, regime.start): under(regime.plan, arms)[None]
+            for regime in self.regimes
+            if regime.plan is not None
+        }
+        if len(planned) == len(self.regimes):
+            return Formula(features, row, varying, planned)
+        now = {key: at for key, at in arms.items() if at.period == period and not at.back}
+        levels = range(self.timeline.panel.n_arms[period])
+        branched = np.array([under(np.array(level), now) for level in levels])
+        return Formula(features, row, varying, planned, branched)
+
+    def _terms(self, formula: str, period: int) -> tuple[Terms, Table, dict[str, Assignment]]:
+        """A formula's terms, a table with any lags, and the treatments among their columns."""
+        timeline, roles = self.timeline, self.timeline.records.roles
+        right, table, lags = timeline.with_lags(split_model(formula)[1])
+        periods = range(period + self._with_arm)
+        arms = {name: Assignment(t, name, 0) for t in periods for name in roles.treated[t]}
+        dot = (term for study in timeline.studies[: period + 1] for term in study.covariates.terms)
+        terms = parse(right, table.names, (*dict.fromkeys(dot), *main_terms(arms)))
         arms |= {
-            key: (0, name, back)
-            for key, (name, back) in lags.items()
-            if name in timeline.treatments(0)
+            key: Assignment(0, *lag) for key, lag in lags.items() if lag[0] in roles.treated[0]
         }
-        later = {
-            n
-            for t in range(len(records.row))
-            for n in [*records.roles.results(t), *timeline.treatments(t)]
-        }
-        later |= {n for own in records.roles.covariates for n in own.columns}
-        later -= {
-            *arms,
-            *(n for own in records.roles.covariates[: period + 1] for n in own.columns),
-        }
+
+        later = set(roles.measured())
+        for t, names in enumerate(roles.treated):
+            later.update(names, roles.results(t))
+        later -= {*arms, *roles.measured(period)}
         if misplaced := [name for name in terms.columns if name in later]:
             raise TmlepyError(
                 f"The {self.kind} model {formula!r} cannot use {listing(misplaced)}, which is not "
@@ -168,47 +183,9 @@ class ModelReader:
             )
 
         def as_arms(factor: Factor) -> Factor:
-            many = (
-                factor.plain
-                and factor.columns[0] in arms
-                and len(table.levels(factor.columns[0]).levels) > 2
-            )
-            return Factor.column(factor.columns[0], True) if many else factor
+            name = factor.columns[0]
+            many = factor.plain and name in arms and len(table.levels(name).levels) > 2
+            return Factor.column(name, declared=True) if many else factor
 
-        terms = replace(terms, terms=tuple(tuple(map(as_arms, term)) for term in terms.terms))
-        terms = timeline.studies[0].rows.with_indicators(terms)
-        features, encoder = encode(terms, table, capture(terms.factors, table.names))
-        if self.kind != OUTCOME:
-            return Formula(features, records.row, {}, None)
-        sets = [
-            any(name in arms for f in term for name in f.columns)
-            for block in encoder.blocks
-            for term in block.terms
-        ]
-        varying, arms = (
-            1 + np.flatnonzero(sets),
-            {key: arms[key] for key in terms.columns if key in arms},
-        )
-
-        def under(plan: Ints, only_now: bool = False) -> Floats:
-            columns = {
-                key: timeline.assigned(*at, plan)
-                for key, at in arms.items()
-                if not only_now or at[::2] == (period, 0)
-            }
-            return encoder.encode(table.with_columns(columns)).T[varying]
-
-        planned = {
-            r: under(one.plan)[None] for r, one in enumerate(self.regimes) if one.plan is not None
-        }
-        branched = None
-        if len(planned) < len(self.regimes):
-            branched = np.array(
-                [under(np.array(arm), True) for arm in range(timeline.panel.n_arms[period])]
-            )
-        return Formula(
-            replace(features, columns=replace(features.columns, varying=varying)),
-            records.row,
-            planned,
-            branched,
-        )
+        terms = timeline.studies[0].rows.with_indicators(terms.mapped(as_arms))
+        return terms, table, {key: arms[key] for key in terms.columns if key in arms}

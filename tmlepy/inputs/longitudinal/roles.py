@@ -2,20 +2,56 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import Factor, arguments, expression
-from tmlepy.inputs.formula import Terms, split
-from tmlepy.inputs.longitudinal.formats import Roles
-from tmlepy.inputs.longitudinal.timeline import LAG
+from tmlepy.inputs.formula import Terms, main_terms, split
 from tmlepy.inputs.regimes import StartWhen
 from tmlepy.inputs.study import Source
-from tmlepy.inputs.variables import listed, variable
+from tmlepy.inputs.variables import listed, misplaced, variable
 
 LONG, WIDE = "Y ~ A | W + L", "Y ~ A1 + A2 | W + L1 | L2"
+
+
+LAG = re.compile(r"(?<![\w.`])lag\(\s*(`[^`]*`|[^\W\d][\w.]*)\s*(?:,\s*(\d+)\s*)?\)")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The variables of each period. A long frame has the same ones in all."""
+
+    covariates: Sequence[Terms]
+    treatments: Sequence[Sequence[Factor]]
+    censored: Sequence[Factor | None]
+    events: Sequence[Factor | None]
+    competing: Sequence[Factor | None]
+    # The outcome at the end of the study, where there are no events.
+    final: Factor | None
+
+    def repeated(self, periods: int) -> Roles:
+        lists = self.covariates, self.treatments, self.censored, self.events, self.competing
+        return Roles(*([*one] * periods for one in lists), self.final)  # type: ignore[arg-type, call-arg]
+
+    @cached_property
+    def treated(self) -> list[list[str]]:
+        """Each period's treatment columns."""
+        return [[factor.columns[0] for factor in own] for own in self.treatments]
+
+    def measured(self, period: int | None = None) -> list[str]:
+        """The covariates' columns up to a period, or in all."""
+        known = self.covariates if period is None else self.covariates[: period + 1]
+        return [*dict.fromkeys(name for terms in known for name in terms.columns)]
+
+    def results(self, period: int) -> list[str]:
+        """The columns that come after a period's treatment."""
+        factors = self.censored[period], self.events[period], self.competing[period], self.final
+        return [name for factor in factors if factor for name in factor.columns]
 
 
 def read_roles(
@@ -49,52 +85,35 @@ def read_roles(
             "A competing event leaves no outcome at the end of the study. Write the outcome as "
             "Event(...)."
         )
-    lists = [
-        _by_period(given, periods, names, what)
-        for what, given in (("censored", censored), ("competing", competing))
-    ]
-    treatments += [[]] * (periods - len(treatments))
-    roles = Roles([], treatments, lists[0], events or [None] * periods, lists[1], final)
-    used = dict.fromkeys(terms.columns, "treatment") | {
-        name: "outcome or censoring" for t in range(periods) for name in roles.results(t)
-    }
-    dot = tuple(
-        (Factor.column(name),)
-        for name in names
-        if keys and name not in {*used, *keys, *source.taken}
+    roles = Roles(
+        covariates=[],
+        treatments=treatments + [[]] * (periods - len(treatments)),
+        censored=_by_period(censored, periods, names, "censored"),
+        events=events or [None] * periods,
+        competing=_by_period(competing, periods, names, "competing"),
+        final=final,
     )
+    used = dict.fromkeys(terms.columns, "treatment")
+    used |= {name: "outcome or censoring" for t in range(periods) for name in roles.results(t)}
+    taken = {*used, *keys, *source.taken}
+    dot = main_terms(name for name in names if keys and name not in taken)
     covariates = [listed(part, names, dot) for part in parts] + [Terms(())] * (periods - len(parts))
     for name in (name for own in covariates for name in own.columns if name in used):
         # A change from baseline may be adjusted for the baseline.
         if final is None or len(final.columns) == 1 or name not in final.columns:
-            raise TmlepyError(
-                f"{name!r} is the {used[name]}, so it cannot be a covariate. Take it out."
-            )
+            raise misplaced(name, used[name], "a covariate")
     if keys and isinstance(regimes, Mapping):
-        tailoring = (
-            name
-            for name in _columns(list(regimes.values()), names)
-            if name not in {*used, *keys, *covariates[0].columns}
-        )
-        covariates = [
-            Terms(
-                (
-                    *covariates[0].terms,
-                    *((Factor.column(name),) for name in dict.fromkeys(tailoring)),
-                )
-            )
-        ]
-    return Roles(covariates, treatments, roles.censored, roles.events, roles.competing, final)
+        known = {*used, *keys, *covariates[0].columns}
+        read = dict.fromkeys(_columns(list(regimes.values()), names))
+        tailoring = main_terms(name for name in read if name not in known)
+        covariates = [Terms(covariates[0].terms + tailoring)]
+    return replace(roles, covariates=covariates)
 
 
 def _by_period(given: Any, periods: int, names: tuple[str, ...], what: str) -> list[Factor | None]:
-    each = (
-        [None] * periods
-        if given is None
-        else list(given)
-        if isinstance(given, list | tuple)
-        else [given]
-    )
+    if given is None:
+        return [None] * periods
+    each = given if isinstance(given, list | tuple) else [given]
     if len(each) != periods:
         raise TmlepyError(
             f"{what} needs one column for a long frame, and for a wide one a list with a column or "

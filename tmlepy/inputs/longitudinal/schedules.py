@@ -10,10 +10,11 @@ import numpy as np
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, listing
 from tmlepy.estimators.longitudinal.panel import Regime
-from tmlepy.inputs.expressions import Factor, expression
-from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.expressions import expression
+from tmlepy.inputs.formula import Terms, main_terms
 from tmlepy.inputs.longitudinal.timeline import Timeline
 from tmlepy.inputs.regimes import Feasible, StartWhen, read_regime
+from tmlepy.inputs.table import Table
 
 
 def read_schedule(name: str, given: Any, timeline: Timeline, starts: list[int]) -> list[Regime]:
@@ -28,9 +29,9 @@ def read_schedule(name: str, given: Any, timeline: Timeline, starts: list[int]) 
         )
     chances: list[Floats | None] = [np.ones((1, 1))] * len(records.row)
     read: dict[tuple[int, int], Floats | None] = {}
-    for period, one in zip(
-        treated, rule if isinstance(rule, list) else [rule] * len(treated), strict=True
-    ):
+    rules = rule if isinstance(rule, list) else [rule] * len(treated)
+    for period, one in zip(treated, rules, strict=True):
+        # A long frame's periods share a study, so one rule is read once for all of them.
         key = id(one), id(timeline.studies[period])
         if key not in read:
             read[key] = _policy(name, one, timeline, period)
@@ -43,7 +44,7 @@ def read_schedule(name: str, given: Any, timeline: Timeline, starts: list[int]) 
         own = chances[start:]
         if isinstance(given, StartWhen):
             own = _staying_on(name, own, timeline, start)
-        regimes.append(Regime.of([None] * start + own, panel))
+        regimes.append(Regime.of(name, start, own, panel))
     return regimes
 
 
@@ -70,7 +71,7 @@ def _policy(
     name: str, rule: Any, timeline: Timeline, period: int, part: int | None = None
 ) -> Floats | None:
     """The (arms, rows) chances on the table's rows; None for the treatment as it was received."""
-    study, records = timeline.studies[period], timeline.records
+    study = timeline.studies[period]
     treatment = study.treatment
     assert treatment is not None
     if isinstance(rule, Feasible | StartWhen):
@@ -79,51 +80,59 @@ def _policy(
             "only for tp.tmle."
         )
     if isinstance(rule, tuple) and part is None:
-        if len(rule) != len(treatment.parts):
-            raise TmlepyError(
-                f"In the regime {name!r}, a tuple has an entry for each treatment of one period. "
-                "Give a list for the periods."
-            )
-        joint: Floats = np.ones((1, 1))
-        for place, one in enumerate(rule):
-            if (own := _policy(name, one, timeline, period, place)) is None:
-                raise TmlepyError(
-                    f"The regime {name!r} must set every treatment. One left alone is a covariate "
-                    "of the next period."
-                )
-            joint = (joint[:, None] * own).reshape(len(joint) * len(own), -1)
-        return joint
+        return _joint_policy(name, rule, timeline, period)
     arms = treatment.arms if part is None else treatment.parts[part]
-    known = [column for terms in records.roles.covariates[: period + 1] for column in terms.columns]
-    known = [
-        *dict.fromkeys(filter(None, [*known, records.time, records.time and str(records.ids.name)]))
-    ]
-    if records.time is None:
-        known += [column for earlier in range(period) for column in timeline.treatments(earlier)]
-    table = study.rows.table
+    table, known = study.rows.table, _known(timeline, period)
     if isinstance(rule, str) and not arms.has(rule):
-        rule, table, lags = timeline.with_lags(rule)
-        current = timeline.treatments(period)
-        if rule in table.names or any(sign in rule for sign in "<>=(`*"):
-            factor = expression(rule, table.names)
-            unknown = [
-                column
-                for column in factor.columns
-                if column not in known and lags.get(column, [""])[0] not in known + current
-            ]
-            if unknown and not (factor.plain and unknown == current):
-                raise TmlepyError(
-                    f"The regime {name!r} uses {listing(unknown)}, which is not among the "
-                    f"covariates known in period {records.labels[period]}."
-                )
+        rule, table = _checked(name, rule, timeline, period)
     view = replace(
         study,
         source=replace(study.source, table=table),
         rows=replace(study.rows, table=table),
         treatment=replace(treatment, arms=arms),
-        variables=replace(
-            study.variables, covariates=Terms(tuple((Factor.column(column),) for column in known))
-        ),
+        variables=replace(study.variables, covariates=Terms(main_terms(known))),
     )
     target = read_regime(name, rule, view)
     return None if target.keep is not None else target.over_all(len(arms.labels)).policy
+
+
+def _joint_policy(name: str, rules: tuple[Any, ...], timeline: Timeline, period: int) -> Floats:
+    if len(rules) != len(timeline.treatments(period)) or len(rules) < 2:
+        raise TmlepyError(
+            f"In the regime {name!r}, a tuple has an entry for each treatment of one period. "
+            "Give a list for the periods."
+        )
+    joint: Floats = np.ones((1, 1))
+    for part, rule in enumerate(rules):
+        if (own := _policy(name, rule, timeline, period, part)) is None:
+            raise TmlepyError(
+                f"The regime {name!r} must set every treatment. One left alone is a covariate "
+                "of the next period."
+            )
+        joint = (joint[:, None] * own).reshape(len(joint) * len(own), -1)
+    return joint
+
+
+def _known(timeline: Timeline, period: int) -> list[str]:
+    """The columns that a period's rule may read."""
+    records, known = timeline.records, timeline.records.roles.measured(period)
+    if records.time is None:
+        return known + [name for names in records.roles.treated[:period] for name in names]
+    return [*dict.fromkeys([*known, records.time, str(records.ids.name)])]
+
+
+def _checked(name: str, rule: str, timeline: Timeline, period: int) -> tuple[str, Table]:
+    """A rule that reads nothing from the future, and a table with its lags."""
+    rule, table, lags = timeline.with_lags(rule)
+    # Anything else was meant as a level, and reading it says so.
+    if rule in table.names or any(sign in rule for sign in "<>=(`*"):
+        factor, current = expression(rule, table.names), timeline.treatments(period)
+        known = _known(timeline, period)
+        known += [key for key, (column, _) in lags.items() if column in known + current]
+        unknown = [column for column in factor.columns if column not in known]
+        if unknown and not (factor.plain and unknown == current):
+            raise TmlepyError(
+                f"The regime {name!r} uses {listing(unknown)}, which is not among the "
+                f"covariates known in period {timeline.records.labels[period]}."
+            )
+    return rule, table

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,16 +13,24 @@ from tmlepy.errors import TmlepyError, listing
 from tmlepy.estimators.longitudinal.panel import Regime, final
 from tmlepy.estimators.longitudinal.projection import Cells, Projection
 from tmlepy.inputs.columns import Levels, not_dates
-from tmlepy.inputs.encoding import Encoder, encode
+from tmlepy.inputs.encoding import Encoder, check_distinct, encode
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import capture, expression
-from tmlepy.inputs.formula import split
+from tmlepy.inputs.formula import Terms, split_model
 from tmlepy.inputs.longitudinal.timeline import Timeline
 from tmlepy.inputs.regimes import WorkingModel
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import listed
 from tmlepy.learners.families import BINOMIAL, GAUSSIAN
-from tmlepy.learners.linalg import invert
+
+
+class Summary(NamedTuple):
+    """A working model, its terms' names, and their encoder with the order of its columns."""
+
+    projection: Projection
+    names: list[str]
+    encoder: Encoder
+    order: list[int]
 
 
 def read_working_model(
@@ -30,22 +38,33 @@ def read_working_model(
     timeline: Timeline,
     keys: Sequence[Any],
     regimes: Sequence[Regime],
-    spans: Sequence[tuple[int, int]],
-    starts: Sequence[int],
-) -> tuple[Projection, list[str], Encoder, list[int]]:
-    """The model, its terms' names, and their encoder with the order of its columns.
+    ends: Sequence[int],
+) -> Summary:
+    """`regimes` has each of the user's `keys` at each start."""
+    starts = dict.fromkeys(regime.start for regime in regimes)
+    spans = [(start, end) for start in starts for end in ends if end >= start]
+    terms, grid = _grid(model, timeline, _describe(model, timeline, keys, spans, regimes), spans)
+    features, encoder = encode(terms, grid, capture(terms.factors, grid.names))
+    x, names = encoder.as_written(features.x, terms)
+    check_distinct(x, names)
+    designs, cells = x.T.reshape(len(names), len(spans), len(keys), -1), []
+    for place, (start, end) in enumerate(spans):
+        numbers = [number for number, regime in enumerate(regimes) if regime.start == start]
+        h = _projection_weights(model, timeline, [regimes[number] for number in numbers], end)
+        cells.append(Cells(numbers, start, end, designs[:, place], h))
+    family = BINOMIAL if timeline.people.sample.binary else GAUSSIAN
+    projection = Projection(cells, family, model.hazard)
+    return Summary(projection, names, encoder, encoder.in_order_of(terms))
 
-    `regimes` has each of `keys` at each of `starts`.
-    """
-    records, panel, people = timeline.records, timeline.panel, len(timeline.records.ids)
-    numbers = [
-        [key * len(starts) + starts.index(start) for key in range(len(keys))] for start, _ in spans
-    ]
-    cells = _describe(model, timeline, keys, spans, [[regimes[r] for r in own] for own in numbers])
-    table, right = timeline.studies[0].rows.table, split(model.formula, "~ regime * time")[1]
-    terms = listed(" | ".join(right), tuple(dict.fromkeys([*cells, *table.names])))
+
+def _grid(
+    model: WorkingModel, timeline: Timeline, cells: pd.DataFrame, spans: Sequence[tuple[int, int]]
+) -> tuple[Terms, Table]:
+    """The model's terms, and a row for each of the cells or, given modifiers, each person in it."""
+    records, table = timeline.records, timeline.studies[0].rows.table
+    terms = listed(split_model(model.formula)[1], tuple(dict.fromkeys([*cells, *table.names])))
     modifiers = [name for name in terms.columns if name not in cells]
-    if unknown := [name for name in modifiers if name not in records.roles.covariates[0].columns]:
+    if unknown := [name for name in modifiers if name not in records.roles.measured(0)]:
         raise TmlepyError(
             f"The working model may use {listing(cells)} and the first period's covariates, not "
             f"{listing(unknown)}."
@@ -55,43 +74,29 @@ def read_working_model(
             "dose differs between people under these regimes, or no level is clearly untreated. "
             "Describe each by a number, with summaries=."
         )
-    width = people if modifiers else 1
-    rows = (
-        np.concatenate([np.tile(records.row[start], len(keys)) for start, _ in spans])
-        if modifiers
-        else None
+    if not modifiers:
+        return terms, Table.of(cells)
+    starts = np.repeat([start for start, _ in spans], len(cells) // len(spans))
+    rows = records.row[starts].ravel()
+    grid = Table.of(cells).select(np.arange(len(cells)).repeat(len(records.ids)))
+    return terms, grid.with_columns(
+        {name: not_dates(table[name], name)[rows] for name in modifiers}
     )
-    grid = Table.of(cells).select(np.arange(len(cells)).repeat(width))
-    grid = grid.with_columns(
-        {name: not_dates(table[name], name)[rows] for name in modifiers if rows is not None}
-    )
-    features, encoder = encode(terms, grid, capture(terms.factors, grid.names))
-    order = encoder.in_order_of(terms)
-    x, names = (
-        (features.x + features.columns.origin).T[order],
-        [features.columns.names[i] for i in order],
-    )
-    if aliased := [names[i] for i in np.flatnonzero(invert(x @ x.T).diagonal() == 0)]:
-        raise TmlepyError(
-            f"The working model's {listing(aliased)} repeats its other terms. Use fewer."
-        )
-    x, made = x.reshape(len(x), len(spans), len(keys), width), []
-    for place, ((start, end), own) in enumerate(zip(spans, numbers, strict=True)):
-        h: Floats = np.ones((len(keys), 1))
-        if model.projection == "empirical":
-            shares = [
-                final(regimes[r].followed(panel, panel.span(start, end)), people) for r in own
-            ]
-            h = timeline.people.sample.sampling.mean(np.array(shares))[:, None]
-        if start or model.eligible:
-            h = h * records.present[start] * _eligible(model, timeline)[records.row[start]]
-        made.append(Cells(own, start, end, x[:, place], h))
-    return (
-        Projection(made, BINOMIAL if timeline.people.sample.binary else GAUSSIAN, model.hazard),
-        names,
-        encoder,
-        order,
-    )
+
+
+def _projection_weights(
+    model: WorkingModel, timeline: Timeline, regimes: Sequence[Regime], end: int
+) -> Floats:
+    """The (regimes, people) weights of regimes that share a start."""
+    records, panel, start = timeline.records, timeline.panel, regimes[0].start
+    h: Floats = np.ones((len(regimes), 1))
+    if model.projection == "empirical":
+        lines = (regime.followed(panel, panel.span(start, end)) for regime in regimes)
+        followed = np.array([final(own, len(records.ids)) for own in lines])
+        h = timeline.people.sample.sampling.mean(followed)[:, None]
+    if start or model.eligible:
+        h = h * records.present[start] * _eligible(model, timeline)[records.row[start]]
+    return h
 
 
 def _describe(
@@ -99,12 +104,13 @@ def _describe(
     timeline: Timeline,
     keys: Sequence[Any],
     spans: Sequence[tuple[int, int]],
-    regimes: Sequence[Sequence[Regime]],
+    regimes: Sequence[Regime],
 ) -> pd.DataFrame:
     """A row for each regime over each span, with what a working model may say about it."""
     records, rows = timeline.records, []
     untreated = [s.treatment.arms.untreated if s.treatment else 0 for s in timeline.studies]
-    for (start, end), own in zip(spans, regimes, strict=True):
+    for start, end in spans:
+        own = (regime for regime in regimes if regime.start == start)
         for key, regime in zip(keys, own, strict=True):
             dose, present = np.nan, records.present[end].sum()
             if regime.plan is not None and None not in untreated:
@@ -135,7 +141,7 @@ def _eligible(model: WorkingModel, timeline: Timeline) -> Floats:
     if not text:
         return np.ones(len(table))
     factor = expression(text, table.names)
-    known = [*timeline.records.roles.covariates[0].columns, *lags, timeline.records.time]
+    known = [*timeline.records.roles.measured(0), *lags, timeline.records.time]
     values = evaluate(factor, table, capture([factor], table.names))
     if isinstance(values, Levels) or not factor.is_test or not set(factor.columns) <= set(known):
         raise TmlepyError(

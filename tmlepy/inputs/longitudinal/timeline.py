@@ -1,28 +1,30 @@
-"""From the records to a panel of arrays, with the tables on which formulas and rules are read."""
+"""The data over time, with the tables on which each period's formulas and rules are read."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.longitudinal.panel import Panel, Step, dummies
+from tmlepy.estimators.longitudinal.panel import Panel
 from tmlepy.inputs.columns import Column, Levels
-from tmlepy.inputs.expressions import Factor, capture, unquote
+from tmlepy.inputs.expressions import Factor, unquote
 from tmlepy.inputs.formula import Terms
-from tmlepy.inputs.longitudinal.formats import Records, persons
-from tmlepy.inputs.outcome import Outcome, read_outcome
+from tmlepy.inputs.longitudinal.arrangement import build_panel
+from tmlepy.inputs.longitudinal.completion import settle
+from tmlepy.inputs.longitudinal.records import Records, persons
+from tmlepy.inputs.longitudinal.roles import LAG
+from tmlepy.inputs.outcome import Outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import Variables
 
-LAG = re.compile(r"(?<![\w.`])lag\(\s*(`[^`]*`|[^\W\d][\w.]*)\s*(?:,\s*(\d+)\s*)?\)")
 # A study needs an outcome, and a period's has none of its own.
 ROW = "(row)"
 
@@ -65,7 +67,7 @@ class Timeline:
         return text, table, lags
 
     def treatments(self, period: int) -> list[str]:
-        return [factor.columns[0] for factor in self.records.roles.treatments[period]]
+        return self.records.roles.treated[period]
 
     def assigned(self, period: int, name: str, back: int, arms: Ints) -> Floats | Levels:
         """A treatment's column, `back` periods ago, under these (periods, people) arms."""
@@ -79,221 +81,53 @@ class Timeline:
 
 
 def read_timeline(source: Source, records: Records) -> Timeline:
-    records, outcome = _with_outcome(source, _complete(source, _with_earlier_outcomes(records)))
-    if source.missing_outcome == "drop":
-        records, outcome = _with_outcome(
-            source, records.without(records.lost | records.left, "without an outcome")
-        )
-    # Those who leave after an outcome have one step more than those who end with it.
-    steps = 2 * records.present.sum(axis=0) + records.left.any(axis=0)
-    records = records.keeping(order := np.argsort(-steps, kind="stable"))
-    outcome = replace(outcome, y=outcome.y[order], observed=outcome.observed[order])
-    lost_first = _lost_first(records)
-    studies = _studies(source, records, lost_first)
+    records, outcome = settle(source, records)
+    studies = _studies(source, records)
     low, high = source.bounds or (outcome.low, outcome.high)
-    panel = _panel(records, studies, (outcome.y - low) / (high - low), lost_first)
-    return Timeline(
-        records, _people(source, records, studies[0], outcome), studies, panel, (low, high - low)
+    panel = build_panel(records, studies, (outcome.y - low) / (high - low))
+    people = _people(source, records, studies[0], outcome)
+    return Timeline(records, people, studies, panel, (low, high - low))
+
+
+def _studies(source: Source, records: Records) -> list[Study]:
+    """Each period's treatment and covariates. A long frame's periods share one study."""
+    roles = records.roles
+    table = records.rows.table.with_columns({ROW: np.ones(len(records.rows.table))})
+    bare = Source(
+        table.with_columns(_stand_ins(records)), None, None, source.missing, "model", None
     )
-
-
-def _with_earlier_outcomes(records: Records) -> Records:
-    """An outcome that is measured at every visit is a covariate of the next."""
-    final, table = records.roles.final, records.rows.table
-    for name in final.columns if final and records.time else ():
-        codes, ends = table.identifiers(name)[records.row], records.present.sum(axis=0) - 1
-        last, earlier = codes[ends, np.arange(len(ends))], records.present[1:] & (codes[:-1] >= 0)
-        if not (earlier & (codes[:-1] != last) & (last >= 0)).any():
-            continue
-        if np.ptp(codes[:-1][earlier]) == 0:
-            # Rows that stop as soon as the value changes are those of an event.
-            if ((ends < len(codes) - 1) & (last >= 0) & (last != codes[:-1][earlier][0])).any():
-                raise TmlepyError(
-                    f"People's rows end when {name!r} changes, so it is an event. Write "
-                    f"Event({final.label if final else name})."
-                )
-            continue
-        lag, roles = Factor.column(f"lag({name}, 1)"), records.roles
-        table = table.with_columns({lag.columns[0]: records.earlier(table, name, 1, first=False)})
-        covariates = [Terms((*terms.terms, (lag,))) for terms in roles.covariates]
-        rows = Rows(table, (*records.rows.notes, f"The earlier values of {name} are adjusted for."))
-        records = replace(records, rows=rows, roles=replace(roles, covariates=covariates))
-    return records
-
-
-def _gaps(records: Records, names: Sequence[Sequence[str]]) -> Flags:
-    """Who, while present, lacks any of each period's columns."""
-    found = {key: records.rows.missing_any(key) for key in set(map(tuple, names))}
-    return records.present & [
-        found[tuple(own)][row] for own, row in zip(names, records.row, strict=True)
-    ]
-
-
-def _treatments(records: Records) -> list[list[str]]:
-    return [[factor.columns[0] for factor in own] for own in records.roles.treatments]
-
-
-def _lost_first(records: Records) -> bool:
-    """Whether the treatment is never known in the period of someone's censoring."""
-    lost = records.lost & np.c_[[bool(own) for own in records.roles.treatments]]
-    lost[-1] &= records.roles.final is None
-    return bool(lost.any() and _gaps(records, _treatments(records))[lost].all())
-
-
-def _complete(source: Source, records: Records) -> Records:
-    """Deal with weights of zero and with gaps, person by person."""
-    for name in filter(None, (source.weights, source.cluster)):
-        codes = records.rows.table.identifiers(name)[records.row]
-        if (varies := (records.present & (codes != codes[0])).any(axis=0)).any():
-            raise TmlepyError(
-                f"{name!r} must be the same in all of a person's rows, unlike those of "
-                f"{records.ids[varies.argmax()]}."
-            )
-    if source.weights is not None:
-        weights = records.rows.table[source.weights]
-        if isinstance(weights, np.ndarray):
-            records = records.without(weights[records.row[:1]] == 0, "with weight zero")
-    covariates = [terms.columns for terms in records.roles.covariates]
-    untreated = _gaps(records, _treatments(records))
-    # Blank rows at the end say no more than absent ones.
-    trailing = np.logical_and.accumulate((untreated | ~records.present)[::-1])[::-1]
-    blank = trailing & _gaps(records, covariates) & ~np.logical_or.reduce(records.event)
-    blank[0] = False
-    records = records.ending_before(blank)
-    if source.missing != "drop":
-        return records
-    gaps = _gaps(records, _treatments(records)) & ~(records.lost & _lost_first(records))
-    gaps |= _gaps(records, covariates)
-    # Leaving people out for a later gap would leave out mostly those who survived.
-    records = records.ending_before(gaps & ~gaps[0], "censored at their first missing value.")
-    return records.without(gaps[:1], "with a missing treatment or covariate at baseline")
-
-
-def _with_outcome(source: Source, records: Records) -> tuple[Records, Outcome]:
-    """Without a final outcome someone is lost, in their last period."""
-    if (factor := records.roles.final) is None:
-        name = ", ".join(dict.fromkeys(event.label for event in records.roles.events if event))
-        if source.bounds is not None or not records.event.any():
-            raise TmlepyError(
-                "An event has no bounds." if source.bounds else f"Nobody has the event {name}."
-            )
-        y = np.logical_or.reduce(records.event) * 1.0
-        return records, Outcome(name, y, np.ones(len(y), dtype=bool), True, None, 0, 1)
-    lost, stayed = (
-        records.lost | records.left,
-        np.flatnonzero(records.present[-1] & ~records.lost[-1]),
-    )
-    rows = Rows(records.rows.table.select(records.row[-1, stayed]))
-    own = read_outcome(factor, rows, capture([factor], source.names), source.bounds)
-    lost[-1, stayed] = ~own.observed
-    y, observed = np.full(len(records.ids), own.y[0]), np.zeros(len(records.ids), dtype=bool)
-    y[stayed], observed[stayed] = own.y, own.observed
-    return replace(records, lost=lost, left=lost & False), replace(own, y=y, observed=observed)
-
-
-def _studies(source: Source, records: Records, lost_first: bool) -> list[Study]:
-    roles, table = records.roles, records.rows.table
-    needed: dict[str, Flags] = {}
-    for period, row in enumerate(records.row):
-        treated = records.present[period] & ~(records.lost[period] & lost_first)
-        for names, people in (
-            (roles.covariates[period].columns, records.present[period]),
-            (_treatments(records)[period], treated),
-        ):
-            for name in names:
-                needed.setdefault(name, np.zeros(len(table), dtype=bool))[row[people]] = True
-    # Cells that are never read take any value that is, so that they are not gaps.
-    stand_ins: dict[str, Column] = {
-        name: table[name][
-            np.where(rows, np.arange(len(rows)), (rows & ~table.missing(name)).argmax())
-        ]
-        for name, rows in needed.items()
-        if not rows.all()
-    }
-    table = table.with_columns(
-        {ROW: np.ones(len(table))}
-        | {n: c.used() if isinstance(c, Levels) else c for n, c in stand_ins.items()}
-    )
-    bare = Source(table, None, None, source.missing, "model", None)
-    variables = Variables(
-        Factor.column(ROW), roles.treatments[0], roles.covariates[0], censored=True
-    )
+    variables = Variables(Factor.column(ROW), [], roles.covariates[0], censored=True)
     if records.time is not None:
-        return [read_study(bare, variables)] * len(records.row)
-    everything = Terms(
-        tuple(dict.fromkeys(term for terms in roles.covariates for term in terms.terms))
-    )
+        study = read_study(bare, replace(variables, treatments=roles.treatments[0]))
+        return [study] * len(records.row)
+    # Gaps are dealt with once, for the columns of all periods.
+    everything = Terms(tuple(dict.fromkeys(term for own in roles.covariates for term in own.terms)))
     others = {"treatment": [factor for own in roles.treatments for factor in own]}
-    whole = read_study(
-        bare, replace(variables, treatments=[], covariates=everything, others=others)
-    )
+    whole = read_study(bare, replace(variables, covariates=everything, others=others))
+    periods = zip(roles.treatments, map(whole.rows.with_indicators, roles.covariates), strict=True)
     return [
-        whole.recast(
-            replace(variables, treatments=own, covariates=whole.rows.with_indicators(terms)),
-            leaks=False,
-        )
-        for own, terms in zip(roles.treatments, roles.covariates, strict=True)
+        whole.recast(replace(variables, treatments=own, covariates=terms), leaks=False)
+        for own, terms in periods
     ]
 
 
-def _blocks(records: Records, studies: Sequence[Study]) -> Iterator[tuple[int, Floats, list[str]]]:
-    """The (columns, people) covariates of the baseline (-1) and each period, with names."""
-    for period, (study, row) in enumerate(zip(studies, records.row, strict=True)):
-        lines, names = study.baseline.x.T, np.array(study.baseline.columns.names)
-        if period == 0:
-            # A long frame's baseline is what never changes, and a wide one's its first part.
-            first = np.broadcast_to(row, records.row.shape)[records.present]
-            fixed = np.array(
-                [records.time is None or np.array_equal(line[first], line) for line in lines]
-            )
-            yield -1, lines[fixed][:, row], names[fixed].tolist()
-        varying = np.flatnonzero(~fixed if records.time else np.arange(len(names)) * period)
-        yield period, lines[np.ix_(varying, row)], names[varying].tolist()
-
-
-def _panel(records: Records, studies: Sequence[Study], y: Floats, lost_first: bool) -> Panel:
-    arm = np.array([study.sample.arm[row] for study, row in zip(studies, records.row, strict=True)])
-    n_arms = [study.sample.n_arms for study in studies]
-    blocks = []
-    for period, lines, names in _blocks(records, studies):
-        blocks.append((period, False, lines, names))
-        if period >= 0 and (treatment := studies[period].treatment) is not None:
-            names = [f"{treatment.arms.name}[T.{level}]" for level in treatment.arms.labels[1:]]
-            blocks.append((period, True, dummies(arm[[period]], [n_arms[period]]), names))
-    measured, is_arm = (
-        np.repeat([block[i] for block in blocks], [len(block[3]) for block in blocks])
-        for i in (0, 1)
-    )
-    steps = []
-    for period, size in enumerate(records.present.sum(axis=1)):
-        last = records.roles.final is not None and period == len(arm) - 1
-        steps.append(
-            Step(
-                period,
-                True,
-                records.lost[period, :size],
-                (y if last else records.event[period] * 1.0)[:size],
-            )
-        )
-        if leaving := records.left[period].sum():
-            size = leaving + records.present[period + 1].sum()
-            steps.append(Step(period, False, records.left[period, :size], np.zeros(size)))
-    seen = records.present & ~(records.lost & lost_first)
-    x = np.concatenate([block[2] for block in blocks]).T
-    columns = tuple(name for block in blocks for name in block[3])
-    return Panel(
-        x, columns, measured, is_arm, arm, n_arms, _settled(arm, seen, studies), steps, lost_first
-    )
-
-
-def _settled(arm: Ints, seen: Flags, studies: Sequence[Study]) -> Flags:
-    """Those whose last arm is one that nobody ever leaves."""
-    levels = [study.treatment and study.treatment.arms.labels for study in studies]
-    alike = (
-        seen[1:] & np.array([bool(a) and a == b for a, b in pairwise(levels)], dtype=bool)[:, None]
-    )
-    leavers = np.unique(arm[:-1][alike & (arm[1:] != arm[:-1])])
-    return np.vstack([seen[0] & False, alike & ~np.isin(arm[:-1], leavers)])
+def _stand_ins(records: Records) -> dict[str, Column]:
+    """Cells that are never read take any value that is, so that they are not gaps."""
+    roles, table = records.roles, records.rows.table
+    treated = records.present & ~(records.lost & records.lost_first)
+    needed: dict[str, Flags] = defaultdict(lambda: np.zeros(len(table), dtype=bool))
+    for period, row in enumerate(records.row):
+        for name in roles.covariates[period].columns:
+            needed[name][row[records.present[period]]] = True
+        for name in roles.treated[period]:
+            needed[name][row[treated[period]]] = True
+    columns = {}
+    for name, rows in needed.items():
+        if not rows.all():
+            usable = (rows & ~table.missing(name)).argmax()
+            column = table[name][np.where(rows, np.arange(len(rows)), usable)]
+            columns[name] = column.used() if isinstance(column, Levels) else column
+    return columns
 
 
 def _people(source: Source, records: Records, first: Study, outcome: Outcome) -> Study:

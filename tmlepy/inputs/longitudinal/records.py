@@ -1,0 +1,112 @@
+"""Who was present in each period, and what ended their follow-up."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.errors import TmlepyError
+from tmlepy.inputs.columns import Levels, label, not_dates
+from tmlepy.inputs.longitudinal.roles import Roles
+from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.table import Table
+
+
+@dataclass(frozen=True)
+class Records:
+    """`row` is each person's row of the table; it and the flags are (periods, people).
+
+    Someone is `lost` before a period's outcome, and has `left` if their rows stop after it.
+    """
+
+    rows: Rows
+    roles: Roles
+    ids: pd.Index
+    times: Any
+    labels: Sequence[str]
+    row: Ints
+    present: Flags
+    lost: Flags
+    event: Flags
+    left: Flags
+    time: str | None
+
+    def first(self, flags: Flags) -> str:
+        """The first flagged person, for a message."""
+        return f"{self.ids.name or 'row'} {label(self.ids[flags.argmax()])}"
+
+    def keeping(self, people: Ints) -> Records:
+        """These people, in this order, in a table with only their rows."""
+        row, present = self.row[:, people], self.present[:, people]
+        kept = people if self.time is None else row[present]
+        renumbered = np.zeros(len(self.rows.table), dtype=np.intp)
+        renumbered[kept] = np.arange(len(kept))
+        return replace(
+            self,
+            rows=replace(self.rows, table=self.rows.table.select(kept)),
+            ids=self.ids[people],
+            row=renumbered[row],
+            present=present,
+            lost=self.lost[:, people],
+            event=self.event[:, people],
+            left=self.left[:, people],
+        )
+
+    def ending_before(self, flags: Flags, why: str = "") -> Records:
+        """End each person's follow-up just before their first flagged period."""
+        if not flags.any():
+            return self
+        present, cut = self.present & ~np.logical_or.accumulate(flags), flags.any(axis=0)
+        last = present.copy()
+        last[:-1] &= ~present[1:]
+        return replace(
+            self,
+            rows=self.rows.noting(f"{persons(int(cut.sum()))} {why}") if why else self.rows,
+            present=present,
+            lost=self.lost & present,
+            event=self.event & present,
+            left=np.where(cut, last, self.left),
+        )
+
+    def earlier(self, table: Table, name: str, back: int, first: bool) -> Floats | Levels:
+        """A long frame's column, `back` periods before.
+
+        Before the start it has each person's `first` value, or else one value for all.
+        """
+        source = np.zeros(len(table), dtype=np.intp)
+        start = self.row[0] if first else np.full(len(self.ids), (~table.missing(name)).argmax())
+        shifted = np.vstack([np.tile(start, (back, 1)), self.row])[: len(self.row)]
+        source[self.row[self.present]] = shifted[self.present]
+        return not_dates(table[name], name)[source]
+
+    def without(self, flags: Flags, why: str) -> Records:
+        """Leave out whoever is flagged in any period."""
+        unwanted = np.logical_or.reduce(flags)
+        if not unwanted.any():
+            return self
+        if unwanted.all():
+            raise TmlepyError(f"Nobody is left without those {why}.")
+        rows = self.rows.noting(f"{persons(int(unwanted.sum()))} {why} left out.")
+        return replace(self, rows=rows).keeping(np.flatnonzero(~unwanted))
+
+    def gaps(self, names: Sequence[Sequence[str]]) -> Flags:
+        """Who, while present, lacks any of each period's columns."""
+        found = {key: self.rows.missing_any(key) for key in set(map(tuple, names))}
+        pairs = zip(names, self.row, strict=True)
+        return self.present & [found[tuple(own)][row] for own, row in pairs]
+
+    @property
+    def lost_first(self) -> bool:
+        """Whether the treatment is never known in the period of someone's censoring."""
+        lost = self.lost & np.c_[[bool(own) for own in self.roles.treatments]]
+        lost[-1] &= self.roles.final is None
+        return bool(lost.any() and self.gaps(self.roles.treated)[lost].all())
+
+
+def persons(number: int) -> str:
+    return "1 person" if number == 1 else f"{number:,} people"
