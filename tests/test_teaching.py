@@ -74,3 +74,13 @@ def test_every_question_has_a_methods_paragraph(data):
         texts = [model.fit("glm").methods_text() for model in models]
     assert all("outcome model was a" in text and "We adjusted for" in text for text in texts)
     assert len({text.partition(".")[0] for text in texts}) == len(models)
+
+
+@pytest.mark.parametrize("options", [{"missing": "drop"}, {"design": tp.TwoPhase()}])
+def test_a_methods_paragraph_does_not_deny_gaps(options):
+    cohort = tp.datasets.load("nwtco")
+    whole = tp.tmle("rel ~ histol | age", cohort).fit("glm").methods_text()
+    cohort["age"] = cohort["age"].where(cohort["in_subcohort"] | (cohort["rel"] == 1))
+    gappy = tp.tmle("rel ~ histol | age", cohort, **options).fit("glm").methods_text()
+    assert "No values were missing" in whole
+    assert "No values were missing" not in gappy

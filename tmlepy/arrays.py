@@ -1,4 +1,4 @@
-"""Array types.
+"""Array types, and a few operations on them.
 
 Per-row quantities keep the rows on the last axis: predictions are (arms, rows) and influence
 curves (parameters, rows), so that they broadcast against the outcome. Only design matrices are
@@ -29,3 +29,8 @@ def running(values: Floats, operation: np.ufunc = np.add) -> Floats:
     for before, line in pairwise(totals):
         operation(before, line, out=line)
     return totals
+
+
+def evenly_spaced(size: int, most: int) -> Ints:
+    """Up to `most` positions among `size`, from the first to the last."""
+    return np.unique(np.linspace(0, size - 1, most).round().astype(int))

@@ -14,8 +14,9 @@ from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.collaboration import FOLDS, Path, allowing_for_choice
 from tmlepy.estimators.estimands import Estimand
 from tmlepy.estimators.expansion import Expansion, calibrated, textbook
-from tmlepy.estimators.learning import OUTCOME, CrossFitting, Fits, Model, is_adaptive, learn
+from tmlepy.estimators.learning import OUTCOME, CrossFitting, Model, is_adaptive, learn
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Noise, Support, Tails
 from tmlepy.inference.estimate import Estimate, pool

@@ -12,8 +12,9 @@ from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError
 from tmlepy.estimators.aiptw import aiptw
 from tmlepy.estimators.expansion import Derivatives, Expansion
-from tmlepy.estimators.learning import ANCOVA, OUTCOME, TREATMENT, Prediction
+from tmlepy.estimators.learning import ANCOVA, OUTCOME, TREATMENT
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.estimators.targets import Target
 from tmlepy.learners.linalg import invert
 

@@ -31,6 +31,12 @@ class Candidate(NamedTuple):
     losses: Floats
 
 
+def differences(pairs: Sequence[tuple[int, int]], n_arms: int) -> Floats:
+    """The effects that a search aims at, from the arms' means; without pairs, those means."""
+    arms = np.eye(n_arms)
+    return np.array([arms[one] - arms[other] for one, other in pairs] or arms)
+
+
 def allowing_for_choice(chosen: Estimate, full: Estimate, adaptive: bool) -> Estimate:
     """Widen the chosen model's variance toward the full one's, which the search might have picked.
 
@@ -99,9 +105,8 @@ class Search:
                 float(self._risk(one.candidate) @ (sampling.weights * ~rows))
                 for one, rows in zip(folds, parts[1:], strict=True)
             )
-            bias = (
-                np.mean([one.candidate.effects for one in folds], axis=0) - step.candidate.effects
-            )
+            effects = np.mean([one.candidate.effects for one in folds], axis=0)
+            bias = effects - step.candidate.effects
             path.term.append(problem.terms[step.terms[-1]] if step.terms else "(none)")
             path.restarted.append(step.restarted)
             path.cv_loss.append(loss + self.penalty * sampling.n_rows * float(np.mean(bias**2)))

@@ -10,8 +10,9 @@ from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
 from tmlepy.estimators.candidates import Candidates, cache_size, with_scores
 from tmlepy.estimators.collaboration import Candidate
-from tmlepy.estimators.learning import OUTCOME, Learned, Model, Prediction, fit_glm, is_adaptive
+from tmlepy.estimators.learning import OUTCOME, Learned, Model, fit_glm, is_adaptive
 from tmlepy.estimators.partially_linear import Exposure, Fit, target
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.estimators.sample import Sample
 from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.glm import GLM

@@ -12,8 +12,9 @@ from tmlepy.estimators.aiptw import aiptw
 from tmlepy.estimators.expansion import Derivatives, Expansion
 from tmlepy.estimators.gcomp import gcomp
 from tmlepy.estimators.iptw import iptw
-from tmlepy.estimators.learning import OUTCOME, TREATMENT, Prediction, propensities
+from tmlepy.estimators.learning import OUTCOME, TREATMENT, propensities
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.estimators.targets import Target
 
 N_STRATA = 5

@@ -13,19 +13,12 @@ from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
 from tmlepy.estimators.candidates import Candidates, cache_size, with_scores
 from tmlepy.estimators.catalogue import Estimator
-from tmlepy.estimators.collaboration import Candidate, Step
+from tmlepy.estimators.collaboration import Candidate, Step, differences
 from tmlepy.estimators.expansion import Expansion, plug_in
 from tmlepy.estimators.fluctuation import Fluctuation
-from tmlepy.estimators.learning import (
-    CENSORING,
-    TREATMENT,
-    Learned,
-    Model,
-    Prediction,
-    fit_glm,
-    is_adaptive,
-)
+from tmlepy.estimators.learning import CENSORING, TREATMENT, Learned, Model, fit_glm, is_adaptive
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.estimators.steps import scale
 from tmlepy.estimators.targets import Target
 from tmlepy.estimators.tmle import tmle
@@ -49,8 +42,7 @@ class Collaborative:
     ) -> None:
         self._nuisances, self._submodel, options = nuisances, estimator.submodel, estimator.options
         sample, bounds = nuisances.sample, nuisances.bounds
-        arms = np.eye(sample.n_arms)
-        self._contrasts = np.array([arms[one] - arms[other] for one, other in pairs] or arms)
+        self._contrasts = differences(pairs, sample.n_arms)
         if self._submodel.single and sample.n_arms != 2:
             raise TmlepyError(
                 "A single clever covariate needs two arms. Use fluctuation='covariate'."

@@ -12,8 +12,9 @@ from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.collaboration import Path
 from tmlepy.estimators.ctmle import Collaborative
 from tmlepy.estimators.expansion import Expansion
-from tmlepy.estimators.learning import CrossFitting, Fits, Model, learn
+from tmlepy.estimators.learning import CrossFitting, Model, learn
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
 from tmlepy.estimators.treated import target_q_and_g

@@ -9,8 +9,9 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.estimands import Estimand
 from tmlepy.estimators.expansion import Expansion
-from tmlepy.estimators.learning import OUTCOME, TREATMENT, CrossFitting, Fits, Model, View
+from tmlepy.estimators.learning import OUTCOME, TREATMENT, CrossFitting, Model, View
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
 from tmlepy.estimators.two_steps import learn_in_two_steps, nested_role, two_step_mean

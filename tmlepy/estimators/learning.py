@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints, take_rows
-from tmlepy.errors import TmlepyError, check_count, count
+from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.errors import TmlepyError, check_count
 from tmlepy.estimators.adjustment import NO_ADJUSTMENT, arm_means, least_variance
+from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.estimators.sample import Sample
-from tmlepy.inference.calibration import Dependence
 from tmlepy.inference.sandwich import Regression
 from tmlepy.learners.base import ALL_ROWS, Fit, Learner, Task
 from tmlepy.learners.ensemble import Ensemble, Risk
-from tmlepy.learners.families import Multinomial, regression_name
+from tmlepy.learners.families import Multinomial
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner, fit_library
-from tmlepy.learners.newton import Root
 from tmlepy.parallel import Resources, Threads, threads
 
 OUTCOME, TREATMENT, CENSORING = ROLES = ("outcome", "treatment", "censoring")
@@ -46,8 +44,6 @@ class Learned:
 
     learner: Learner
     features: Features
-    # A GLM's last fit, with what it was fitted to: a model may be asked for it again.
-    last: list[tuple[View, Prediction]] = field(default_factory=list, compare=False)
 
     def take(self, rows: Ints) -> Learned:
         return Learned(self.learner, self.features.take(rows))
@@ -58,67 +54,6 @@ Model = Known | Learned
 
 def is_adaptive(model: Model) -> bool:
     return isinstance(model, Learned) and not isinstance(model.learner, GLM)
-
-
-@dataclass(frozen=True)
-class Prediction:
-    """A model's values under each arm. `risks` has a table for each super learner fitted.
-
-    `steps` turn a derivative in these values back into one in the regression's predictions.
-    """
-
-    values: Floats
-    regression: Regression | None = None
-    risks: list[list[Risk]] = field(default_factory=list)
-    known: bool = False
-    steps: tuple[Callable[[Floats], Floats], ...] = ()
-
-    @property
-    def root(self) -> Root | None:
-        return None if self.regression is None else self.regression.root
-
-    @property
-    def description(self) -> str:
-        """What was fitted, for a footnote."""
-        if self.regression is not None:
-            return (
-                f"{regression_name(self.regression.family)} regression, "
-                f"{count(self.regression.root.coef.size, 'coefficient')}"
-            )
-        if not self.risks:
-            return "known"
-        names = [row.learner for row in self.risks[0]]
-        if len(names) == 1:
-            return names[0]
-        weights = np.mean([[row.weight for row in table] for table in self.risks], axis=0)
-        shown = [
-            f"{names[i]} {weights[i]:.2f}" for i in np.argsort(-weights) if weights[i] >= 0.005
-        ]
-        return f"super learner ({', '.join(shown)})"
-
-    def take(self, rows: Ints) -> Prediction:
-        return Prediction(self.values[..., rows], None, self.risks, self.known)
-
-    def dependence(self, derivative: Floats) -> Dependence:
-        assert self.regression is not None
-        for step in self.steps:
-            derivative = step(derivative)
-        return Dependence(self.regression, derivative)
-
-    def select(self, lines: Ints, complement: Flags | bool = False) -> Prediction:
-        """Other arms' values: each is one of these `lines`, or its `complement` to 1."""
-        chosen = np.take_along_axis(self.values, lines, axis=0)
-        back = partial(_unselect, lines, np.where(complement, -1, 1), len(self.values))
-        return replace(
-            self, values=np.where(complement, 1 - chosen, chosen), steps=(back, *self.steps)
-        )
-
-
-Fits = dict[str, Prediction]
-
-
-def _unselect(lines: Ints, signs: Ints, n_lines: int, derivative: Floats) -> Floats:
-    return np.array([(derivative * signs * (lines == line)).sum(axis=0) for line in range(n_lines)])
 
 
 def _without_first_arm(derivative: Floats) -> Floats:
@@ -179,10 +114,7 @@ def learn(
                 np.broadcast_to(model.values, seen[role].sample.assigned.shape), known=True
             )
         elif isinstance(model.learner, GLM):
-            view = seen[role]
-            same = [f for v, f in model.last if v.sample is view.sample and v.role == view.role]
-            fits[role] = same[0] if same else fit_glm(*view, model.learner, model.features)
-            model.last[:] = [(view, fits[role])]
+            fits[role] = fit_glm(*seen[role], model.learner, model.features)
         else:
             adaptive[role] = model
     if not adaptive:
@@ -191,18 +123,13 @@ def learn(
     shared = sample.folds(plan.n_folds(sample), plan.seed) if fold is None else fold
     g = fits[TREATMENT].values if TREATMENT in fits else np.ones((1, 1))
     with threads(resources, sum(model.learner.size for model in adaptive.values())) as pool:
-        learned = pool.map(
+
+        def fit(role: str) -> Prediction:
             # A view may repeat the rows, once for each period.
-            lambda role: _cross_fit(
-                *seen[role],
-                adaptive[role],
-                np.resize(shared, len(seen[role].sample.y)),
-                plan,
-                pool,
-                g,
-            ),
-            adaptive,
-        )
+            own = np.resize(shared, len(seen[role].sample.y))
+            return _cross_fit(*seen[role], adaptive[role], own, plan, pool, g)
+
+        learned = pool.map(fit, adaptive)
     return fits | dict(zip(adaptive, learned, strict=True))
 
 

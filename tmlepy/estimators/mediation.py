@@ -17,11 +17,11 @@ from tmlepy.estimators.learning import (
     SECOND_TREATMENT,
     TREATMENT,
     CrossFitting,
-    Fits,
     Model,
     View,
 )
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
 from tmlepy.estimators.two_steps import (

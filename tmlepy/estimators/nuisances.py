@@ -10,7 +10,8 @@ from functools import cached_property, reduce
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
-from tmlepy.estimators.learning import CENSORING, OUTCOME, SECOND_TREATMENT, TREATMENT, Prediction
+from tmlepy.estimators.learning import CENSORING, OUTCOME, SECOND_TREATMENT, TREATMENT
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Dependence
 

@@ -40,9 +40,8 @@ def permutation_test(
     arm = arm.astype(np.min_scalar_type(sample.n_arms))
     tables = [arm[members[order] == size].reshape(-1, size) for size in np.unique(members)]
     residuals = residuals_without_treatment(analysis)
-    totals, sizes = Sampling(weights, unit).totals(weights * [residuals, np.ones(len(unit))])[
-        :, order
-    ]
+    by_unit = Sampling(weights, unit).totals(np.array([weights * residuals, weights]))
+    totals, sizes = by_unit[:, order]
     level, size = group_means(np.array([totals, sizes]), group)
     totals = totals - sizes * level / np.maximum(size, 1e-300)
     observed = float(_statistic(arm[None], totals, sizes)[0])

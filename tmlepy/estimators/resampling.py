@@ -12,8 +12,9 @@ import numpy as np
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_count, warn
 from tmlepy.estimators.analysis import Analysis
-from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Fits, Known, Learned
+from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Known, Learned
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.parallel import Resources, replicate
 
 Replicate = Callable[[np.random.Generator], Floats]
@@ -40,7 +41,22 @@ def _attempt(one: Replicate, seed: int, number: int) -> Floats | str:
         return str(error)
 
 
-def bootstrap_sample(
+def bootstrap(
+    analysis: Analysis, kept: Sequence[Fits] | None, n: int, seed: int, resources: Resources
+) -> dict[str, Floats]:
+    """Each estimator's (samples, means) draws; NaN where they would give no valid interval."""
+    estimators = analysis.estimators
+    refits = (one.name == "wls" or one.options.winsorize is not None for one in estimators.values())
+    if kept and any(refits):
+        raise TmlepyError("'wls' and winsorize refit the outcome model: use refit='all'.")
+    draws = resample(partial(_bootstrap_sample, analysis, kept), n, seed, resources)
+    for position, estimator in enumerate(estimators.values()):
+        if analysis.why_no_interval(estimator) or (kept and estimator.name == "gcomp"):
+            draws[:, position] = np.nan
+    return dict(zip(estimators, draws.swapaxes(0, 1), strict=True))
+
+
+def _bootstrap_sample(
     analysis: Analysis, kept: Sequence[Fits] | None, rng: np.random.Generator
 ) -> Floats:
     """Estimate on resampled units, with the `kept` predictions or else with new fits."""

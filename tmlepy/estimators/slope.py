@@ -19,9 +19,10 @@ from tmlepy.estimators.collaboration import Path
 from tmlepy.estimators.collaborative_slope import CollaborativeSlope
 from tmlepy.estimators.estimands import Estimand
 from tmlepy.estimators.expansion import Derivatives, Expansion
-from tmlepy.estimators.learning import CENSORING, OUTCOME, CrossFitting, Fits, Model, View, learn
+from tmlepy.estimators.learning import CENSORING, OUTCOME, CrossFitting, Model, View, learn
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.partially_linear import NO_FINITE_RATIO, Exposure, Fit, move, target
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
 from tmlepy.inference.calibration import calibrated_error
@@ -92,17 +93,11 @@ class Slope(Estimand):
         )
         step, path = estimator.search.run(problem, sample.sampling, fold)
         fits = {**nuisances.fits, EXPOSURE: problem.fitted(frozenset(step.terms))}
-        means, natural = (
-            self.means(estimator, replace(nuisances, fits=fits)),
-            self.exposure.family.mean,
-        )
-        return (
-            [
-                replace(mean, value=float(value))
-                for mean, value in zip(means, natural(step.candidate.effects), strict=True)
-            ],
-            path._replace(estimate=natural(np.array(path.estimate)).tolist()),
-        )
+        means = self.means(estimator, replace(nuisances, fits=fits))
+        natural = self.exposure.family.mean
+        values = natural(step.candidate.effects).tolist()
+        chosen = [replace(mean, value=value) for mean, value in zip(means, values, strict=True)]
+        return chosen, path._replace(estimate=natural(np.array(path.estimate)).tolist())
 
     def means(self, estimator: Estimator, nuisances: Nuisances) -> list[Expansion]:
         steps = Steps(self.exposure, nuisances, self.roles(estimator))

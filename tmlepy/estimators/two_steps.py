@@ -19,12 +19,12 @@ from tmlepy.estimators.learning import (
     OUTCOME,
     TREATMENT,
     CrossFitting,
-    Fits,
     Model,
     View,
     learn,
 )
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
 from tmlepy.parallel import Resources

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -20,7 +20,7 @@ class Parameter:
     """A signed sum of means on a scale. Off the identity scale it is the logarithm of a ratio.
 
     With `over`, it is divided by that second sum. A `tested` one is an effect, not a level.
-    A `constant` is added last.
+    A `constant` is added last. One that belongs to a `time` has another name without it.
     """
 
     name: str
@@ -29,10 +29,26 @@ class Parameter:
     tested: bool = True
     over: dict[int, float] | None = None
     constant: float = 0.0
+    time: float | None = None
+    timeless: str = ""
 
     @property
     def is_ratio(self) -> bool:
         return self.scale != "identity"
+
+    def moved(self, by: int, stride: int = 1) -> Parameter:
+        """The same function of other means: mean i becomes mean `by + stride * i`."""
+
+        def renumbered(terms: dict[int, float]) -> dict[int, float]:
+            return {by + stride * mean: sign for mean, sign in terms.items()}
+
+        return replace(self, terms=renumbered(self.terms), over=self.over and renumbered(self.over))
+
+    def at(self, time: float, written: str) -> Parameter:
+        return replace(self, name=f"{self.name} at {written}", time=time, timeless=self.name)
+
+    def suffixed(self, suffix: str) -> Parameter:
+        return replace(self, name=self.name + suffix, timeless=self.timeless + suffix)
 
 
 @dataclass(frozen=True)
@@ -84,9 +100,8 @@ class Parameters:
 
     def limits(self, low: float, high: float) -> Floats:
         """The range of each difference or level, given that of every mean."""
-        ends = (
-            np.sort([self._signs * low, self._signs * high], axis=0).sum(axis=2) + self._constants
-        )
+        ends = np.sort([self._signs * low, self._signs * high], axis=0).sum(axis=2)
+        ends += self._constants
         ends[:, self.ratios] = ends[:, self.quotients] = [[-np.inf], [np.inf]]
         return ends
 
@@ -113,9 +128,8 @@ class Parameters:
                 jacobian = np.where(jacobian, jacobian * slopes[self._scales], 0)
             if rows := self.quotients:
                 jacobian, values = jacobian.copy(), self.working(p)[rows, None]
-                jacobian[rows] = (jacobian[rows] - values * self._divisors) / (self._divisors @ p)[
-                    :, None
-                ]
+                divisors = self._divisors @ p
+                jacobian[rows] = (jacobian[rows] - values * self._divisors) / divisors[:, None]
         return means.transform(lambda values: self.working(values) + absent, jacobian)
 
     def working(self, means: Floats) -> Floats:

@@ -76,12 +76,10 @@ def read_events(text: str, source: Source, cause: Any) -> tuple[Events, Source]:
             f"The left side must be Surv(time, status), not {text!r}. Everyone is followed from "
             "time 0: there is no delayed entry, and no interval censoring."
         )
-    keyed = {
-        (m[1] if (m := re.match(r"(time|event)\s*=(?!=)", one)) else key): one[
-            m.end() if m else 0 :
-        ].strip()
-        for key, one in zip(("time", "event"), given, strict=False)
-    }
+    keyed: dict[str, str] = {}
+    for key, argument in zip(("time", "event"), given, strict=False):
+        named = re.fullmatch(r"(time|event)\s*=(?!=)\s*(.*)", argument, re.DOTALL)
+        keyed |= {named[1]: named[2]} if named else {key: argument}
     if "time" not in keyed:
         raise TmlepyError(f"{text!r} needs a time, as in Surv(time, status).")
     time, table = expression(keyed["time"], source.names), source.table
@@ -190,11 +188,8 @@ def cut_into_periods(
     if grid is None or np.ndim(grid) == 0:
         if grid is not None:
             check_count("grid, unless a list of times,", grid, 1)
-        exact = (
-            MOST_EXACT
-            if adjusted
-            else max(MOST_EXACT, min(MOST_PERIODS - len(times), MOST_EXACT_CELLS // len(time)))
-        )
+        affordable = min(MOST_PERIODS - len(times), MOST_EXACT_CELLS // len(time))
+        exact = MOST_EXACT if adjusted else max(MOST_EXACT, affordable)
         ends = choose_ends(time, status, times, grid and min(grid, len(time)), exact)
     else:
         ends = np.union1d(_increasing(grid, "grid"), times)

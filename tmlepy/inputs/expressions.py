@@ -244,10 +244,10 @@ def capture(factors: Iterable[Factor], columns: Collection[str]) -> dict[str, An
     for name in {name for factor in factors for name in factor.names}:
         if name.partition(".")[0] not in FUNCTIONS:
             context[alias(name, "u")] = _look_up(name, columns)
+            continue
         # The user's own `log` wins, but one that was merely imported, as from math, does not.
-        elif (
-            getattr(own := next(_scopes()).get(name), "__globals__", None) is caller()[0].f_globals
-        ):
+        own = next(_scopes()).get(name)
+        if getattr(own, "__globals__", None) is caller()[0].f_globals:
             context[name] = own
     return context
 

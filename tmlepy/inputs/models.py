@@ -45,8 +45,7 @@ def read_model(
     if not isinstance(learner, GLM):
         return read_library(learner, role, study, response, extras)[0]
     if learner.formula is None:
-        key = learner, role, response
-        return study.plain_models.setdefault(key, Learned(learner, _default(role, study)))
+        return Learned(learner, _default(role, study))
     return Learned(learner, encode_model(learner.formula, role, study, response, extras)[0])
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, evenly_spaced
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Levels, as_levels, as_series, not_dates
 from tmlepy.inputs.encoding import Direct, Encoder
@@ -57,9 +57,7 @@ def check_repeatable(encoder: Encoder, table: Table) -> None:
     for block in encoder.blocks:
         if not isinstance(block, Direct) and some.any():
             whole, part = block.lines(table)[:, some], block.lines(table.take(some))
-            differs = (np.abs(whole - part) > 1e-9 * np.abs(whole).max(axis=1, keepdims=True)).any(
-                axis=1
-            )
+            differs = np.abs(whole - part).max(axis=1) > 1e-9 * np.abs(whole).max(axis=1)
             if differs.any():
                 raise TmlepyError(
                     f"{block.names[differs.argmax()]!r} depends on the other rows, so it has no "
@@ -102,9 +100,7 @@ def effect_grid(
     distinct = as_levels(column).levels
     values: Floats | Levels = Levels(np.arange(len(distinct)), distinct)
     if not isinstance(column, Levels) and len(distinct) > 2:
-        values = np.array(distinct)[
-            np.unique(np.linspace(0, len(distinct) - 1, GRID_POINTS).round().astype(int))
-        ]
+        values = np.array(distinct)[evenly_spaced(len(distinct), GRID_POINTS)]
     return Grid(
         treatment,
         levels,

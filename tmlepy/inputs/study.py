@@ -11,7 +11,6 @@ import numpy as np
 from tmlepy.arrays import Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_choice
-from tmlepy.estimators.learning import Learned
 from tmlepy.estimators.sample import Sample
 from tmlepy.inputs.biased import case_control, second_phase
 from tmlepy.inputs.designs import CaseControl, Design, TwoPhase, read_design
@@ -79,7 +78,6 @@ class Study:
     features: Features
     encoder: Encoder
     sample: Sample
-    plain_models: dict[object, Learned] = field(default_factory=dict)
 
     @property
     def covariates(self) -> Terms:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, evenly_spaced
 from tmlepy.errors import check_between, check_count
 from tmlepy.lazy import special
 from tmlepy.learners.base import Fit, Learner, Task
@@ -88,5 +88,5 @@ def _normal_scores(column: Floats) -> tuple[Floats, Floats]:
     """Some of a column's values, with the normal quantile of each one's rank."""
     values, counts = np.unique(column, return_counts=True)
     scores = special().ndtri((counts.cumsum() - counts / 2) / len(column))
-    some = np.unique(np.linspace(0, len(values) - 1, MOST_KNOTS).round().astype(int))
+    some = evenly_spaced(len(values), MOST_KNOTS)
     return values[some], scores[some]

@@ -18,6 +18,7 @@ from tmlepy.estimators.survival.prediction import Observed
 from tmlepy.inputs.columns import label
 from tmlepy.inputs.events import cut_into_periods, read_times
 from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.formula import main_terms
 from tmlepy.inputs.hazard_models import BASELINE, by_period, read_hazard
 from tmlepy.inputs.new_data import NewData
 from tmlepy.inputs.study import Source, Study
@@ -162,9 +163,7 @@ class CensoredPrediction(Model):
         table = long.rows.table.with_columns(
             {k: line.repeat(people) for k, line in columns.items()}
         )
-        covariates = replace(
-            long.covariates, terms=(*terms, *((Factor.column(k),) for k in columns))
-        )
+        covariates = replace(long.covariates, terms=(*terms, *main_terms(columns)))
         long = replace(long, rows=replace(long.rows, table=table))
         return long.recast(replace(long.variables, covariates=covariates), leaks=False), columns
 
@@ -176,9 +175,9 @@ class CensoredPrediction(Model):
             f"Each person's loss is summed over their periods at risk, {len(responses[0].y):,} in "
             "all."
         )
-        return responses, note + " The competing hazard has an ensemble of its own." * (
-            len(roles) > 1
-        )
+        if len(roles) > 1:
+            note += " The competing hazard has an ensemble of its own."
+        return responses, note
 
     def _weighted(
         self, target: str, given: Any, plan: CrossFitting, resources: Resources

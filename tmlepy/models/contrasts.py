@@ -68,22 +68,12 @@ def by_subgroup(
     levels: dict[str, str] = {}
     for number, level in enumerate(subgroups.levels, 1):
         for one in overall:
-            own = moved(one, f"{one.name} | {subgroups.name}={level}", number * n_means)
+            own = one.moved(number * n_means).suffixed(f" | {subgroups.name}={level}")
             members.append(own)
             levels[own.name] = level
             # Effects are compared or, where there is no treatment, the mean.
             if number > 1 and not one.over and (one.tested or len(overall) == 1):
                 first = {mean + n_means: -sign for mean, sign in one.terms.items()}
-                name = f"{own.name} vs {subgroups.levels[0]}"
-                between.append(Parameter(name, own.terms | first, one.scale))
+                gap = replace(own, terms=own.terms | first, tested=True, constant=0.0)
+                between.append(gap.suffixed(f" vs {subgroups.levels[0]}"))
     return members + between, levels, [one.name for one in between if not one.is_ratio]
-
-
-def moved(parameter: Parameter, name: str, by: int, stride: int = 1) -> Parameter:
-    """The same function of other means: mean i becomes mean `by + stride * i`."""
-
-    def renumbered(terms: dict[int, float]) -> dict[int, float]:
-        return {by + stride * mean: sign for mean, sign in terms.items()}
-
-    over = parameter.over and renumbered(parameter.over)
-    return replace(parameter, name=name, terms=renumbered(parameter.terms), over=over)

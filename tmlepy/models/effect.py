@@ -11,16 +11,9 @@ from tmlepy.errors import TmlepyError, check_choice, count, listing, unknown, wa
 from tmlepy.estimators.analysis import VARIANCES, Analysis
 from tmlepy.estimators.catalogue import DEFAULT_ESTIMATORS, Estimator, Options, choose_estimators
 from tmlepy.estimators.estimands import Estimand
-from tmlepy.estimators.learning import (
-    ANCOVA,
-    CENSORING,
-    OUTCOME,
-    TREATMENT,
-    CrossFitting,
-    Fits,
-    Known,
-)
+from tmlepy.estimators.learning import ANCOVA, CENSORING, OUTCOME, TREATMENT, CrossFitting, Known
 from tmlepy.estimators.learning import Model as Nuisance
+from tmlepy.estimators.predictions import Fits
 from tmlepy.inference.parameters import Parameters
 from tmlepy.inputs.formula import Term, split
 from tmlepy.inputs.known import KnownValue
@@ -29,7 +22,7 @@ from tmlepy.inputs.study import Study
 from tmlepy.learners.library import TRIAL_LIBRARY, SuperLearner
 from tmlepy.models.base import MOST_TERMS, Model, abridged
 from tmlepy.parallel import Resources
-from tmlepy.results.question import Question
+from tmlepy.results.question import Question, Words
 from tmlepy.results.results import Results
 
 
@@ -255,7 +248,8 @@ class Effect(Model):
             study.n_covariates,
             alignment,
             notes,
-            words=(self._estimand_in_words(), self._assumptions(), self._adjusted()),
+            words=Words(self._estimand_in_words(), self._assumptions(), self._adjusted()),
+            complete=not (missing or study.rows.fills or study.rows.table.rows is not None),
             design=study.source.design,
             trial=self._trial,
             **more,
@@ -272,7 +266,7 @@ class Effect(Model):
         sizes = study.sample.assigned.sum(axis=1)
         arms = "; ".join(f"{size:,} with {question.arm(arm)}" for arm, size in enumerate(sizes))
         yield f"Data: {count(sizes.sum(), 'row')}" + (f" ({arms})." if study.treatment else ".")
-        yield from (note for note in question.notes if not note.startswith("Assumes"))
+        yield from question.notes
 
 
 def _without_idle_options(

@@ -82,12 +82,9 @@ class InstrumentalEffect(Effect):
     def __init__(self, study: Study, reference: Any) -> None:
         super().__init__(study)
         assert study.treatment is not None
-        self._arms, (self._factor,) = (
-            study.treatment.arms,
-            study.variables.others["treatment taken"],
-        )
+        (self._factor,) = study.variables.others["treatment taken"]
         self._dose = read_dose(self._factor, study.rows.table, study.context, reference)
-        self._arms = replace(self._arms, reference=self._baseline())
+        self._arms = replace(study.treatment.arms, reference=self._baseline())
 
     def _baseline(self) -> int:
         """The first level, unless it clearly lies between others, whose contrasts would cancel."""
@@ -130,22 +127,15 @@ class InstrumentalEffect(Effect):
             Parameter("first_stage", first_stage),
         ]
         for i in arms.others if levels > 2 else ():
-            members.append(
-                Parameter(
-                    name + arms.versus(i),
-                    {i: 1, base: -1},
-                    over={levels + i: 1, levels + base: -1},
-                )
-            )
+            over = {levels + i: 1.0, levels + base: -1.0}
+            members.append(Parameter(name + arms.versus(i), {i: 1, base: -1}, over=over))
         return self._ask(
             f"Effect of {self._dose.description} on {study.outcome.description}, "
             f"with the instrument {arms.name}",
             Parameters(members),
             [f"{arms.name} = {label}" for label in arms.labels] * 2,
-            notes=[
-                f"Assumes: {ASSUMPTIONS}.",
-                f"itt and first_stage compare the instrument's levels {arms.comparison}.",
-            ],
+            notes=[f"itt and first_stage compare the instrument's levels {arms.comparison}."],
+            strong_assumptions=True,
             shown=[name],
             role_names={TREATMENT: "instrument", UPTAKE: "treatment"},
             first_stage="first_stage",

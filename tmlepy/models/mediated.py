@@ -129,9 +129,7 @@ class MediatedEffect(Effect):
         means = {zero: 0, one: 1, f"{one}, mediators as under {zero}": 2}
         effects = {"ate": (1, 0), "nde": (2, 0), "nie": (1, 2), "nde_exposed": (4, 3)}
         labels = [f"{arms.name} = {label}" for label in (zero, one, one, zero, one)]
-        notes = [
-            f"Assumes: {ASSUMPTIONS}. nde_exposed is the direct effect in those with {labels[1]}."
-        ]
+        notes = [f"nde_exposed is the direct effect in those with {labels[1]}."]
         if self._joint and self._joint.treatment:
             joint = self._joint.treatment
             means |= {label: 5 + cell for cell, label in enumerate(joint.arms.labels)}
@@ -152,7 +150,12 @@ class MediatedEffect(Effect):
         outcome = self._study.outcome.description
         title = f"Effect of {arms.name} ({arms.comparison}) on {outcome}, through {self._names}"
         return self._ask(
-            title, Parameters(members), labels, notes=notes, shown=[name + pair for name in effects]
+            title,
+            Parameters(members),
+            labels,
+            notes=notes,
+            strong_assumptions=True,
+            shown=[name + pair for name in effects],
         )
 
     def _estimand_in_words(self) -> str:

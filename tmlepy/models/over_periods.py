@@ -306,21 +306,20 @@ class OverPeriods(Effect):
             alignment=Alignment(records.ids, None),
             n_covariates=len(records.roles.measured()),
             role_names=KINDS | reduced,
-            periodic=True,
-            periods=(records.times, self._compared.labels),
+            curve_names=self._compared.labels,
+            periods=records.times,
         )
 
     def _about_means(self) -> Question:
         records, compared, is_event = self._records, self._compared, not self._records.roles.final
         level = "risk" if is_event else "mean"
         own = contrasts.means_and_contrasts(compared, contrasts.scales(self._study), level)
-        members, labels, times = [], [], {}
+        members, labels = [], []
         for place, end in enumerate(self._ends):
             when = records.labels[end]
             for one in own:
-                name = f"{one.name} at {when}" if is_event else one.name
-                members.append(contrasts.moved(one, name, place * len(compared.labels)))
-                times[name] = records.times[end]
+                moved = one.moved(place * len(compared.labels))
+                members.append(moved.at(records.times[end], when) if is_event else moved)
             by = f" by time {when}" if is_event else ""
             labels += [f"the regime {name}{by}" for name in compared.labels]
         outcome = "the risk of " * is_event + self._study.outcome.description
@@ -329,7 +328,6 @@ class OverPeriods(Effect):
             Parameters(members),
             labels,
             notes=[*absorbing_notes(self._timeline)],
-            times=times if is_event else {},
             reference=compared.reference,
         )
 

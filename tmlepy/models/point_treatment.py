@@ -10,9 +10,10 @@ from tmlepy.errors import TmlepyError, check_choice, checks_keywords
 from tmlepy.estimators.analysis import Analysis
 from tmlepy.estimators.catalogue import DEFAULT_ESTIMATORS, KINDS, LINEAR_ADJUSTMENTS, Estimator
 from tmlepy.estimators.estimands import Means
-from tmlepy.estimators.learning import ANCOVA, OUTCOME, TREATMENT, Fits, Learned
+from tmlepy.estimators.learning import ANCOVA, OUTCOME, TREATMENT, Learned
 from tmlepy.estimators.learning import Model as Nuisance
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.targets import Target
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.designs import CaseControl

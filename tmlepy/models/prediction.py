@@ -70,7 +70,7 @@ def super_learner(
     for name, given in {"times": times, "cause": cause, "grid": grid}.items():
         if given is not None:
             raise TmlepyError(f"{name} is only for an outcome written Surv(time, status).")
-    return Prediction(
+    return OutcomePrediction(
         read_study(source, read_variables(source.names, outcome, [], parts[0], source.taken))
     )
 
@@ -116,7 +116,7 @@ def _explained(risk: float, task: Task, library: SuperLearner) -> Iterator[str]:
         yield f"Cross-validated R-squared: {1 - risk / spread:.3f}."
 
 
-class Prediction(Model):
+class OutcomePrediction(Model):
     """The question that `tp.super_learner` asks."""
 
     @checks_keywords

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,32 +14,27 @@ from tmlepy.errors import (
     TmlepyError,
     check_between,
     check_choice,
-    check_count,
     checks_keywords,
-    collecting,
     count,
     listing,
-    reason,
     warn,
 )
 from tmlepy.estimators import scan
-from tmlepy.estimators.slope import EXPOSURE
 from tmlepy.inference.intervals import wald_p_values
+from tmlepy.inputs.adjustment_rules import FLANK, Correlated, Flanking
 from tmlepy.inputs.exposures import Exposures, exposure_names, read_map
-from tmlepy.inputs.expressions import TOKEN, Factor
+from tmlepy.inputs.expressions import TOKEN
 from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.variables import read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.models.base import Model
 from tmlepy.models.effect import split_effect
-from tmlepy.models.partially_linear import LINKS, PartiallyLinearModel
+from tmlepy.models.one_exposure import FIGURES, fit_alone
+from tmlepy.models.partially_linear import LINKS
 from tmlepy.parallel import Resources, replicate
 from tmlepy.results.scan import FDR_METHODS, ScanResults, adjusted
 
-CUTOFF, FLANK = 0.75, 20.0
-MOST_ADJUSTED = 100
 BLOCK, BLOCK_CELLS = 64, 2**17
-FIGURES = ["estimate", "std_err", "freedom", "p_value"]
 
 
 @checks_keywords
@@ -122,51 +116,6 @@ def importance(
     return Importance(
         study, markers, len(names), Flanking(places.loc[markers], flank), screen, link
     )
-
-
-@dataclass(frozen=True)
-class Correlated:
-    """Adjust for the `most` exposures that are closest below the cutoff."""
-
-    cutoff: float
-    most: int
-
-    @classmethod
-    def of(cls, cutoff: float | None, most: int | None, exposures: int, study: Study) -> Correlated:
-        if cutoff is not None and cutoff != 1:
-            check_between("max_correlation, unless 1,", cutoff, 0, 1, closed=True)
-        if most is None:
-            rows = int(study.sample.observed.sum())
-            room = min(rows // 2 - study.baseline.x.shape[1], MOST_ADJUSTED)
-            most = exposures if exposures - 1 <= room else min(rows // 10, MOST_ADJUSTED)
-        check_count("max_adjusted", most, 0)
-        return cls(CUTOFF if cutoff is None else cutoff, min(most, exposures - 1))
-
-    def others(self, z: Floats, chosen: Ints) -> Ints:
-        return scan.most_correlated(z, chosen, self.cutoff, self.most)
-
-    def __str__(self) -> str:
-        return (
-            f"up to {count(self.most, 'other exposure')}: those most correlated with it, below "
-            f"{self.cutoff:g}"
-        )
-
-
-@dataclass(frozen=True)
-class Flanking:
-    """Adjust for a marker on each side."""
-
-    places: pd.DataFrame
-    distance: float
-    most = 2
-
-    def others(self, z: Floats, chosen: Ints) -> Ints:
-        # A marker that could not be read is on no chromosome.
-        chromosome = np.where(z.any(axis=1), self.places["chromosome"].factorize()[0], -1)
-        return scan.flanking(chromosome, self.places["position"].to_numpy(), chosen, self.distance)
-
-    def __str__(self) -> str:
-        return f"the nearest marker on each side that is at least {self.distance:g} away"
 
 
 class Importance(Model):
@@ -306,72 +255,17 @@ class Importance(Model):
         for i, one in enumerate(block.tolist()):
             used = sorted(other for other in others[i].tolist() if other >= 0)
             row: dict[str, Any] = {}
+            alone = partial(fit_alone, self._study, exposures, self._link, one)
             if one in exposures.errors:
                 row = {"error": exposures.errors[one]}
             elif not passed[one]:
-                row = self._alone(one, [], {}, tested=False) if self._link == "log" else {}
+                row = alone({}, [], tested=False) if self._link == "log" else {}
             elif shared is None or self._gaps[[one, *used]].any():
-                row = self._alone(one, used, options)
+                row = alone(options, used)
+            elif errors[i]:
+                row = {"error": errors[i]}
             else:
-                row = (
-                    {"error": errors[i]}
-                    if errors[i]
-                    else dict(zip(FIGURES, figures[i], strict=True))
-                )
+                row = dict(zip(FIGURES, figures[i], strict=True))
             names = [exposures.names[other] for other in used if "estimate" in row]
             rows.append({"error": "", "warning": ""} | row | {"adjusted_for": tuple(names)})
         return rows
-
-    def _alone(
-        self, one: int, others: list[int], options: Mapping[str, Any], tested: bool = True
-    ) -> dict[str, Any]:
-        """One exposure by `tp.semiparametric`, with working-scale figures per unit."""
-        estimators = ["unadjusted"] * (self._link == "log") + ["tmle"] * tested
-        try:
-            with collecting() as warnings:
-                model, unit = self._question(one, others)
-                results = model.fit(**options, estimators=estimators, n_jobs=1, progress=False)
-        except Exception as error:  # The user's own learner may raise anything.
-            return {"error": str(error) if isinstance(error, TmlepyError) else reason(error)}
-        row: dict[str, Any] = {"warning": " ".join(warnings)}
-        if self._link == "log":
-            row["univariate"] = results["unadjusted"]._reported.working.values[0] / unit
-        if not tested:
-            return row
-        slope = results._reported.working
-        if not slope.std_err[0] > 0:
-            return {"error": "It has no standard error."}
-        p_value, sample = wald_p_values(slope), model._study.sample
-        if self._link == "identity" and sample.sampling.clusters is None:
-            fitted, exposure = results.predictions.dropna(), model._exposure
-            left = exposure.a + exposure.origin - fitted["g"].to_numpy()
-            residuals = sample.y - fitted["q_targeted"].to_numpy()
-            left, residuals, weights = (
-                line[sample.observed] for line in (left, residuals, sample.sampling.weights)
-            )
-            terms = model._study.baseline.x.shape[1] + 1
-            pooled = scan.pooled_p_values(slope.values, left, residuals, weights, terms)
-            p_value = np.maximum(p_value, pooled)
-        figures = slope.values / unit, slope.std_err / unit, slope.freedom, p_value
-        return row | dict(zip(FIGURES, np.ravel(figures), strict=True))
-
-    def _question(self, one: int, others: list[int]) -> tuple[PartiallyLinearModel, float]:
-        """The single question, and how many units of the exposure its effect spans."""
-        study, names = self._study, [self._exposures.names[i] for i in (one, *others)]
-        values = self._exposures.values[[one, *others]]
-        kept = ~np.isnan(values.sum(axis=0))
-        rows = study.rows.without(~kept, "with a missing exposure")
-        table = rows.table.with_columns(dict(zip(names, values[:, kept], strict=True)))
-        outcome = study.outcome
-        study = replace(
-            study,
-            rows=replace(rows, table=table),
-            outcome=replace(outcome, y=outcome.y[kept], observed=outcome.observed[kept]),
-            sample=study.sample if kept.all() else study.sample.take(np.flatnonzero(kept)),
-        )
-        exposure, *rest = map(Factor.column, names)
-        variables = replace(study.variables, others={EXPOSURE: [exposure]})
-        study = study.recast(variables.adjusting_for((other,) for other in rest), leaks=False)
-        levels = np.unique(values[0, kept])
-        unit = float(np.ptp(levels)) if len(levels) == 2 else 1.0
-        return PartiallyLinearModel(study, [(exposure,)], self._link, None), unit

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -185,11 +185,8 @@ class TimeToEvent(Effect):
         super()._check_estimators(analysis)
         for one in analysis.estimators.values():
             options, searches = one.options, one.name == "ctmle"
-            if options.fluctuation not in (
-                None,
-                "covariate",
-                "covariate" if searches else "weighted",
-            ):
+            allowed = ("covariate",) if searches else ("covariate", "weighted")
+            if options.fluctuation not in (None, *allowed):
                 raise TmlepyError(
                     "A hazard's fluctuation is 'weighted' or 'covariate', and the C-TMLE's is the "
                     "latter."
@@ -216,53 +213,43 @@ class TimeToEvent(Effect):
             members = contrasts.means_and_contrasts(treatment.arms, allowed, level)
             if len(treatment.parts) == 2 and place < len(self._times):
                 members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
-        when = label(self._times[min(place, size - 2)])
-        return [contrasts.moved(one, f"{one.name} at {when}", place, size) for one in members]
+        time = self._times[min(place, size - 2)]
+        return [one.moved(place, stride=size).at(time, label(time)) for one in members]
+
+    def _restricted_means(self) -> Iterator[Parameter]:
+        """The last of each arm's means is the share of the time that is lost, or lived."""
+        last = self._times[-1]
+        lived, slope = (last, -last) if self._scale == "risk" else (0, last)
+        for one in self._at(len(self._times), "rmst", {"rmst_difference": "identity"}):
+            terms = {mean: slope * sign for mean, sign in one.terms.items()}
+            yield replace(one, terms=terms, constant=0 if one.tested else lived)
 
     def _question(self) -> Question:
-        arms, times = self._arms, self._times
-        members: list[Parameter] = []
-        at: dict[str, float] = {}
-        for place, time in enumerate(times):
-            own = self._at(place, self._scale, MEASURES[self._scale])
-            members, at = members + own, at | {one.name: time for one in own}
-        # The means are shares of the last time, lost or lived.
-        lived, sign = times[-1] * (self._scale == "risk"), -1 if self._scale == "risk" else 1
-        for one in self._at(len(times), "rmst", {"rmst_difference": "identity"}):
-            terms = {mean: sign * times[-1] * weight for mean, weight in one.terms.items()}
-            members.append(replace(one, terms=terms, constant=0 if one.tested else lived))
-            at[one.name] = times[-1]
-        shown = [
-            one.name
-            for one in members
-            if one.name.startswith(next(iter(MEASURES[self._scale])) if arms else self._scale)
+        arms, times, measures = self._arms, [*self._times, self._times[-1]], MEASURES[self._scale]
+        members = [
+            one
+            for place in range(len(self._times))
+            for one in self._at(place, self._scale, measures)
         ]
-        more: dict[str, Any] = {"reference": (arms.reference if arms else 0) * (len(times) + 1)}
+        featured = next(iter(measures)) if arms else self._scale
+        shown = [one.name for one in members if one.name.startswith(featured)]
+        members += self._restricted_means()
+        more: dict[str, Any] = {}
         if self._subgroups:
-            means = self._study.sample.n_arms * (len(times) + 1)
-            members, levels, gaps = contrasts.by_subgroup(members, means, self._subgroups)
-            more |= {
-                "subgroups": (self._subgroups.name, levels),
-                "modification": [g for g in gaps if not g.startswith("rmst")],
-            }
-        when = [
-            f"{name} by time {label(time)}"
-            for name in self._labels()
-            for time in [*times, times[-1]]
-        ]
+            n_means = self._study.sample.n_arms * len(times)
+            members, levels, gaps = contrasts.by_subgroup(members, n_means, self._subgroups)
+            more["subgroups"] = self._subgroups.name, levels
+            more["modification"] = [gap for gap in gaps if not gap.startswith("rmst")]
         unadjusted = "Aalen-Johansen" if self._risks.competing else "Kaplan-Meier"
         return self._ask(
             self._title(),
             Parameters(members),
-            when,
+            [f"{name} by time {label(time)}" for name in self._labels() for time in times],
             notes=[*filter(None, [self._events.note]), self._grid_note()],
             shown=shown,
-            times={
-                one.name: at[one.name.rpartition(" | ")[0] if one.name not in at else one.name]
-                for one in members
-            },
+            reference=(arms.reference if arms else 0) * len(times),
             role_names={HAZARD: "outcome", COMPETING: "competing event", DROPOUT: "censoring"},
-            periodic=True,
+            curve_names=self._labels(),
             headings=HEADINGS | {"unadjusted": unadjusted},
             **more,
         )
@@ -292,7 +279,7 @@ class TimeToEvent(Effect):
         )
 
     def _assumptions(self) -> str:
-        return (
-            f"{super()._assumptions()}; given them and the arm, censoring says nothing about the "
-            "event"
-        )
+        censoring = "censoring says nothing about the event"
+        if self._arms is None:
+            return f"given the covariates, {censoring}"
+        return f"{super()._assumptions()}; given them and the arm, {censoring}"

@@ -10,7 +10,7 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords
-from tmlepy.estimators.learning import TREATMENT, CrossFitting, Learned, learn
+from tmlepy.estimators.learning import TREATMENT, fit_glm
 from tmlepy.estimators.msm import WorkingModel
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.columns import Levels
@@ -25,7 +25,6 @@ from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.models.effect import Effect, split_effect
-from tmlepy.parallel import ALONE
 from tmlepy.results.msm import Curve, MSMResults
 from tmlepy.results.question import Question
 
@@ -154,9 +153,7 @@ class MarginalStructuralModel(Effect):
             return np.ones(sample.assigned.shape)
         modifiers = study.variables.modifiers if projection == "conditional" else ()
         design = encode(Terms(tuple(modifiers)), study.rows.table, study.context)[0]
-        return learn(sample, {TREATMENT: Learned(GLM(), design)}, CrossFitting(), ALONE)[
-            TREATMENT
-        ].values
+        return fit_glm(sample, TREATMENT, GLM(), design).values
 
     def _estimand(self) -> WorkingModel:
         return self._model

@@ -15,8 +15,9 @@ from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import count
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.instrument import UPTAKE
-from tmlepy.estimators.learning import CENSORING, Fits, Prediction
+from tmlepy.estimators.learning import CENSORING
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.inference.calibration import effective_size
 from tmlepy.inference.intervals import z_scores
 from tmlepy.inference.reported import Reported

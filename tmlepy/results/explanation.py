@@ -98,12 +98,8 @@ def _steps(
     reported: Reported,
 ) -> Iterator[Step]:
     assert isinstance(analysis.estimand, Means)
-    sample, fits, bounds, submodel = (
-        nuisances.sample,
-        nuisances.fits,
-        nuisances.bounds,
-        estimator.submodel,
-    )
+    sample, fits, bounds = nuisances.sample, nuisances.fits, nuisances.bounds
+    submodel = estimator.submodel
     means = estimator.means(nuisances, analysis.estimand.targets[: sample.n_arms])
     shown = np.sort(
         np.concatenate([np.flatnonzero(line)[:ROWS_PER_ARM] for line in sample.received])
@@ -132,11 +128,8 @@ def _steps(
             for arm, value in enumerate(values)
         )
 
-    y, q, h = (
-        steps.scale(sample.y, bounds),
-        steps.scale(nuisances.q, bounds),
-        steps.clever_covariate(nuisances.g),
-    )
+    y, q = steps.scale(sample.y, bounds), steps.scale(nuisances.q, bounds)
+    h = steps.clever_covariate(nuisances.g)
     targeted = [mean.q[arm % len(mean.q)] for arm, mean in enumerate(means)]
     yield Step(
         "Scale the outcome",

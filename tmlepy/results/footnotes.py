@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats
+from tmlepy.arrays import Flags
 from tmlepy.errors import capitalized, count, listing
 from tmlepy.estimators.analysis import Analysis, Answer
-from tmlepy.estimators.learning import CENSORING, TREATMENT, Prediction
+from tmlepy.estimators.learning import CENSORING, TREATMENT
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.inference.reported import Reported
 from tmlepy.results import numbers
 from tmlepy.results.question import Question
@@ -32,19 +33,17 @@ def overlap(nuisances: Nuisances, truncated: Flags, question: Question) -> str:
         if sample.n_arms == 2 and question.arms is not None:
             treated = question.arms.treated
             g, what = g[treated], f"Propensity of {question.arm(treated)}:"
-        parts.append(f"{what} {_span(g, 3)}")
+        parts.append(f"{what} {numbers.span(g, 3)}")
     if CENSORING in nuisances.fits:
         least = nuisances.fits[CENSORING].values.min()
         parts.append(f"{'c' if parts else 'C'}hance of an observed outcome at least {least:.3g}")
     if question.periodic:
         parts.append(f"{count(truncated.sum(), 'row')} truncated in some period")
     elif nuisances.floor.any():
-        parts.append(f"{count(truncated.sum(), 'row')} truncated at {_span(nuisances.floor, 2)}")
+        parts.append(
+            f"{count(truncated.sum(), 'row')} truncated at {numbers.span(nuisances.floor, 2)}"
+        )
     return "; ".join(parts) + "." if parts else ""
-
-
-def _span(values: Floats, digits: int) -> str:
-    return " to ".join(dict.fromkeys(f"{end:.{digits}g}" for end in (values.min(), values.max())))
 
 
 def estimators(
@@ -83,11 +82,8 @@ def intervals(analysis: Analysis, reported: Reported) -> str:
     if (draws := reported.working.draws) is not None:
         method = "BCa" if reported.bca else "percentile"
         return f"Intervals: {method} bootstrap, {len(draws):,} samples."
-    kind, freedom = (
-        "textbook" if analysis.variance == "ic" else "calibrated",
-        reported.working.freedom,
-    )
-    fewest = freedom[np.isfinite(reported.working.std_err)].min(initial=np.inf)
+    kind = "textbook" if analysis.variance == "ic" else "calibrated"
+    fewest = reported.working.freedom[np.isfinite(reported.working.std_err)].min(initial=np.inf)
     wider = f", with Student's t on as few as {fewest:.0f} degrees of freedom" * bool(fewest < 30)
     return f"Intervals: {kind} influence curve{wider}."
 

@@ -14,15 +14,13 @@ from tmlepy.errors import TmlepyError
 from tmlepy.estimators.learning import OUTCOME
 from tmlepy.estimators.longitudinal.analysis import LongitudinalAnalysis
 from tmlepy.estimators.longitudinal.mechanism import ASSIGNMENT
-from tmlepy.estimators.longitudinal.panel import final
 from tmlepy.estimators.longitudinal.projection import Projection
 from tmlepy.estimators.longitudinal.weights import Weights
 from tmlepy.inference.calibration import effective_size
-from tmlepy.inference.estimate import Estimate
 from tmlepy.results import plots
 from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Diagnostics, Finding
 from tmlepy.results.msm import MSMResults
-from tmlepy.results.over_time import OverTime
+from tmlepy.results.over_time import Curves, OverTime
 from tmlepy.results.risks import risk_frame
 
 FEWEST_EFFECTIVE = 20
@@ -68,35 +66,30 @@ class LongitudinalResults(OverTime):
         """
         sampling, rows = self._analysis.sample.sampling, {}
         for name, weights in self._regimes.items():
+            # A regime that starts later is only for those who are still there.
+            present = len(weights.values[0]) / sampling.n_rows
             for place, number in enumerate(weights.span):
                 step, own = weights.panel.steps[number], weights.values[place]
-                scaled = own * sampling.weights[: step.size]
                 if step.treats:
-                    rows[name, self._question.periods[0][step.period]] = {
+                    rows[name, self._periods[step.period]] = {
                         "followers": np.count_nonzero(own),
-                        "effective": effective_size(scaled),
-                        "mean": sampling.mean(final(weights.values[: place + 1], sampling.n_rows))
-                        * sampling.n_rows
-                        / len(weights.values[0]),
+                        "effective": effective_size(own * sampling.weights[: step.size]),
+                        "mean": sampling.mean(weights.last(place + 1)) / present,
                         "median": np.median(own[own > 0]) if own.any() else np.nan,
                         "max": own.max(),
                         "truncated": np.count_nonzero(own != weights.untruncated[place]),
                     }
-        return pd.DataFrame(
-            rows.values(), pd.MultiIndex.from_tuples(rows, names=["regime", "period"])
-        )
+        index = pd.MultiIndex.from_tuples(rows, names=["regime", "period"])
+        return pd.DataFrame(rows.values(), index)
 
     @property
     def predictions(self) -> pd.DataFrame:
         """Each person's last `weight` under each regime, and each mean's `q` at baseline."""
-        people, lines = self.nobs, self._answers[self._main].nuisances.fits[OUTCOME].values
+        lines = self._answer.nuisances.fits[OUTCOME].values
         means = zip(self.params.index[~self._question.parameters.contrasts], lines, strict=False)
-        weights = {
-            f"weight[{name}]": final(own.values, people) for name, own in self._regimes.items()
-        }
-        return self._alignment.frame(
-            {f"q: {name}": line for name, line in means} | weights
-        ).sort_index()
+        columns = {f"q: {name}": line for name, line in means}
+        columns |= {f"weight[{name}]": own.last() for name, own in self._regimes.items()}
+        return self._alignment.frame(columns).sort_index()
 
     @property
     def influence(self) -> pd.DataFrame:
@@ -106,7 +99,7 @@ class LongitudinalResults(OverTime):
     @property
     def learners(self) -> pd.DataFrame:
         """Each super learner's candidates, with their cross-validated risks and weights."""
-        fits = {**self._splits[0], OUTCOME: self._answers[self._main].nuisances.fits[OUTCOME]}
+        fits = {**self._splits[0], OUTCOME: self._answer.nuisances.fits[OUTCOME]}
         return risk_frame(
             {
                 f"{self._question.role(role)} {number}": table
@@ -119,19 +112,17 @@ class LongitudinalResults(OverTime):
         """A plain-language report on the cumulative weights by period, influence and the fits."""
         findings = []
         for name, rows in self.weights().groupby("regime", sort=False):
-            figures = (
+            followers, effective, largest = (
                 ", ".join(f"{value:,.0f}" for value in rows[column])
                 for column in ("followers", "effective", "max")
             )
             finding = (
-                "Under {}, by period: {} followers, who count as {}, with weights up to {}.".format(
-                    name, *figures
-                )
+                f"Under {name}, by period: {followers} followers, who count as {effective}, with "
+                f"weights up to {largest}."
             )
             last = rows.iloc[-1]
-            thin = last["effective"] < max(
-                FEWEST_EFFECTIVE, FEWEST_EFFECTIVE_SHARE * last["followers"]
-            )
+            enough = max(FEWEST_EFFECTIVE, FEWEST_EFFECTIVE_SHARE * last["followers"])
+            thin = last["effective"] < enough
             findings.append(Finding("Cumulative weights", finding, TOO_FEW * bool(thin)))
         idle = ("Overlap", "Effective sample size", "Largest weights")
         return Diagnostics(
@@ -152,30 +143,24 @@ class LongitudinalResults(OverTime):
             )
         return super().bootstrap(n, **options)
 
-    def _whole_curves(self) -> tuple[Estimate, Floats, bool]:
-        analysis, times = self._analysis, self._question.periods[0]
+    def _whole_curves(self) -> Curves:
         if not self._question.times:
             raise TmlepyError(
                 "Curves are for an outcome written Event(...), without a working model."
             )
-        ends = range(analysis.estimand.projections[-1].cells[0].end + 1)
-        projections = [
-            Projection.mean(r, end) for r in range(len(analysis.estimand.regimes)) for end in ends
-        ]
-        only = {self._main: analysis.estimators[self._main]}
-        analysis = replace(
-            analysis, estimand=replace(analysis.estimand, projections=projections), estimators=only
-        )
-        return analysis.estimate(self._splits)[self._main].means, times[: len(ends)], False
+        estimand = self._analysis.estimand
+        ends = range(estimand.last + 1)
+        means = [Projection.mean(r, end) for r in range(len(estimand.regimes)) for end in ends]
+        return Curves(self._estimated(replace(estimand, projections=means)), self._periods[ends])
 
-    def _curve_labels(self) -> list[str]:
-        return list(self._question.periods[1])
+    @property
+    def _periods(self) -> Any:
+        return self._question.periods
 
     def _at_risk(self, times: Floats) -> Floats:
         counts = self.weights()["followers"].unstack("period", sort=False)
-        return counts.to_numpy()[
-            :, np.minimum(np.searchsorted(counts.columns, times), counts.shape[1] - 1)
-        ]
+        periods = np.minimum(np.searchsorted(counts.columns, times), counts.shape[1] - 1)
+        return counts.to_numpy()[:, periods]
 
     def plot(
         self,

@@ -10,10 +10,11 @@ from importlib import metadata
 from tmlepy.errors import capitalized, count
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.catalogue import Estimator
-from tmlepy.estimators.learning import Prediction
 from tmlepy.estimators.nuisances import Percentile
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.inference.reported import Reported
 from tmlepy.lazy import load
+from tmlepy.results import numbers
 from tmlepy.results.question import Question
 from tmlepy.results.table import WIDTH
 
@@ -37,8 +38,6 @@ def _joined(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def _sentence(text: str) -> str:
-    return capitalized(text) + "." * (not text.endswith("."))
 
 
 def methods_text(
@@ -50,29 +49,22 @@ def methods_text(
     headings: Mapping[str, str],
 ) -> Paragraph:
     estimator, (estimand, assumptions, adjusted) = analysis.estimators[main], question.words
+    method, fits = NAMES.get(estimator.name, headings[main]), answer.nuisances.fits
     sentences = [
         f"We estimated {estimand}",
-        f"The analysis had {question.size(analysis).rpartition(', ')[0]}, and used "
-        f"{NAMES.get(estimator.name, headings[main])}",
-        f"We adjusted for {_joined(list(adjusted))}"
-        if adjusted
-        else "We adjusted for no covariates",
-        *[f"A causal reading assumes that {assumptions}"] * bool(assumptions),
-        *(note for note in question.notes if not note.startswith("Assumes")),
-        *["No values were missing"]
-        * (
-            not any("missing" in note or "censored" in note for note in question.notes)
-            and not question.periodic
-        ),
-        *(
-            _model(question.role(role), answer.nuisances.fits[role])
-            for role in analysis.estimand.roles(estimator)
-            if role in answer.nuisances.fits
-        ),
-        *_cross_fitting(analysis, estimator),
-        *_truncation(question, estimator, answer),
-        *_intervals(analysis, estimator, reported),
+        f"The analysis had {question.size(analysis.sample.sampling)}, and used {method}",
+        f"We adjusted for {_joined([*adjusted]) if adjusted else 'no covariates'}",
     ]
+    if assumptions:
+        sentences.append(f"A causal reading assumes that {assumptions}")
+    sentences += question.notes
+    if question.complete and not question.periodic:
+        sentences.append("No values were missing")
+    roles = [role for role in analysis.estimand.roles(estimator) if role in fits]
+    sentences += [_model(question.role(role), fits[role]) for role in roles]
+    sentences += _cross_fitting(analysis, estimator)
+    sentences += _truncation(question, estimator, answer)
+    sentences += _intervals(analysis, estimator, reported)
     if others := [heading for label, heading in headings.items() if label != main]:
         sentences.append(f"For comparison we report {_joined(others)}")
     packages = ["numpy", "scipy"] + ["scikit-learn"] * analysis.adaptive()
@@ -82,19 +74,19 @@ def methods_text(
         f"We used tmlepy {load('tmlepy').__version__} with Python {platform.python_version()}, "
         f"{_joined(versions)}"
     )
-    return Paragraph(" ".join(map(_sentence, sentences)))
+    return Paragraph(" ".join(one.removesuffix(".") + "." for one in sentences))
 
 
 def _model(role: str, fit: Prediction) -> str:
     if fit.known:
-        return f"the {role} model needed no fitting"
+        return f"The {role} model needed no fitting"
     if fit.risks and len(fit.risks[0]) > 1:
         return (
-            f"the {role} model was a super learner of "
+            f"The {role} model was a super learner of "
             f"{_joined([row.learner for row in fit.risks[0]])}"
         )
     fitted = fit.description if fit.regression is None else fit.description.replace(", ", " with ")
-    return f"the {role} model was {'' if fit.risks or fitted.startswith('a ') else 'a '}{fitted}"
+    return f"The {role} model was {'' if fit.risks or fitted.startswith('a ') else 'a '}{fitted}"
 
 
 def _cross_fitting(analysis: Analysis, estimator: Estimator) -> Iterator[str]:
@@ -129,7 +121,7 @@ def _truncation(question: Question, estimator: Estimator, answer: Answer) -> Ite
         )
         yield f"Cumulative probabilities were bounded below {level}, which affected {affected}"
     elif (floor := answer.nuisances.floor).any():
-        level = " to ".join(dict.fromkeys(f"{end:.2g}" for end in (floor.min(), floor.max())))
+        level = numbers.span(floor, 2)
         above = f" and above at {bound[1]:g}" if isinstance(bound, tuple) else ""
         yield f"Probabilities were bounded below at {level}{above}, which affected {affected}"
 
@@ -141,7 +133,7 @@ def _intervals(analysis: Analysis, estimator: Estimator, reported: Reported) -> 
             f"{len(draws):,} samples"
         )
     elif not analysis.why_no_interval(estimator):
-        repair = ", with corrections for small samples and for the fitting of parametric models" * (
+        repair = ", with corrections for small samples and for the fitting of parametric models"
+        yield "Intervals are from the influence curve" + repair * (
             analysis.variance == "calibrated"
         )
-        yield f"Intervals are from the influence curve{repair}"

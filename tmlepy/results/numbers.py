@@ -8,6 +8,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tmlepy.arrays import Floats
+
 
 def formatter(values: ArrayLike, errors: ArrayLike = ()) -> Callable[[float], str]:
     """One format for figures that are read together: two digits of the smallest error, or more."""
@@ -34,3 +36,7 @@ def p_value(value: float) -> str:
 
 def level(alpha: float) -> str:
     return f"{100 * (1 - alpha):.6g}%"
+
+
+def span(values: Floats, digits: int) -> str:
+    return " to ".join(dict.fromkeys(f"{end:.{digits}g}" for end in (values.min(), values.max())))

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_between, check_choice
+from tmlepy.estimators.estimands import Estimand
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import simultaneous_alpha, wald_interval
 from tmlepy.inference.parameters import Parameters
@@ -23,27 +24,33 @@ from tmlepy.results.results import Results
 UNSHOWN = ("odds_ratio", "survival_odds_ratio", "loglog_ratio")
 
 
+class Curves(NamedTuple):
+    """Each curve's value at all `times`, in turn. One that is `stepped` is flat between them."""
+
+    means: Estimate
+    times: Floats
+    measure: str = "risk"
+    stepped: bool = True
+
+
 class OverTime(Results):
     """Results whose parameters belong to times."""
 
-    def _whole_curves(self) -> tuple[Estimate, Floats, bool]:
-        """Each curve's value at every time, those times, and whether it shows survival."""
+    def _whole_curves(self) -> Curves:
         raise NotImplementedError
 
-    @property
-    def _stepped(self) -> bool:
-        """Whether a curve is flat between its times."""
-        return True
-
-    def _curve_labels(self) -> list[str]:
-        raise NotImplementedError
+    def _estimated(self, estimand: Estimand) -> Estimate:
+        """Another estimand, by the main estimator and from the same fits."""
+        only = {self._main: self._analysis.estimators[self._main]}
+        analysis = replace(self._analysis, estimand=estimand, estimators=only)
+        return analysis.estimate(self._splits)[self._main].means
 
     def _at_risk(self, times: Floats) -> Floats:
         """The (curves, times) numbers of people."""
         raise NotImplementedError
 
     @cached_property
-    def _curves(self) -> tuple[Estimate, Floats, bool]:
+    def _curves(self) -> Curves:
         if self._reported.working.draws is not None:
             raise TmlepyError(
                 "The bootstrap covers only the times asked for. Draw the curves of the first "
@@ -55,43 +62,36 @@ class OverTime(Results):
         return not name.startswith(UNSHOWN)
 
     def _describe(self) -> tuple[str, Sequence[str]]:
-        size, notes = super()._describe()
-        unshown = [
-            kind for kind in UNSHOWN if any(name.startswith(kind) for name in self.params.index)
-        ]
-        return size, [
-            *notes,
-            *[f"summary_frame() also has {' and '.join(unshown)}."] * bool(unshown),
-        ]
+        (size, notes), names = super()._describe(), self._question.parameters.names
+        if unshown := [kind for kind in UNSHOWN if any(name.startswith(kind) for name in names)]:
+            notes = [*notes, f"summary_frame() also has {' and '.join(unshown)}."]
+        return size, notes
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every figure, indexed by parameter and estimator, with its `time`."""
         frame = super().summary_frame(alpha)
-        if not self._question.times:
-            return frame
-        return frame.assign(
-            time=frame.index.get_level_values("parameter").map(self._question.times.get)
-        )
+        if times := self._question.times:
+            frame["time"] = frame.index.get_level_values("parameter").map(times.get)
+        return frame
 
     def curves(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each curve at every period's end, with pointwise intervals and a simultaneous band."""
         check_between("alpha", alpha, 0, 1)
-        (means, times, survival), frames = self._curves, {}
-        name, at_risk = "survival" if survival else "risk", self._at_risk(times)
-        for number, label in enumerate(self._curve_labels()):
-            curve = means.linear(np.eye(len(means.values))[number * len(times) :][: len(times)])
-            everywhere = np.ones(len(times), dtype=bool)
-            columns = {name: curve.values, "std_err": curve.std_err}
-            for kind, level in (
-                ("ci", alpha),
-                ("band", simultaneous_alpha(curve, everywhere, alpha)),
-            ):
-                limits = wald_interval(
-                    curve, level, None if curve.tails is None else everywhere, True
-                )
-                columns[f"{kind}_lower"], columns[f"{kind}_upper"] = np.clip(limits, 0, 1)
-            frames[label] = pd.DataFrame(
-                columns | {"at_risk": at_risk[number]}, pd.Index(times, name="time")
+        means, times, measure, _ = self._curves
+        frames, everywhere = {}, np.ones(len(times), dtype=bool)
+        picks = np.split(np.eye(len(means.values)), len(self._question.curve_names))
+        for name, pick, at_risk in zip(
+            self._question.curve_names, picks, self._at_risk(times), strict=True
+        ):
+            curve = means.linear(pick)
+            columns = {measure: curve.values, "std_err": curve.std_err}
+            skewed = None if curve.tails is None else everywhere
+            levels = {"ci": alpha, "band": simultaneous_alpha(curve, everywhere, alpha)}
+            for kind, level in levels.items():
+                limits = wald_interval(curve, level, skewed, proportion=True)
+                columns[f"{kind}_lower"], columns[f"{kind}_upper"] = limits.clip(0, 1)
+            frames[name] = pd.DataFrame(
+                columns | {"at_risk": at_risk}, pd.Index(times, name="time")
             )
         return pd.concat(frames, names=["curve"])
 
@@ -105,13 +105,10 @@ class OverTime(Results):
         parameters, errors = self._question.parameters, self._reported.working.std_err
         rows: dict[str, list[int]] = {}
         for row, one in enumerate(parameters.members):
-            start, _, rest = one.name.partition(" | ")
-            if one.tested and not one.name.startswith("rmst"):
-                rows.setdefault(
-                    " | ".join(filter(None, [start.rpartition(" at ")[0], rest])), []
-                ).append(row)
+            if one.tested and one.time is not None and not one.name.startswith("rmst"):
+                rows.setdefault(one.timeless, []).append(row)
         if not rows:
-            raise TmlepyError("There are no contrasts to average, as there is no treatment.")
+            raise TmlepyError("There are no contrasts at several times to average.")
         matrix = np.zeros((len(rows), len(errors)))
         for line, own in zip(matrix, rows.values(), strict=True):
             line[own] = 1 if weights == "equal" else np.nan_to_num(errors[own] ** -2, posinf=0)
@@ -144,5 +141,5 @@ class OverTime(Results):
             raise TmlepyError("The curves are the same for every parameter.")
         measure = f"{self._headings[self._main]}, with {numbers.level(alpha)} simultaneous bands"
         return plots.steps(
-            ax, self.curves(alpha), self._at_risk, self._title, measure, self._stepped
+            ax, self.curves(alpha), self._at_risk, self._title, measure, self._curves.stepped
         )

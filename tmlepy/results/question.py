@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, Ints
+from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import count
 from tmlepy.estimators.analysis import Analysis
 from tmlepy.inference.estimate import Estimate
@@ -19,6 +20,14 @@ from tmlepy.inputs.rows import Alignment
 from tmlepy.inputs.treatment import Arms
 from tmlepy.inputs.trials import Trial
 from tmlepy.learners.features import Features
+
+
+class Words(NamedTuple):
+    """What a methods paragraph says of the question."""
+
+    estimand: str = ""
+    assumptions: str = ""
+    adjusted: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -45,16 +54,26 @@ class Question:
     role_names: Mapping[str, str] = field(default_factory=dict)
     first_stage: str | None = None
     curve: Any = None
-    # The estimand, the assumptions and the covariates, for a methods paragraph.
-    words: tuple[str, str, Sequence[str]] = ("", "", ())
-    # Each parameter's time, whether weights build up over periods, and estimators' own names here.
-    times: Mapping[str, float] = field(default_factory=dict)
-    periodic: bool = False
-    # The times of the periods, and the regimes followed over them.
-    periods: tuple[Any, Sequence[str]] = ((), ())
+    words: Words = field(default_factory=Words)
+    # Whether the footnotes repeat the assumptions, and whether no row or value was missing.
+    strong_assumptions: bool = False
+    complete: bool = False
+    # Over time: the name of each arm's or regime's curve and, for regimes, the periods' times.
+    curve_names: Sequence[str] = ()
+    periods: Floats | Ints | None = None
+    # The estimators' own names here.
     headings: Mapping[str, str] = field(default_factory=dict)
     design: Design = field(default_factory=Design)
     trial: Trial | None = None
+
+    @property
+    def periodic(self) -> bool:
+        """Whether weights build up over periods."""
+        return bool(self.curve_names)
+
+    @property
+    def times(self) -> dict[str, float]:
+        return {one.name: one.time for one in self.parameters.members if one.time is not None}
 
     @property
     def effects(self) -> list[int]:
@@ -84,18 +103,14 @@ class Question:
     def suffix(self, position: int) -> str:
         return "" if self.arms is None else f"[{self.arms.labels[position]}]"
 
-    def size(self, analysis: Analysis) -> str:
-        sampling = analysis.sample.sampling
-        unit = (
-            "set"
-            if self.design.sampling
-            else "pair"
-            if self.trial and self.trial.design.pairs
-            else "cluster"
+    def size(self, sampling: Sampling) -> str:
+        rows = (
+            count(sampling.n_rows, "row") if self.periods is None else f"{sampling.n_rows:,} people"
         )
-        clusters = "" if sampling.clusters is None else f" in {count(sampling.n_units, unit)}"
-        size = f"{sampling.n_rows:,} people" if self.periods[1] else count(sampling.n_rows, "row")
-        return f"{size}{clusters}, {count(self.n_covariates, 'covariate')}"
+        if sampling.clusters is None:
+            return rows
+        unit = "pair" if self.trial and self.trial.design.pairs else "cluster"
+        return f"{rows} in {count(sampling.n_units, 'set' if self.design.sampling else unit)}"
 
     def report(self, means: Estimate, analysis: Analysis, bca: bool = False) -> Reported:
         """The parameters that follow from one estimator's means."""

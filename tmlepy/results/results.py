@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Flags
-from tmlepy.errors import TmlepyError, check_between, check_choice, checks_keywords, count
+from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count
 from tmlepy.estimators import resampling
 from tmlepy.estimators.analysis import Analysis, Answer, truncated_rows
-from tmlepy.estimators.catalogue import Estimator, Options
+from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.estimands import Means
-from tmlepy.estimators.learning import CENSORING, TREATMENT, Fits
+from tmlepy.estimators.learning import CENSORING, TREATMENT
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.parallel import Resources
-from tmlepy.results import diagnostics, footnotes, numbers, plots, sensitivity, trials
+from tmlepy.results import diagnostics, footnotes, numbers, plots, positivity, sensitivity, trials
 from tmlepy.results.balance import balance
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.hypotheses import WaldTest
@@ -80,10 +81,18 @@ class Results(Estimates):
         analysis, answers = replace(self._analysis, estimators=only), {label: self._answers[label]}
         return type(self)(self._question, analysis, self._splits, answers, self._bca)
 
+    @property
+    def _answer(self) -> Answer:
+        return self._answers[self._main]
+
+    @property
+    def _estimator(self) -> Estimator:
+        return self._analysis.estimators[self._main]
+
     @cached_property
     def _nuisances(self) -> Nuisances:
         """Q and g under the main estimator's options, also any that no estimator needed."""
-        return self._analysis.completed(self._answers[self._main].nuisances)
+        return self._analysis.completed(self._answer.nuisances)
 
     @cached_property
     def _truncated(self) -> Flags:
@@ -101,13 +110,14 @@ class Results(Estimates):
 
     def _describe(self) -> tuple[str, Sequence[str]]:
         question, analysis = self._question, self._analysis
-        answer = self._answers[self._main]
+        answer = self._answer
         nuisances, truncated = answer.nuisances, answer.truncated
         notes = [
             *self._modification_note(),
             trials.precision_note(
                 question, analysis, self._splits[0], self._reported, self._headings[self._main]
             ),
+            f"Assumes: {question.words.assumptions}." * question.strong_assumptions,
             *question.notes,
             footnotes.models(
                 {question.role(role): nuisances.fits[role] for role in analysis.roles}
@@ -118,15 +128,18 @@ class Results(Estimates):
             *footnotes.estimators(analysis, self._answers, self._columns, self._headings),
             *(f"Warning: {finding}" for finding in self._serious()),
         ]
-        size = question.size(analysis)
+        size = (
+            f"{question.size(analysis.sample.sampling)}, "
+            f"{count(question.n_covariates, 'covariate')}"
+        )
         if analysis.adaptive():
             size += ", not cross-fitted" if analysis.plan.folds == 1 else ", cross-fitted"
         return size, [note for note in notes if note]
 
     def _modification_note(self) -> list[str]:
-        if self._question.subgroups is None or np.isnan(
-            (test := self.effect_modification()).pvalue
-        ):
+        if self._question.subgroups is None:
+            return []
+        if np.isnan((test := self.effect_modification()).pvalue):
             return []
         return [
             f"Test that the subgroups of {self._question.subgroups[0]} do not differ "
@@ -159,7 +172,7 @@ class Results(Estimates):
         values = {role: fit.values for role, fit in nuisances.fits.items()}
         kinds = {
             "q": nuisances.q,
-            "q_targeted": self._answers[self._main].targeted,
+            "q_targeted": self._answer.targeted,
             "g": values.get(TREATMENT),
             "observed": values.get(CENSORING),
             "g_truncated": nuisances.g,
@@ -175,9 +188,9 @@ class Results(Estimates):
     @property
     def learners(self) -> pd.DataFrame:
         """Each super learner's candidates, with their cross-validated risks and weights."""
+        question = self._question
         tables = {
-            self._question.role(role)
-            + (self._question.suffix(arm) if len(fit.risks) > 1 else ""): table
+            question.role(role) + (question.suffix(arm) if len(fit.risks) > 1 else ""): table
             for role, fit in self._splits[0].items()
             if role in self._analysis.models
             for arm, table in enumerate(fit.risks)
@@ -225,20 +238,11 @@ class Results(Estimates):
         check_choice("refit", refit, ("all", "targeting"))
         question, analysis = self._question, self._analysis
         kept = self._splits if refit == "targeting" else None
-        names = {one.name for one in analysis.estimators.values()}
-        if kept and (
-            "wls" in names
-            or any(e.options.winsorize is not None for e in analysis.estimators.values())
-        ):
-            raise TmlepyError("'wls' and winsorize refit the outcome model: use refit='all'.")
-        one = partial(resampling.bootstrap_sample, analysis, kept)
-        draws = resampling.resample(one, n, seed, Resources(n_jobs, progress))
-        answers = {}
-        for position, (label, estimator) in enumerate(analysis.estimators.items()):
-            answer, own = self._answers[label], draws[:, position]
-            if analysis.why_no_interval(estimator) or (kept and estimator.name == "gcomp"):
-                own = np.full_like(own, np.nan)
-            answers[label] = replace(answer, means=answer.means.with_draws(own))
+        draws = resampling.bootstrap(analysis, kept, n, seed, Resources(n_jobs, progress))
+        answers = {
+            label: replace(answer, means=answer.means.with_draws(draws[label]))
+            for label, answer in self._answers.items()
+        }
         if kept:
             note = "The bootstrap held Q and g fixed, which leaves g-computation no interval."
             question = replace(question, notes=[*question.notes, note])
@@ -266,11 +270,8 @@ class Results(Estimates):
         """
         from tmlepy.results.explanation import explain
 
-        estimator, nuisances = (
-            self._analysis.estimators[self._main],
-            self._answers[self._main].nuisances,
-        )
-        return explain(self._question, self._analysis, estimator, nuisances, self._reported)
+        nuisances = self._answer.nuisances
+        return explain(self._question, self._analysis, self._estimator, nuisances, self._reported)
 
     def methods_text(self) -> str:
         """The methods paragraph of a paper, from the estimand to the versions used.
@@ -284,7 +285,7 @@ class Results(Estimates):
         """
         from tmlepy.results.methods_text import methods_text
 
-        answer = self._answers[self._main]
+        answer = self._answer
         return methods_text(
             self._question, self._analysis, answer, self._reported, self._main, self._headings
         )
@@ -321,36 +322,11 @@ class Results(Estimates):
         a warning sign, never a correction. A continuous outcome's noise is drawn from the fit's
         own residuals or, given `noise`, is normal with that standard deviation.
         """
-        analysis, parameters = self._analysis, self._question.parameters
-        if not analysis.estimand.self_contained:
-            raise TmlepyError(
-                "eta_bias draws data from Q and g, and this question has more models."
-            )
-        if self._question.design.sampling:
-            raise TmlepyError(
-                "eta_bias draws new outcomes, which would undo a sample chosen by them."
-            )
-        if noise is not None:
-            check_between("noise", noise, 0, np.inf)
-            if analysis.sample.binary:
-                raise TmlepyError(
-                    "noise is for a continuous outcome; a binary one is drawn from Q."
-                )
-        truth = self._nuisances
-        one = partial(resampling.simulated_sample, analysis, truth, noise)
-        draws = resampling.resample(one, n, seed, Resources(n_jobs, progress))
-        true = parameters.working(
-            np.array([m.value for m in analysis.estimand.means(Estimator("gcomp"), truth)])
+        resources = Resources(n_jobs, progress)
+        bias, error = positivity.eta_bias(
+            self._question, self._analysis, self._nuisances, noise, n, seed, resources
         )
-        working = np.ma.masked_invalid(parameters.working(draws))
-        # A ratio is averaged as a logarithm.
-        centre = parameters.natural(working.mean(axis=0).filled(np.nan))
-        error = (working.std(axis=0, ddof=1) / np.sqrt(len(draws))).filled(np.nan)
-        frame = self.summary_frame()[["estimate", "std_err"]]
-        return frame.assign(
-            bias=(centre - parameters.natural(true)).T.ravel(),
-            mc_error=(error * np.where(parameters.ratios, centre, 1)).T.ravel(),
-        )
+        return self.summary_frame()[["estimate", "std_err"]].assign(bias=bias, mc_error=error)
 
     def truncation_path(
         self, levels: Sequence[float] = TRUNCATION_LEVELS, alpha: float = 0.05
@@ -358,14 +334,8 @@ class Results(Estimates):
         """`summary_frame` at each level of truncation, without refitting any model."""
         frames = {}
         for level in np.atleast_1d(levels).tolist():
-            bound = Options.of(truncation=level).truncation
-            estimators = {
-                label: Estimator(one.name, replace(one.options, truncation=bound))
-                for label, one in self._analysis.estimators.items()
-            }
-            results = type(self)(
-                self._question, replace(self._analysis, estimators=estimators), self._splits
-            )
+            analysis = positivity.truncated_at(level, self._analysis)
+            results = type(self)(self._question, analysis, self._splits)
             share = results._truncated.mean()
             frames[level] = results.summary_frame(alpha).assign(truncated=share)
         if not frames:
@@ -378,28 +348,13 @@ class Results(Estimates):
         This is another estimand, and the table says so. The group is the one that the fitted
         treatment model picks out, and intervals take it as given.
         """
-        check_between("level", level, 0, 0.5)
-        question, analysis = self._question, self._analysis
-        if question.arms is None or question.trimmed is not None:
-            raise TmlepyError("trim() needs a treatment, and results that are not yet trimmed.")
-        kept = self._nuisances.fits[TREATMENT].values.min(axis=0) >= level
         means = self._means("trim()")
-        targets = [target.within(kept * 1.0) for target in means.targets]
-        analysis = replace(analysis, estimand=replace(means, targets=targets))
+        question, means = positivity.trim(level, self._question, means, self._nuisances)
+        analysis = replace(self._analysis, estimand=means)
         if not analysis.support.outcomes.all():
             raise TmlepyError(
                 f"Trimming at {level:g} leaves an arm without rows. Use a lower level."
             )
-        note = (
-            f"Trimmed: a different estimand, for the {count(kept.sum(), 'row')} of {len(kept):,} "
-            f"in which every arm has a probability of at least {level:g}."
-        )
-        question = replace(
-            question,
-            title=f"{question.title}, trimmed",
-            notes=[note, *question.notes],
-            trimmed=kept * 1.0,
-        )
         return type(self)(question, analysis, self._splits)
 
     def sensitivity(
@@ -441,12 +396,11 @@ class Results(Estimates):
         from tmlepy.estimators.bayes import submodel
         from tmlepy.results.posterior import Posterior
 
-        analysis, main = self._analysis, self._main
         name = self._question.featured[0] if parameter is None else parameter
-        shape = partial(
-            submodel, analysis, analysis.estimators[main], self._answers[main].nuisances
+        shape = partial(submodel, self._analysis, self._estimator, self._answer.nuisances)
+        return Posterior(
+            prior, name, self._reported, shape, self._title, self._headings[self._main]
         )
-        return Posterior(prior, name, self._reported, shape, self._title, self._headings[main])
 
     def plot(
         self,

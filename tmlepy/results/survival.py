@@ -12,22 +12,19 @@ import pandas as pd
 
 from tmlepy.arrays import Flags
 from tmlepy.errors import TmlepyError, count
-from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.learning import TREATMENT
 from tmlepy.estimators.survival.analysis import SurvivalAnalysis
-from tmlepy.estimators.survival.follow_up import HAZARD
-from tmlepy.estimators.survival.hazards import COX
-from tmlepy.estimators.survival.pooled import Baselines
-from tmlepy.estimators.survival.weights import inverse_weights, uncensored
+from tmlepy.estimators.survival.cox import log_hazard_ratios
+from tmlepy.estimators.survival.hazards import COX_OF_EVENT, pooled_model
+from tmlepy.estimators.survival.weights import uncensored
 from tmlepy.inference.calibration import effective_size
-from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inference.reported import Reported
 from tmlepy.inputs.columns import label
 from tmlepy.results import numbers
 from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Diagnostics, Finding
 from tmlepy.results.estimates import Estimates
-from tmlepy.results.over_time import OverTime
+from tmlepy.results.over_time import Curves, OverTime
 
 
 class SurvivalResults(OverTime):
@@ -35,28 +32,15 @@ class SurvivalResults(OverTime):
 
     _analysis: SurvivalAnalysis
 
-    def _whole_curves(self) -> tuple[Estimate, Any, bool]:
-        analysis = self._analysis
-        risks, only = analysis.estimand, {self._main: analysis.estimators[self._main]}
-        whole = replace(risks, periods=range(risks.periods[-1] + 1), restricted=False)
-        if only[self._main].name == "ctmle":
+    def _whole_curves(self) -> Curves:
+        if self._analysis.estimators[self._main].name == "ctmle":
             raise TmlepyError(
                 "The C-TMLE targets only the times asked for. Draw the TMLE's curves."
             )
-        analysis = replace(analysis, estimand=whole, estimators=only)
-        return (
-            analysis.estimate(self._splits)[self._main].means,
-            whole.horizon.ends,
-            risks.complement,
-        )
-
-    @property
-    def _stepped(self) -> bool:
-        return self._analysis.estimand.horizon.exact
-
-    def _curve_labels(self) -> list[str]:
-        size = len(self._analysis.estimand.loadings)
-        return [name.rpartition(" by time ")[0] for name in self._question.labels[::size]]
+        risks = self._analysis.estimand
+        whole = replace(risks, periods=range(risks.periods[-1] + 1), restricted=False)
+        measure = "survival" if risks.complement else "risk"
+        return Curves(self._estimated(whole), whole.horizon.ends, measure, whole.horizon.exact)
 
     def _at_risk(self, times: Any) -> Any:
         risks = self._analysis.estimand
@@ -65,8 +49,8 @@ class SurvivalResults(OverTime):
 
     @cached_property
     def _truncated(self) -> Flags:
-        analysis = replace(self._analysis, estimators={"": Estimator("iptw_ht")}, variance="ic")
-        return np.asarray(analysis._risks(analysis.estimators[""], self._nuisances).truncated)
+        risks = self._analysis.estimand
+        return risks.truncated(risks.weights(self._nuisances))
 
     @property
     def predictions(self) -> pd.DataFrame:
@@ -76,7 +60,7 @@ class SurvivalResults(OverTime):
         treatment model, and ``uncensored`` the chance of still being followed.
         """
         nuisances, risks = self._nuisances, self._analysis.estimand
-        targeted, lines = self._answers[self._main].targeted, {}
+        targeted, lines = self._answer.targeted, {}
         for arm in range(nuisances.sample.n_arms):
             suffix, initial = self._question.suffix(arm), risks.initial(nuisances, arm).risk
             staying = uncensored(nuisances, arm, len(initial))
@@ -91,42 +75,19 @@ class SurvivalResults(OverTime):
 
     def hazard_ratios(self) -> Estimates:
         """The Cox comparator's hazard ratios over all periods, with robust standard errors."""
-        model = getattr(self._splits[0].get(next(iter(COX))), "pooled", None)
-        if model is None:
+        model, arms = pooled_model(self._splits[0], COX_OF_EVENT), self._question.arms
+        if model is None or arms is None:
             raise TmlepyError(
-                "Hazard ratios come from the Cox comparator. Add 'cox' to estimators."
+                "Hazard ratios come from the Cox comparator. Ask about a treatment, and add 'cox' "
+                "to estimators."
             )
-        design, sampling, arms = model.design, self._analysis.sample.sampling, self._question.arms
-        assert isinstance(design, Baselines)
-        if arms is None or design.features.settings.shape[2] > 1:
-            raise TmlepyError(
-                "A hazard ratio needs a treatment whose effect is the same in all rows."
-            )
-        slopes = design.split(np.eye(design.shape[1]))[1][:, design.features.columns.varying]
-        settings = design.features.settings[..., 0]
-        loadings = (settings[arms.others] - settings[arms.reference]) @ slopes.T
-        curves = (
-            design.by_person(loadings @ model.inverse, model.scores)
-            * sampling.weights
-            * sampling.n_rows
+        analysis = self._analysis
+        logs = log_hazard_ratios(
+            model, analysis.sample, analysis.estimand.follow_up, arms.reference
         )
-        events = self._analysis.sample.assigned @ self._analysis.estimand.follow_up.nodes[
-            HAZARD
-        ].happened.any(axis=0)
-        curves[~(events[arms.others] & events[arms.reference])] = np.nan
         names = ["hazard_ratio" + arms.versus(other) for other in arms.others]
         parameters = Parameters([Parameter(name, {}, "log") for name in names])
-        reported = Reported(
-            parameters,
-            Estimate.of(
-                np.where(
-                    events[arms.others] * events[arms.reference], loadings @ model.root.coef, np.nan
-                ),
-                curves,
-                sampling,
-            ),
-            parameters.contrasts,
-        )
+        reported = Reported(parameters, logs, parameters.contrasts)
         return Estimates({"cox": reported}, "cox", self._alignment, self._title, {"cox": "Cox"})
 
     def _describe(self) -> tuple[str, Sequence[str]]:
@@ -134,26 +95,26 @@ class SurvivalResults(OverTime):
         return size, [*self._cox_note(), *notes]
 
     def _cox_note(self) -> Iterator[str]:
-        question = self._question
-        if next(iter(COX)) in self._analysis.roles and question.arms and not question.subgroups:
-            for name, (value, error, low, high, _) in (
-                self.hazard_ratios().summary_frame().droplevel(1).iterrows()
-            ):
-                write = numbers.formatter([value], [error])
-                yield (
-                    f"Cox {name} until {label(self._analysis.estimand.follow_up.ends[-1])}, given "
-                    f"the covariates: {write(value)} (95% CI {write(low)} to {write(high)})."
-                )
+        question, analysis = self._question, self._analysis
+        if COX_OF_EVENT not in analysis.roles or question.arms is None or question.subgroups:
+            return
+        end = label(analysis.estimand.follow_up.ends[-1])
+        for (name, _), value, error, low, high, _ in (
+            self.hazard_ratios().summary_frame().itertuples()
+        ):
+            write = numbers.formatter([value], [error])
+            yield (
+                f"Cox {name} until {end}, given the covariates: {write(value)} (95% CI "
+                f"{write(low)} to {write(high)})."
+            )
 
     def diagnostics(self) -> Diagnostics:
         """A plain-language report on overlap, censoring, weights, influence and the fits."""
         nuisances, risks, findings = self._nuisances, self._analysis.estimand, []
         sample, end = nuisances.sample, label(risks.horizon.ends[-1])
         followed = risks.nodes[0].at_risk[-1] * sample.assigned
-        for arm, rows in enumerate(followed):
-            weights = (
-                inverse_weights(nuisances, risks.horizon, arm).h[-1] * sample.sampling.weights
-            )[rows]
+        for arm, (rows, (h, _)) in enumerate(zip(followed, risks.weights(nuisances), strict=True)):
+            weights = (h[-1] * sample.sampling.weights)[rows]
             effective = effective_size(weights)
             finding = (
                 f"With {self._question.arm(arm)}, the chance of being followed until {end} is at "

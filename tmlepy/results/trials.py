@@ -10,8 +10,8 @@ import numpy as np
 from tmlepy.errors import TmlepyError, check_count
 from tmlepy.estimators.analysis import Analysis
 from tmlepy.estimators.catalogue import Estimator
-from tmlepy.estimators.learning import Fits
 from tmlepy.estimators.permutation import permutation_test
+from tmlepy.estimators.predictions import Fits
 from tmlepy.inference.reported import Reported
 from tmlepy.inputs.designs import TwoPhase
 from tmlepy.results import numbers

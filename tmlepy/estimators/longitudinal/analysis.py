@@ -9,12 +9,13 @@ import numpy as np
 
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.catalogue import Estimator
-from tmlepy.estimators.learning import OUTCOME, CrossFitting, Fits, Prediction
+from tmlepy.estimators.learning import OUTCOME, CrossFitting
 from tmlepy.estimators.longitudinal.designs import Stepwise
 from tmlepy.estimators.longitudinal.estimand import Regimes
 from tmlepy.estimators.longitudinal.regressions import Regressions
 from tmlepy.estimators.longitudinal.run import Run, Sums
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.inference.estimate import Estimate
 from tmlepy.learners.ensemble import Risk
 from tmlepy.parallel import threads

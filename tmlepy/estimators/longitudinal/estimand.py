@@ -10,7 +10,7 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.estimands import Estimand
-from tmlepy.estimators.learning import OUTCOME, CrossFitting, Fits, Model
+from tmlepy.estimators.learning import OUTCOME, CrossFitting, Model
 from tmlepy.estimators.longitudinal.designs import Stepwise
 from tmlepy.estimators.longitudinal.fitting import Fitting
 from tmlepy.estimators.longitudinal.mechanism import KINDS, REDUCED
@@ -18,6 +18,7 @@ from tmlepy.estimators.longitudinal.panel import Panel, Regime, final
 from tmlepy.estimators.longitudinal.projection import Cells, Projection
 from tmlepy.estimators.longitudinal.weights import Weights
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Support
 from tmlepy.parallel import ALONE, Resources

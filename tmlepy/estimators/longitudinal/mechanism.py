@@ -9,11 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
-from tmlepy.estimators.learning import (
-    CENSORING,
-    TREATMENT,
-    Prediction,
-)
+from tmlepy.estimators.learning import CENSORING, TREATMENT
+from tmlepy.estimators.predictions import Prediction
 from tmlepy.inference.calibration import MOST_LEVERAGE_HELD_OUT
 from tmlepy.inference.sandwich import Regression
 from tmlepy.learners.newton import Root

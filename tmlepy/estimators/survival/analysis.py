@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,16 +11,17 @@ from tmlepy.arrays import Floats
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.collaboration import allowing_for_choice
-from tmlepy.estimators.learning import CrossFitting, is_adaptive
+from tmlepy.estimators.learning import TREATMENT, CrossFitting, is_adaptive
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.survival.collaborative import CollaborativeRisks
 from tmlepy.estimators.survival.curve import Curve
 from tmlepy.estimators.survival.estimand import Risks
-from tmlepy.estimators.survival.follow_up import HAZARD
+from tmlepy.estimators.survival.follow_up import DROPOUT, HAZARD, Node
+from tmlepy.estimators.survival.hazards import pooled_model
 from tmlepy.estimators.survival.kaplan_meier import kaplan_meier
 from tmlepy.estimators.survival.risks import Arm
 from tmlepy.estimators.survival.targeting import target
-from tmlepy.estimators.survival.weights import Weights, inverse_weights
+from tmlepy.estimators.survival.weights import Weights
 from tmlepy.inference.estimate import Estimate
 
 
@@ -42,37 +43,31 @@ class SurvivalAnalysis(Analysis):
         return replace(answer, means=means, nuisances=nuisances, path=path)
 
     def _risks(
-        self, estimator: Estimator, nuisances: Nuisances, targeted: Sequence[Curve] = ()
+        self, estimator: Estimator, nuisances: Nuisances, chosen: Sequence[Curve] | None = None
     ) -> Answer:
-        risks, sample, sampling = self.estimand, self.sample, self.sample.sampling
-        parts, converged, truncated, fitted = [], True, [], []
-        for arm in range(sample.n_arms):
-            weights = curve = None
-            if "truncation" in estimator.kind.options:
-                weights = inverse_weights(nuisances, risks.horizon, arm)
-                truncated.append((weights.truncated & risks.nodes[0].at_risk).any(axis=0))
-            if weights and estimator.kind.mean is None:
-                curve, done = (
-                    (targeted[arm], True)
-                    if targeted
-                    else self._target(estimator, nuisances, arm, weights)
-                )
-                converged &= done
-                fitted.append(risks.loadings @ curve.risk)
-            parts.append(list(self._arm(estimator, nuisances, arm, weights, curve)))
-        values, curves = (
-            np.concatenate(
-                [of_arm[group][side] for group in range(len(parts[0])) for of_arm in parts]
-            )
-            for side in (0, 1)
-        )
+        """A collaborative search has already `chosen` each arm's targeted curve."""
+        risks, arms = self.estimand, range(self.sample.n_arms)
+        weights: Sequence[Weights] = ()
+        if "truncation" in estimator.kind.options:
+            weights = risks.weights(nuisances)
+        targeted, converged = chosen or (), True
+        if estimator.name == "tmle":
+            fits = [self._target(estimator, nuisances, arm, weights[arm]) for arm in arms]
+            targeted, converged = [curve for curve, _ in fits], all(done for _, done in fits)
+
+        parts = [
+            self._estimate_arm(estimator, self._arm(nuisances, arm, members), weights, targeted)
+            for members in risks.populations
+            for arm in arms
+        ]
+        values, curves = map(np.concatenate, zip(*parts, strict=True))
         if risks.complement:
             values, curves = 1 - values, -curves
         if self.variance is None or self.why_no_interval(estimator):
-            return Answer(Estimate.of(values, None, sampling), nuisances, converged)
-        means = self.from_curves(values, curves)
-        rows = np.any(truncated, axis=0) if truncated else None
-        return Answer(means, nuisances, converged, np.array(fitted) if fitted else None, rows)
+            return Answer(Estimate.of(values, None, self.sample.sampling), nuisances, converged)
+        fitted = np.array([risks.loadings @ curve.risk for curve in targeted]) if targeted else None
+        truncated = risks.truncated(weights) if weights else None
+        return Answer(self.from_curves(values, curves), nuisances, converged, fitted, truncated)
 
     def _target(
         self, estimator: Estimator, nuisances: Nuisances, arm: int, weights: Weights
@@ -83,7 +78,9 @@ class SurvivalAnalysis(Analysis):
         weighted, aimed = estimator.options.fluctuation != "covariate", np.eye(len(weights.h))
         hazards, converged = np.empty((len(initial), *weights.h.shape)), True
         for people in [group > 0 for group in risks.groups] or [slice(None)]:
-            nodes = [type(node)(*(part[:, people] for part in node)) for node in risks.nodes]
+            nodes = [
+                Node(at_risk[:, people], happened[:, people]) for at_risk, happened in risks.nodes
+            ]
             own = [hazard[:, people] for hazard in initial]
             hazards[..., people], done = target(
                 own, nodes, weights.h[:, people], members[people], aimed, weighted
@@ -91,37 +88,31 @@ class SurvivalAnalysis(Analysis):
             converged &= done
         return Curve(list(hazards)), converged
 
-    def _arm(
-        self,
-        estimator: Estimator,
-        nuisances: Nuisances,
-        number: int,
-        weights: Weights | None,
-        targeted: Curve | None,
-    ) -> Iterator[tuple[Floats, Floats]]:
-        """The values and influence curves in each population."""
-        risks, name = self.estimand, estimator.name
-        roles = risks.roles(estimator)[: len(risks.events)]
-        models = [
-            getattr(nuisances.fits.get(role), "pooled", None) if self.variance else None
-            for role in roles
-        ]
-        for members in risks.populations:
-            share = members / self.sample.sampling.mean(members)
-            arm = Arm(
-                number, nuisances, risks.nodes, risks.loadings, share, self.variance == "calibrated"
-            )
-            if name == "unadjusted":
+    def _arm(self, nuisances: Nuisances, number: int, members: Floats) -> Arm:
+        risks, share = self.estimand, members / self.sample.sampling.mean(members)
+        return Arm(
+            number, nuisances, risks.nodes, risks.loadings, share, self.variance == "calibrated"
+        )
+
+    def _estimate_arm(
+        self, estimator: Estimator, arm: Arm, weights: Sequence[Weights], targeted: Sequence[Curve]
+    ) -> tuple[Floats, Floats]:
+        """One arm's risks in one population, with their influence curves."""
+        risks, nuisances, number = self.estimand, arm.nuisances, arm.number
+        roles = [role for role in risks.roles(estimator) if role not in (TREATMENT, DROPOUT)]
+        models = [pooled_model(nuisances.fits, role) if self.variance else None for role in roles]
+        match estimator.name:
+            case "unadjusted":
                 ends = risks.follow_up.ends[list(risks.periods)]
-                values, curves = kaplan_meier(
-                    risks.follow_up, arm.members, ends, ends[-1] if risks.restricted else None
-                )
-                yield values, curves * share
-            elif weights is None:
-                yield arm.gcomp(risks.initial(nuisances, number, roles), models)
-            elif targeted is not None:
-                yield arm.tmle(targeted, weights, models)
-            elif name == "aiptw":
-                yield arm.aipcw(risks.initial(nuisances, number), weights, models)
-            else:
-                yield arm.ipcw(weights) if name == "iptw" else arm.ipcw_ht(weights)
+                until = ends[-1] if risks.restricted else None
+                values, curves = kaplan_meier(risks.follow_up, arm.members, ends, until)
+                return values, curves * arm.share
+            case "gcomp" | "cox":
+                return arm.gcomp(risks.initial(nuisances, number, roles), models)
+            case "iptw":
+                return arm.ipcw(weights[number])
+            case "iptw_ht":
+                return arm.ipcw_ht(weights[number])
+            case "aiptw":
+                return arm.aipcw(risks.initial(nuisances, number), weights[number], models)
+        return arm.tmle(targeted[number], weights[number], models)

@@ -1,4 +1,4 @@
-"""Counterfactual risks over time, as an estimand and its analysis."""
+"""Counterfactual risks over time, as an estimand."""
 
 from __future__ import annotations
 
@@ -11,12 +11,14 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.estimands import Estimand
-from tmlepy.estimators.learning import TREATMENT, CrossFitting, Fits, Model
+from tmlepy.estimators.learning import TREATMENT, CrossFitting, Model
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.survival.curve import Curve
 from tmlepy.estimators.survival.follow_up import COMPETING, DROPOUT, EVENT, HAZARD, FollowUp, Node
 from tmlepy.estimators.survival.hazards import COX, learn_hazards
+from tmlepy.estimators.survival.weights import Weights, inverse_weights
 from tmlepy.inference.calibration import Support
 from tmlepy.parallel import Resources
 
@@ -83,18 +85,25 @@ class Risks(Estimand):
         ]
 
     def support(self, sample: Sample, followers: Flags) -> Support:
-        follow_up, size = self.follow_up, len(self.loadings)
-        ends = np.array([*self.periods, self.periods[-1]][:size] * (len(followers) // size))[
-            :, None
-        ]
+        ends = [*self.periods, *[self.periods[-1]] * self.restricted]
+        by_end = (self.follow_up.status == EVENT) & (self.follow_up.exit <= np.c_[ends])
         people = followers.sum(axis=1)
-        events = (followers & (follow_up.status == EVENT) & (follow_up.exit <= ends)).sum(axis=1)
+        events = (followers.reshape(-1, *by_end.shape) & by_end).sum(axis=2).ravel()
         return Support(people, people - events if self.complement else events, binary=True)
 
     def learn(
         self, sample: Sample, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
     ) -> Fits:
         return learn_hazards(sample, self.follow_up, models, plan, resources)
+
+    def weights(self, nuisances: Nuisances) -> list[Weights]:
+        arms = range(nuisances.sample.n_arms)
+        return [inverse_weights(nuisances, self.horizon, arm) for arm in arms]
+
+    def truncated(self, weights: Sequence[Weights]) -> Flags:
+        """The people whose weight under some arm was truncated while they were at risk."""
+        at_risk = self.nodes[0].at_risk
+        return np.any([(one.truncated & at_risk).any(axis=0) for one in weights], axis=0)
 
     def initial(self, nuisances: Nuisances, arm: int, roles: Sequence[str] = ()) -> Curve:
         hazards = [

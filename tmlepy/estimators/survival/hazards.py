@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,14 +13,13 @@ from tmlepy.errors import TmlepyError, count
 from tmlepy.estimators.learning import (
     OUTCOME,
     CrossFitting,
-    Fits,
     Learned,
     Model,
-    Prediction,
     View,
     is_adaptive,
     learn,
 )
+from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.survival.follow_up import COMPETING, HAZARD, HAZARDS, FollowUp, Node
 from tmlepy.estimators.survival.pooled import Baselines, Pooled, Written
@@ -31,7 +30,8 @@ from tmlepy.learners.newton import Root
 from tmlepy.parallel import Resources
 
 # The Cox comparator's own models, and the hazard that each is of.
-COX = {"Cox": HAZARD, "competing Cox": COMPETING}
+COX_OF_EVENT = "Cox"
+COX = {COX_OF_EVENT: HAZARD, "competing Cox": COMPETING}
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,12 @@ class Hazard(Prediction):
         return f"a baseline for each {'arm and ' * (design.n_strata > 1)}period, and {slopes}"
 
 
+def pooled_model(fits: Mapping[str, Prediction], role: str) -> Pooled | None:
+    """The GLM behind a hazard, if it was fitted and is one."""
+    fit = fits.get(role)
+    return fit.pooled if isinstance(fit, Hazard) else None
+
+
 def person_periods(sample: Sample, node: Node) -> Sample:
     """One hazard's data as a sample of its own, in which a person is a cluster."""
     periods, people = len(node.at_risk), sample.sampling.by_row(np.arange(sample.sampling.n_units))
@@ -102,13 +108,8 @@ def learn_hazards(
         role: View(person_periods(sample, node._replace(at_risk=_informative(node))), OUTCOME)
         for role, node in adaptive.items()
     }
-    fits = learn(
-        sample,
-        {r: m for r, m in models.items() if r in adaptive or r not in nodes},
-        plan,
-        resources,
-        views,
-    )
+    usual = {role: model for role, model in models.items() if role in adaptive or role not in nodes}
+    fits = learn(sample, usual, plan, resources, views)
     for role, node in nodes.items():
         model = models[role]
         assert isinstance(model, Learned)
@@ -141,11 +142,8 @@ def _family(model: Learned) -> Family:
 
 
 def _as_written(sample: Sample, node: Node, model: ByPeriod) -> Hazard:
-    design, family, rows = (
-        Written(model.features, model.periods),
-        _family(model),
-        _informative(node),
-    )
+    design = Written(model.features, model.periods)
+    family, rows = _family(model), _informative(node)
     offset = 0.0 if model.features.offset is None else model.features.offset
     pooled = Pooled.fit(design, node.happened * 1.0, rows, sample.sampling.weights, family, offset)
     values = np.array(
@@ -192,10 +190,7 @@ def with_baselines(
 def _recalibrated(sample: Sample, node: Node, fit: Prediction) -> Hazard:
     """Give a learner's hazards each arm's own number of events in each period."""
     values = np.broadcast_to(fit.values, (sample.n_arms, node.at_risk.size))
-    offsets = BINOMIAL.link(np.clip(values, 1e-6, 1 - 1e-6)).reshape(
-        sample.n_arms, *node.at_risk.shape
-    )
+    offsets = BINOMIAL.link(values.clip(1e-6, 1 - 1e-6)).reshape(-1, *node.at_risk.shape)
     nothing = Features.fixed(np.ones((len(sample.arm), 1)), ["Intercept"], np.zeros(1))
-    return replace(
-        with_baselines(sample, node, nothing, offsets=offsets), pooled=None, risks=fit.risks
-    )
+    hazard = with_baselines(sample, node, nothing, offsets=offsets)
+    return Hazard(hazard.values, risks=fit.risks)

@@ -160,13 +160,8 @@ class Pooled:
         root = newton(x, y.ravel(), pooled, family, offset=offset, tolerance=1e-14)
         inverse = invert(family.information(x, y.ravel(), pooled, root.eta, root.mean))
         scores = family.score(y.ravel(), root.eta, root.mean).reshape(y.shape) * at_risk
-        return cls(
-            design,
-            family,
-            replace(root, eta=root.eta[:0].copy(), mean=root.mean[:0].copy()),
-            inverse,
-            scores,
-        )
+        without_rows = replace(root, eta=np.empty(0), mean=np.empty(0))
+        return cls(design, family, without_rows, inverse, scores)
 
     def influence(self, loadings: Floats, products: Sequence[Product], arm: int) -> Floats:
         """Each person's effect on sums with these derivatives in the predictors under an arm."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tmlepy.estimators.learning import TREATMENT
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.survival.curve import Curve
 from tmlepy.estimators.survival.follow_up import DROPOUT, Node
+from tmlepy.estimators.survival.hazards import pooled_model
 from tmlepy.estimators.survival.pooled import Pooled, Product
 from tmlepy.estimators.survival.weights import Weights
 from tmlepy.inference.calibration import MOST_LEVERAGE_HELD_OUT, calibrated_error
@@ -42,13 +43,13 @@ class Arm:
     def _mean(self, values: Floats) -> Floats:
         return self.nuisances.sample.sampling.mean(values)
 
-    def _plug_in(self, curve: Curve) -> tuple[Floats, Floats]:
-        risks = self.loadings @ curve.risk
+    def _average(self, by_period: Floats) -> tuple[Floats, Floats]:
+        risks = self.loadings @ by_period
         values = self._mean(self.share * risks)
         return values, self.share * (risks - values[:, None])
 
     def gcomp(self, curve: Curve, models: Sequence[Pooled | None]) -> tuple[Floats, Floats]:
-        values, deviations = self._plug_in(curve)
+        values, deviations = self._average(curve.risk)
         return values, deviations + self._through_hazards(curve, models, None)
 
     def ipcw(self, weights: Weights) -> tuple[Floats, Floats]:
@@ -69,14 +70,12 @@ class Arm:
         free = h * (self.nodes[-1].at_risk & ~self.nodes[-1].happened)
         for other in self.nodes[1:]:
             free += running(h * other.happened)
-        risks = self.loadings @ (1 - free)
-        values = self._mean(self.share * risks)
-        return values, self.share * (risks - values[:, None])
+        return self._average(1 - free)
 
     def aipcw(
         self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]
     ) -> tuple[Floats, Floats]:
-        values, deviations = self._plug_in(curve)
+        values, deviations = self._average(curve.risk)
         residual = self._residual(curve, weights, models, normalized=False)
         correction = self._mean(self.loadings @ _total(self._terms(curve, self._h(weights))))
         return values + correction, deviations + residual - self.share * correction[:, None]
@@ -84,7 +83,7 @@ class Arm:
     def tmle(
         self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]
     ) -> tuple[Floats, Floats]:
-        values, deviations = self._plug_in(curve)
+        values, deviations = self._average(curve.risk)
         return values, deviations + self._residual(curve, weights, models, self.calibrated)
 
     def _h(self, weights: Weights) -> Floats:
@@ -132,14 +131,12 @@ class Arm:
                 by_g[self.number] = -line / np.maximum(fit.values[self.number], 1e-300)
                 lines.append(calibrated_error(0.0, 0.0, None, None, [fit.dependence(by_g)]))
             errors = errors + np.array(lines)
-        if (model := getattr(fits.get(DROPOUT), "pooled", None)) is not None:
+        if (model := pooled_model(fits, DROPOUT)) is not None:
             # A loss at t weighs on every term from t on: the total, less those before.
             lost = fits[DROPOUT].values[self.number, : len(totals)]
             rate = model.family.slope_at(lost) / np.maximum(1 - lost, 1e-12) * sampling.weights
             before = [Product(end, (by - running(by)) * rate) for end, by in terms]
-            errors = errors + model.influence(
-                *_padded(self.loadings, [Product(totals, rate), *before], model), self.number
-            )
+            errors = errors + self._through(model, [Product(totals, rate), *before])
         return errors
 
     def _through_hazards(
@@ -153,10 +150,17 @@ class Arm:
                 factor = reach * model.family.slope_at(curve.hazards[place]) * sampling.weights
                 a, b = curve.stakes[place]
                 products = [Product(None, a * factor), Product(curve.later, b * factor)]
-                errors = errors + model.influence(
-                    *_padded(self.loadings, products, model), self.number
-                )
+                errors = errors + self._through(model, products)
         return errors
+
+    def _through(self, model: Pooled, products: Sequence[Product]) -> Floats:
+        """The model may have been fitted to later periods, on which no risk depends."""
+        loadings = self.loadings
+        if more := model.design.periods - loadings.shape[1]:
+            pad = partial(np.pad, pad_width=((0, more), (0, 0)))
+            products = [Product(end if end is None else pad(end), pad(by)) for end, by in products]
+            loadings = pad(loadings.T).T
+        return model.influence(loadings, products, self.number)
 
     def _reaches(self, curve: Curve, h: Floats | None) -> Iterator[Floats]:
         """For each hazard: the modelled chance of being at risk of it, less the weighted one."""
@@ -177,16 +181,3 @@ class Arm:
 
 def _total(terms: Sequence[Product]) -> Floats:
     return reduce(np.add, (term.total() for term in terms))
-
-
-def _padded(
-    loadings: Floats, products: list[Product], model: Pooled
-) -> tuple[Floats, list[Product]]:
-    """Add the periods after the last risk, which the model was fitted to but no risk depends on."""
-    if not (more := model.design.periods - loadings.shape[1]):
-        return loadings, products
-    pad = ((0, more), (0, 0))
-    padded = [
-        Product(None if end is None else np.pad(end, pad), np.pad(by, pad)) for end, by in products
-    ]
-    return np.pad(loadings, pad[::-1]), padded

@@ -42,10 +42,8 @@ class Clever(Implicit):
 
     def __rmatmul__(self, values: Floats) -> Floats:
         values = values.reshape(self.a.shape)
-        by_a, by_b = (
-            np.einsum("jtn,jtn->t", self.a, values),
-            np.einsum("jtn,jtn->tn", self.b, values),
-        )
+        by_a = np.einsum("jtn,jtn->t", self.a, values)
+        by_b = np.einsum("jtn,jtn->tn", self.b, values)
         return self.aimed @ (by_a.cumsum() + np.einsum("tn,tn->t", self.later, running(by_b)))
 
     def gram(self, weights: Floats) -> Floats:
@@ -83,11 +81,9 @@ def target(
     for _ in range(MOST_ROUNDS):
         curve = Curve(list(current))
         a, b = map(np.array, zip(*curve.stakes, strict=True))
-        clever = (
-            Clever(a, b, curve.later, aimed)
-            if weighted
-            else Clever(a * h, b * h, curve.later, aimed)
-        )
+        if not weighted:
+            a, b = a * h, b * h
+        clever = Clever(a, b, curve.later, aimed)
         x, offset = clever.of(own), eta[..., own].ravel()
         root = newton(
             x, y, emphasis, BINOMIAL, offset=offset, tolerance=settled / max(emphasis.sum(), 1)
