@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -13,11 +13,12 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs.schemes import Blocks, Quotas, Totals
 from tmlepy.errors import TmlepyError, count
+from tmlepy.record import record
 
 Values = TypeVar("Values", Floats, Ints)
 
 
-@dataclass(frozen=True)
+@record
 class Sampling:
     """Weights with mean 1, and each row's cluster, numbered from 0 (None: rows are independent).
 

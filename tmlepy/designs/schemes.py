@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
+from tmlepy.record import record
 
 
 def group_means(values: Floats, group: Ints) -> Floats:
@@ -23,7 +22,7 @@ def draw_within(cell: Ints, counts: Ints, rng: np.random.Generator) -> Ints:
     return np.argsort(cell, kind="stable")[places]
 
 
-@dataclass(frozen=True)
+@record
 class Quotas:
     """A fixed number was sampled from each cell, as with cases and controls."""
 
@@ -42,7 +41,7 @@ class Quotas:
         return draw_within(self.cell, np.bincount(self.cell), rng)
 
 
-@dataclass(frozen=True)
+@record
 class Blocks:
     """Randomization kept the arms in balance within each stratum, whose size was left to chance."""
 
@@ -86,7 +85,7 @@ class Blocks:
         return draw_within(self._cell, counts.ravel(), rng)
 
 
-@dataclass(frozen=True)
+@record
 class Totals:
     """The weight of each group of rows is itself an estimate, with relative error `error`."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from tmlepy.inference.estimate import Estimate
 from tmlepy.learners.families import Binomial, Family, Gaussian
 from tmlepy.learners.linalg import leverage
 from tmlepy.learners.newton import newton
+from tmlepy.record import record
 
 ARMS = np.arange(2)[:, None]
 # A model needs this many outcomes in each arm, and this many for each coefficient.
@@ -24,7 +25,7 @@ PER_ARM, PER_COEFFICIENT = 2, 3
 CLIP = 1e-4
 
 
-@dataclass(frozen=True)
+@record
 class Patients:
     """Patients with an outcome. `p_treated` is each one's probability of arm 1 when randomized.
 
@@ -76,7 +77,7 @@ class Patients:
         return np.bincount(cells, values, 2 * self.n_strata).reshape(2, -1).astype(float)
 
 
-@dataclass(frozen=True)
+@record
 class Allocation:
     """Neyman's rule, kept `floor` from 0 and 1, in strata with `burn_in` outcomes in each arm."""
 

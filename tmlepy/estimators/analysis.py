@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -21,11 +21,12 @@ from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Noise, Support, Tails
 from tmlepy.inference.estimate import Estimate, pool
 from tmlepy.parallel import ALONE, Resources, replicate
+from tmlepy.record import record
 
 VARIANCES = ("calibrated", "ic")
 
 
-@dataclass(frozen=True)
+@record
 class Answer:
     """One estimator's means. The per-row members come from the first split.
 
@@ -45,7 +46,7 @@ def truncated_rows(means: Sequence[Expansion]) -> Flags:
     return reduce(np.logical_or, (step.target.truncated(step.nuisances) for step in steps))
 
 
-@dataclass(frozen=True)
+@record
 class Analysis:
     """The data and every choice of method. `variance=None` skips the standard errors."""
 

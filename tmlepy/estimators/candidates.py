@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.learners.features import Features
+from tmlepy.record import record
 
 
 def cache_size(cells: int) -> int:
@@ -26,7 +27,7 @@ class Term(NamedTuple):
     columns: list[int]
 
 
-@dataclass(frozen=True)
+@record
 class Candidates:
     """Each role's design, and the terms that may be left out of it. The treatment never is."""
 

@@ -6,7 +6,7 @@ It knows nothing of the estimand. A `Problem` says what can be added to g, and h
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.estimate import Estimate
+from tmlepy.record import record
 
 SEARCHES = ("greedy", "preordered", "formula", "truncation")
 # The greedy search fits g about half this number's square of times in each fold.
@@ -81,7 +82,7 @@ class Path(NamedTuple):
         return int(np.argmin(self.cv_loss))
 
 
-@dataclass(frozen=True)
+@record
 class Search:
     """How to search. With a `penalty`, the estimate's variance and bias count beside the loss."""
 

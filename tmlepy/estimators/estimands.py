@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 from tmlepy.arrays import Flags, Ints
@@ -20,6 +19,7 @@ from tmlepy.estimators.targets import Target
 from tmlepy.estimators.treated import target_q_and_g
 from tmlepy.inference.calibration import Support
 from tmlepy.parallel import Resources
+from tmlepy.record import record
 
 
 class Estimand(ABC):
@@ -62,7 +62,7 @@ class Estimand(ABC):
         return learn(sample, models, plan, resources)
 
 
-@dataclass(frozen=True)
+@record
 class Means(Estimand):
     """The mean of each target. Each of `pairs` holds the two targets of a difference."""
 

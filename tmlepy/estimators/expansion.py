@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.targets import Target
 from tmlepy.inference.calibration import Noise, Tails, calibrated_error, residual_noise
 from tmlepy.inference.estimate import Estimate
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Derivatives:
     """The exact first-order terms: the residual part, and the dependence on Q and g.
 
@@ -30,7 +30,7 @@ class Derivatives:
     weights: Floats | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Expansion:
     """An estimate of one mean. Its textbook influence curve is `plug_in + residual()`.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -11,12 +10,13 @@ from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
 from tmlepy.estimators import steps
 from tmlepy.learners.linalg import gram, invert, leverage
+from tmlepy.record import record
 
 # The mean residual, weighted by H, below which the score equation counts as solved.
 SOLVED = 1e-6
 
 
-@dataclass(frozen=True)
+@record
 class Fluctuation:
     """The submodel logit Q(epsilon) = logit Q + epsilon . covariates, or its `linear` form.
 
@@ -44,7 +44,7 @@ class Fluctuation:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Update:
     """The targeted fit, and how an error in its score carries over to a plug-in estimate."""
 

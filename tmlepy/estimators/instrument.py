@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.estimators.catalogue import Estimator
@@ -16,12 +16,13 @@ from tmlepy.estimators.sample import Sample
 from tmlepy.estimators.targets import Target
 from tmlepy.estimators.two_steps import learn_in_two_steps, nested_role, two_step_mean
 from tmlepy.parallel import Resources
+from tmlepy.record import record
 
 # The regression of the treatment on the instrument and the covariates.
 UPTAKE = "uptake"
 
 
-@dataclass(frozen=True)
+@record
 class Instrument(Estimand):
     """The mean outcome under each level of the instrument, and then the mean treatment.
 

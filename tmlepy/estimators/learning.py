@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner, fit_library
 from tmlepy.parallel import Resources, Threads, threads
+from tmlepy.record import record
 
 OUTCOME, TREATMENT, CENSORING = ROLES = ("outcome", "treatment", "censoring")
 SECOND_TREATMENT = "second treatment"
@@ -28,7 +29,7 @@ SECOND_TREATMENT = "second treatment"
 ANCOVA = "ANCOVA"
 
 
-@dataclass(frozen=True)
+@record
 class Known:
     """Values under each arm that need no fitting: (arms, rows), or one row for all."""
 
@@ -38,7 +39,7 @@ class Known:
         return self if self.values.shape[1] == 1 else Known(self.values[:, rows])
 
 
-@dataclass(frozen=True)
+@record
 class Learned:
     """A GLM or a super learner, and the design that it sees."""
 
@@ -68,7 +69,7 @@ class View(NamedTuple):
     role: str
 
 
-@dataclass(frozen=True)
+@record
 class CrossFitting:
     """How rows are split. One fold means none: learners are tuned on folds, then refitted."""
 

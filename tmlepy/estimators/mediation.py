@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,13 +32,14 @@ from tmlepy.estimators.two_steps import (
     two_step_mean,
 )
 from tmlepy.parallel import Resources
+from tmlepy.record import record
 
 MEDIATOR = "mediator"
 # The treatment and the binary mediator in each of their four joint arms.
 ARM_OF, LEVEL_OF = np.array([[0], [0], [1], [1]]), np.array([[0], [1], [0], [1]])
 
 
-@dataclass(frozen=True)
+@record
 class Mediation(Estimand):
     """In order: the means under the `reference`, under the other arm, and under the other arm
     with the reference's mediators; the first two again, for the exposed with their own mediators;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,11 +22,12 @@ from tmlepy.estimators.tmle import fluctuate, targeted_mean
 from tmlepy.learners.families import Family
 from tmlepy.learners.linalg import gram, invert, leverage
 from tmlepy.learners.newton import newton
+from tmlepy.record import record
 
 UNDETERMINED = "The data cannot determine the working model. Use fewer terms."
 
 
-@dataclass(frozen=True)
+@record
 class WorkingModel(Estimand):
     """`x` is the model's design, as (coefficients, arms, rows), and `h` the projection weights."""
 

@@ -14,6 +14,7 @@ from tmlepy.estimators.learning import CENSORING, OUTCOME, SECOND_TREATMENT, TRE
 from tmlepy.estimators.predictions import Prediction
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Dependence
+from tmlepy.record import record
 
 WEIGHTING = (TREATMENT, SECOND_TREATMENT, CENSORING)
 # Keeps 1 / g finite when the user asks for no truncation.
@@ -43,7 +44,7 @@ def default_truncation(sample: Sample) -> Floats:
     return usual_bound(max(sample.counts.sum(), 2)) * np.minimum(1, share / COMMON_ARM)
 
 
-@dataclass(frozen=True)
+@record
 class Nuisances:
     """One set of fits under one choice of `truncation` and `clip`."""
 

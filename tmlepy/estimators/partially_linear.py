@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from tmlepy.errors import TmlepyError
 from tmlepy.learners.families import FAMILIES, GAUSSIAN, Family
 from tmlepy.learners.linalg import gram, invert
 from tmlepy.learners.newton import MOST_STEPS, newton
+from tmlepy.record import record
 
 # Nothing keeps a log-linear risk below 1, so the weight 1 / (1 - Q) needs a cap.
 HIGHEST_RISK = 0.9
@@ -21,7 +22,7 @@ NO_FINITE_RATIO = (
 )
 
 
-@dataclass(frozen=True)
+@record
 class Exposure:
     """`a` is the exposure less its `origin`, and `v` has a line for each coefficient."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 
 import numpy as np
@@ -15,9 +15,10 @@ from tmlepy.inference.sandwich import Regression
 from tmlepy.learners.ensemble import Risk
 from tmlepy.learners.families import regression_name
 from tmlepy.learners.newton import Root
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Prediction:
     """A model's values under each arm. `risks` has a table for each super learner fitted.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,10 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.base import outcome_strata
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Sample:
     """Outcomes and arms. Where an outcome is not `observed`, `y` holds any observed value."""
 

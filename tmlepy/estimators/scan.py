@@ -6,8 +6,6 @@ and its calibrated variance is HC3. Exposures are lines, and -1 pads a list of t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
@@ -19,6 +17,7 @@ from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import wald_p_values
 from tmlepy.lazy import special
 from tmlepy.learners.linalg import ALIASED
+from tmlepy.record import record
 
 
 def _centred(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
@@ -92,7 +91,7 @@ def _basis(lines: Floats) -> Floats:
     return (axes * scale[..., None, :]).swapaxes(-1, -2) @ lines
 
 
-@dataclass(frozen=True)
+@record
 class LeastSquares:
     """The outcome and the exposures, standardized, with the shared covariates taken out once."""
 

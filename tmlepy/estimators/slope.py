@@ -6,7 +6,7 @@ The sample has one arm, under which the outcome model predicts at the exposure's
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -29,6 +29,7 @@ from tmlepy.inference.calibration import calibrated_error
 from tmlepy.learners.linalg import gram, invert, leverage
 from tmlepy.learners.newton import newton, null_start
 from tmlepy.parallel import Resources
+from tmlepy.record import record
 
 # The regression of the exposure on the covariates.
 EXPOSURE = "exposure"
@@ -48,7 +49,7 @@ def too_wide(role: str, terms: int, rows: int) -> str:
     )
 
 
-@dataclass(frozen=True)
+@record
 class Slope(Estimand):
     """Each coefficient or, under the log link, its exponential."""
 
@@ -117,7 +118,7 @@ class Slope(Estimand):
         ]
 
 
-@dataclass(frozen=True)
+@record
 class Steps:
     """Put Q in the model's form by a regression on A * V, V and Q at the origin; then target it.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -13,9 +13,10 @@ from tmlepy.estimators.learning import CENSORING, TREATMENT
 from tmlepy.estimators.nuisances import WEIGHTING, Nuisances
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Dependence
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Target:
     """The mean outcome had each row received one of `arms`, with the chances in `policy`.
 

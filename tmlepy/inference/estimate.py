@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,9 +12,10 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats
 from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.calibration import Tails, kurtosis_freedom, weight_freedom
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Estimate:
     """Values whose influence curves are `loadings @ curves`.
 

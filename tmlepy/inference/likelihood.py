@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.lazy import load
+from tmlepy.record import record
 
 # A submodel must be well behaved for this many standard errors on each side of the estimate.
 LEAST_REACH = 3
 
 
-@dataclass(frozen=True)
+@record
 class Likelihood:
     """Normal or t in a score: the distance from `centre` in standard errors, or `bend` of that.
 

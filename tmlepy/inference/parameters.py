@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,11 +11,12 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.inference.calibration import Support
 from tmlepy.inference.estimate import Estimate
+from tmlepy.record import record
 
 SCALES = ("identity", "log", "logit", "cloglog", "loglog")
 
 
-@dataclass(frozen=True)
+@record
 class Parameter:
     """A signed sum of means on a scale. Off the identity scale it is the logarithm of a ratio.
 
@@ -51,7 +52,7 @@ class Parameter:
         return replace(self, name=self.name + suffix, timeless=self.timeless + suffix)
 
 
-@dataclass(frozen=True)
+@record
 class Parameters:
     """The parameters of a question, as functions of its means."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.likelihood import Likelihood
+from tmlepy.record import record
 
 FIRST_EDGES = np.sinh(np.arange(-160, 161) / 4)
 # A cell is split if it has a large share of the posterior, or may have some and is not level.
@@ -21,7 +21,7 @@ SMALLEST_STEP = 1e-8
 UNDERFLOW = (-800, -700)
 
 
-@dataclass(frozen=True)
+@record
 class Cells:
     """A distribution that is uniform between each two `edges`."""
 

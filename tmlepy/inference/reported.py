@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,10 @@ from tmlepy.errors import check_between
 from tmlepy.inference import intervals
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter, Parameters
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Reported:
     """`working` holds ratios as logarithms, and the `tested` values are compared with `null` there.
 

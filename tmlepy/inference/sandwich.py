@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +12,10 @@ from tmlepy.learners.families import Family
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import invert, leverage
 from tmlepy.learners.newton import Root, newton, quick_start
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Regression:
     """`emphasis` multiplies the sampling weights; it is zero where the outcome is missing."""
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 import pandas as pd
 
@@ -11,12 +9,13 @@ from tmlepy.arrays import Floats, Ints
 from tmlepy.errors import check_between, check_count, count
 from tmlepy.estimators import scan
 from tmlepy.inputs.study import Study
+from tmlepy.record import record
 
 CUTOFF, FLANK = 0.75, 20.0
 MOST_ADJUSTED = 100
 
 
-@dataclass(frozen=True)
+@record
 class Correlated:
     """Adjust for the `most` exposures that are closest below the cutoff."""
 
@@ -44,7 +43,7 @@ class Correlated:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Flanking:
     """Adjust for a marker on each side."""
 

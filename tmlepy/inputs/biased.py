@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import variable
+from tmlepy.record import record
 
 # How far the prevalence that matched cases imply may be from the stated one.
 MOST_ERRORS, MOST_FACTOR = 5, 1.5
@@ -111,7 +112,7 @@ def _status(factor: Factor, rows: Rows) -> Ints | None:
     return codes
 
 
-@dataclass(frozen=True)
+@record
 class Cohort:
     """The first phase: everyone, with their strata."""
 

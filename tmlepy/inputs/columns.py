@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from numbers import Number
 from typing import Any, TypeAlias
 
@@ -13,9 +13,10 @@ import pandas as pd
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, count, listing
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Levels:
     """A categorical column; code -1 is missing. `declared`: the user said that it is one."""
 
@@ -48,7 +49,7 @@ class Levels:
         return self if counts.all() else self.keeping(np.flatnonzero(counts))
 
 
-@dataclass(frozen=True)
+@record
 class Dates:
     """Dates or durations, which a formula may use only through `.dt`."""
 

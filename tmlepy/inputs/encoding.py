@@ -10,7 +10,7 @@ import itertools
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -38,11 +38,12 @@ from tmlepy.inputs.table import Table
 from tmlepy.inputs.text import check_not_identifier, check_not_numbers
 from tmlepy.learners.features import Columns, Features, shift_to_origin
 from tmlepy.learners.linalg import invert
+from tmlepy.record import record
 
 NO_ARMS: Mapping[str, Floats | Levels] = {}
 
 
-@dataclass(frozen=True)
+@record
 class Direct:
     """A product of plain columns: numbers, or a dummy for each of their `levels` but the first."""
 
@@ -79,7 +80,7 @@ def _plain_lines(table: Table, factor: Factor, levels: Sequence[str] | None) -> 
     return column[None]
 
 
-@dataclass(frozen=True)
+@record
 class Materialized:
     """The `kept` columns of a matrix that formulaic builds, and the term of each."""
 
@@ -150,7 +151,7 @@ def _materialize(
     return matrix
 
 
-@dataclass(frozen=True)
+@record
 class Encoder:
     """The blocks of a design, after the intercept, and the `sources` that they read."""
 

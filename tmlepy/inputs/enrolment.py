@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.treatment import AS_DIGITS
 from tmlepy.inputs.variables import Variables, one_treatment, read_variables, variable
+from tmlepy.record import record
 
 EVERYONE = "all"
 MOST_UNLISTED = 30
@@ -32,7 +32,7 @@ def written(level: Any) -> str:
     return AS_DIGITS.get(label(level), label(level))
 
 
-@dataclass(frozen=True)
+@record
 class Layout:
     """Where a trial's frame keeps things. `levels` are the strata, if the protocol lists them."""
 
@@ -91,7 +91,7 @@ class Layout:
         return list(whole), column.codes
 
 
-@dataclass(frozen=True)
+@record
 class Enrolment:
     """Every row so far. One that is not yet randomized has arm -1."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from tmlepy.inputs.outcome import NON_EVENTS
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.study import Source, Study
 from tmlepy.inputs.treatment import AS_DIGITS
+from tmlepy.record import record
 
 CENSORING_WORDS = NON_EVENTS | {"no event", "f", "ltfu"}
 CENSORING_STEMS = ("cens", "lost", "withdr", "dropout", "dropped")
@@ -35,7 +36,7 @@ MOST_EXACT_CELLS = 2_000_000
 FEWEST_AT_RISK, LEAST_SHARE_AT_RISK = 10, 0.1
 
 
-@dataclass(frozen=True)
+@record
 class Events:
     """The event's description, which also names its 0/1 column, and the levels of the status."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from tmlepy.inputs.formula import main_terms
 from tmlepy.inputs.table import Table, normalized
 from tmlepy.inputs.treatment import read_dose
 from tmlepy.inputs.variables import listed
+from tmlepy.record import record
 
 # With fewer rows off the usual value, a sandwich's tail probabilities mean little.
 FEWEST_VARYING = 5
@@ -40,7 +40,7 @@ def exposure_names(text: str, names: tuple[str, ...], taken: Collection[str | No
     return [term[0].columns[0] for term in terms]
 
 
-@dataclass(frozen=True)
+@record
 class Exposures:
     """A line for each name, NaN where missing, and 0 throughout for one that has an error.
 

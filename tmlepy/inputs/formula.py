@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TypeAlias
 
@@ -15,6 +15,7 @@ from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import TOKEN, Factor, expression, unknown_column, unquote
 from tmlepy.inputs.limits import check_expansion
 from tmlepy.inputs.table import normalized
+from tmlepy.record import record
 
 Term: TypeAlias = tuple[Factor, ...]
 
@@ -22,7 +23,7 @@ OPERATORS = {"+", "-", "*", "/", ":", "^", "**", "(", ")", "%in%"}
 SUM = re.compile(r"f\d+( \+ f\d+)*")
 
 
-@dataclass(frozen=True)
+@record
 class Terms:
     """One part of a formula."""
 

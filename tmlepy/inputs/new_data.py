@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from tmlepy.inputs.columns import Levels, as_levels, as_series, not_dates
 from tmlepy.inputs.encoding import Direct, Encoder
 from tmlepy.inputs.rows import Alignment, Rows, describe_missing, fill, typical
 from tmlepy.inputs.table import Table
+from tmlepy.record import record
 
 GRID_POINTS = 60
 
 
-@dataclass(frozen=True)
+@record
 class NewData:
     """With `drop`, a row that lacks a covariate gets no prediction; otherwise it is refused.
 
@@ -65,7 +66,7 @@ def check_repeatable(encoder: Encoder, table: Table) -> None:
                 )
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """Values to plot over: each arm, by the range of one `modifier`, with the `others` typical."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from tmlepy.inputs.evaluation import LARGEST, evaluate
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.text import check_not_numbers
+from tmlepy.record import record
 
 EVENTS = {"1", "yes", "y", "true", "t", "dead", "died", "death", "case", "event", "positive"}
 NON_EVENTS = {
@@ -31,7 +31,7 @@ NON_EVENTS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     """Where not `observed`, `y` holds an observed value. `event` is the level coded 1."""
 

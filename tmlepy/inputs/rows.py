@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from tmlepy.inputs.evaluation import check_finite
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.table import Table
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Alignment:
     """Where the analysed rows stand in the user's frame."""
 
@@ -36,7 +37,7 @@ class Alignment:
         return self.index[positions if self.rows is None else self.rows[positions]].tolist()
 
 
-@dataclass(frozen=True)
+@record
 class Rows:
     """The rows so far. `notes` tell what was left out or filled in, and `fills` with what."""
 

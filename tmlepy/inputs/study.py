@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,10 @@ from tmlepy.inputs.table import Table
 from tmlepy.inputs.treatment import Treatment, read_treatment
 from tmlepy.inputs.variables import Variables
 from tmlepy.learners.features import Features
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Source:
     """The frame, and the arguments that every question takes about it."""
 
@@ -65,7 +66,7 @@ class Source:
         return {self.weights, self.cluster, *self.design.columns(self.names)}
 
 
-@dataclass(frozen=True)
+@record
 class Study:
     """`features` holds the intercept, the covariates and then the treatment's columns."""
 

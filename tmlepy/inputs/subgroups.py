@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tmlepy.arrays import Floats
@@ -13,11 +11,12 @@ from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.study import Study
 from tmlepy.inputs.table import Table
+from tmlepy.record import record
 
 MOST_SUBGROUPS = 50
 
 
-@dataclass(frozen=True)
+@record
 class Subgroups:
     """`members` has a line of indicators for each of the `levels`."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 import narwhals as nw
@@ -25,6 +25,7 @@ from tmlepy.inputs.columns import (
     read_column,
 )
 from tmlepy.inputs.text import check_levels
+from tmlepy.record import record
 
 
 def normalized(name: object) -> str:
@@ -32,7 +33,7 @@ def normalized(name: object) -> str:
     return unicodedata.normalize("NFC", str(name))
 
 
-@dataclass(frozen=True)
+@record
 class Table:
     """Some `rows` of a frame (None: all). `columns` holds those already read, or replaced."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.text import check_not_identifier, check_not_numbers
+from tmlepy.record import record
 
 MOST_ARMS = 20
 MOST_JOINT_ARMS = 32
@@ -26,7 +27,7 @@ UNTREATED = {"0", "no", "n", "false", "untreated", "unexposed", "control", "plac
 AS_DIGITS = {"False": "0", "True": "1"}
 
 
-@dataclass(frozen=True)
+@record
 class Arms:
     """A treatment's name and levels. `reference` is the one to compare with."""
 
@@ -108,7 +109,7 @@ class Arms:
             )
 
 
-@dataclass(frozen=True)
+@record
 class Treatment:
     """`columns` are what model formulas see, and `values` the same with one row for each arm.
 
@@ -179,7 +180,7 @@ def _read_one(factor: Factor, table: Table, context: Mapping[str, Any]) -> Treat
     )
 
 
-@dataclass(frozen=True)
+@record
 class Dose:
     """A treatment as a number. `direction` completes the name of its effect."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,12 +15,13 @@ from tmlepy.inputs.designs import SCHEMES, Randomized
 from tmlepy.inputs.known import known, read_known
 from tmlepy.inputs.study import Study
 from tmlepy.lazy import special
+from tmlepy.record import record
 
 # A p-value that no real randomization gives.
 IMPOSSIBLE = 1e-6
 
 
-@dataclass(frozen=True)
+@record
 class Trial:
     """`unit` numbers what was randomized, and `group` the units that could have swapped arms."""
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.formula import Term, Terms, main_terms, parse
 from tmlepy.inputs.table import normalized
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Variables:
     """`others` are neither treatment nor covariate, such as mediators, by the name of their role.
 

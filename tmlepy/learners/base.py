@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -21,12 +21,13 @@ from tmlepy.learners.families import BINOMIAL, GAUSSIAN, Family
 from tmlepy.learners.features import Columns
 from tmlepy.learners.losses import log_loss, squared_error
 from tmlepy.parallel import Threads
+from tmlepy.record import record
 
 # The model fitted on all rows comes after those of the folds.
 ALL_ROWS = -1
 
 
-@dataclass(frozen=True)
+@record
 class Task:
     """A regression of `y` on `x`, to be fitted once without each fold.
 
@@ -206,7 +207,7 @@ class Learner(ABC):
         """Fit each of the task's models."""
 
 
-@dataclass(frozen=True)
+@record
 class SeparateFits(Fit):
     """One prediction function for each model."""
 
@@ -220,7 +221,7 @@ class SeparateFits(Fit):
         return predictions
 
 
-@dataclass(frozen=True)
+@record
 class LinearFits(Fit):
     """One line of coefficients for each model."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from tmlepy.errors import TmlepyError, reason, warn
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.losses import Loss, squared_error
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Risk:
     """A candidate's row in the risk table."""
 
@@ -26,7 +27,7 @@ class Risk:
     error: str = ""
 
 
-@dataclass(frozen=True)
+@record
 class Ensemble(Fit):
     """The candidates that worked, with their weights and out-of-fold predictions."""
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Columns:
     """What a design's columns are. The first is the intercept.
 
@@ -32,7 +33,7 @@ class Columns:
         return x[:, order] + self.origin[order]
 
 
-@dataclass(frozen=True)
+@record
 class Features:
     """The observed design `x`, and its varying columns under each arm.
 

@@ -14,6 +14,7 @@ from tmlepy.errors import TmlepyError
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
 from tmlepy.learners.features import Columns
+from tmlepy.record import record
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Foreign(Learner):
         return {f"{prefix}sample_weight": weights}
 
 
-@dataclass(frozen=True)
+@record
 class _Predictor:
     estimator: Any
     columns: Columns

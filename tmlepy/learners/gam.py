@@ -13,6 +13,7 @@ from tmlepy.errors import check_count
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.glm import fit_basis
+from tmlepy.record import record
 
 FEWEST_VALUES = 8
 
@@ -53,7 +54,7 @@ class GAM(Learner):
         return fit_basis(SplineBasis.of(task.x, self.n_splines), task, self.lam)
 
 
-@dataclass(frozen=True)
+@record
 class SplineBasis:
     """The linear columns, and a compiled pygam term for each smooth one."""
 

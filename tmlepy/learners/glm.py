@@ -13,6 +13,7 @@ from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.learners.base import Fit, Learner, LinearFits, Task
 from tmlepy.learners.families import FAMILIES, GAUSSIAN, Family
 from tmlepy.learners.newton import newton, null_start
+from tmlepy.record import record
 
 # Enough to settle a dummy that is absent from a fold, or that separates its outcomes.
 RIDGE = 1e-5
@@ -133,7 +134,7 @@ class Basis(Protocol):
     def roughness(self) -> Floats: ...
 
 
-@dataclass(frozen=True)
+@record
 class BasisFits(Fit):
     basis: Basis
     fits: LinearFits

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tmlepy.arrays import Floats, take_rows
 from tmlepy.learners.families import Family, Gaussian, Reciprocal
 from tmlepy.learners.linalg import Matrix, invert, predictor
+from tmlepy.record import record
 
 MOST_STEPS = 100
 MOST_HALVINGS = 60
@@ -20,7 +19,7 @@ CHEAP_HESSIAN = 50_000
 THINNING = 23
 
 
-@dataclass(frozen=True)
+@record
 class Root:
     """Coefficients that solve the score equations, with the fit that they give."""
 

@@ -11,6 +11,7 @@ from tmlepy.arrays import Floats
 from tmlepy.errors import check_between, check_count
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
+from tmlepy.record import record
 
 ROUNDS_PER_CHECK = 10
 PATIENCE = 30
@@ -189,7 +190,7 @@ class _Grove:
         )
 
 
-@dataclass(frozen=True)
+@record
 class _Trees:
     booster: Any
     centre: float

@@ -8,6 +8,7 @@ import numpy as np
 
 from tmlepy.arrays import Floats, Ints
 from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
+from tmlepy.record import record
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class OnColumns(Wrapper):
         return ColumnFits(self.learner.fit(task.with_columns(kept)), kept)
 
 
-@dataclass(frozen=True)
+@record
 class ColumnFits(Fit):
     fit: Fit
     kept: Ints
@@ -60,6 +61,6 @@ class Nested(Wrapper):
         return NestedFits([fit.predict_new for fit in fits], fits)
 
 
-@dataclass(frozen=True)
+@record
 class NestedFits(SeparateFits):
     fits: list[Fit]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,11 @@ from tmlepy.estimators.survival.curve import Curve
 from tmlepy.inputs.new_data import NewData
 from tmlepy.inputs.rows import Alignment
 from tmlepy.learners.ensemble import Ensemble, Risk
+from tmlepy.record import record
 from tmlepy.results.prediction import RiskTable
 
 
-@dataclass(frozen=True)
+@record
 class Forecast:
     """The period behind each reported column, and the number of periods if hazards are learned."""
 

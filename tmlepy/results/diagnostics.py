@@ -5,7 +5,6 @@ from __future__ import annotations
 import html
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,7 @@ from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.inference.calibration import effective_size
 from tmlepy.inference.intervals import z_scores
 from tmlepy.inference.reported import Reported
+from tmlepy.record import record
 from tmlepy.results import footnotes
 from tmlepy.results.balance import inverse_weights
 from tmlepy.results.question import Question
@@ -45,7 +45,7 @@ class Finding(NamedTuple):
         return f"{self.finding} {self.advice}".strip()
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Diagnostics:
     """A short report. `frame` has one row for each check."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import html
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from tmlepy.estimators.expansion import textbook
 from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.inference.reported import Reported
+from tmlepy.record import record
 from tmlepy.results.question import Question
 from tmlepy.results.table import WIDTH, Table
 
@@ -36,7 +36,7 @@ class Step(NamedTuple):
     rows: Table
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Explanation:
     """The `steps` of a TMLE. Each has its formula, its numbers, and a few rows as `rows.frame`."""
 

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 
-from tmlepy.errors import capitalized, count
+from tmlepy.errors import count
 from tmlepy.estimators.analysis import Analysis, Answer
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.nuisances import Percentile
@@ -36,8 +36,6 @@ class Paragraph(str):
 
 def _joined(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
-
-
 
 
 def methods_text(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from tmlepy.errors import TmlepyError
 from tmlepy.inputs.new_data import Grid, NewData
 from tmlepy.inputs.rows import Alignment
 from tmlepy.learners.families import Family
+from tmlepy.record import record
 from tmlepy.results import numbers, plots
 from tmlepy.results.results import Results
 
@@ -21,7 +21,7 @@ MEASURES = {"identity": "Difference", "logit": "Odds ratio", "log": "Ratio"}
 BLOCK = 256
 
 
-@dataclass(frozen=True)
+@record
 class Curve:
     """What is needed to evaluate the working model on new rows."""
 

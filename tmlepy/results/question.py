@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from tmlepy.inputs.rows import Alignment
 from tmlepy.inputs.treatment import Arms
 from tmlepy.inputs.trials import Trial
 from tmlepy.learners.features import Features
+from tmlepy.record import record
 
 
 class Words(NamedTuple):
@@ -30,7 +31,7 @@ class Words(NamedTuple):
     adjusted: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@record
 class Question:
     """`labels` describe the rows behind each mean, and `baseline` is the covariates' design."""
 

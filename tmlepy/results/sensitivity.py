@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from tmlepy.errors import TmlepyError, check_between
 from tmlepy.estimators.estimands import Means
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.inference.reported import Reported
+from tmlepy.record import record
 from tmlepy.results import numbers
 from tmlepy.results.question import Question
 from tmlepy.results.table import Table
@@ -32,7 +32,7 @@ ROWS = {
 }
 
 
-@dataclass(frozen=True)
+@record
 class Effect:
     """A difference and its interval, the same as log ratios, and the scale of its bias bound."""
 

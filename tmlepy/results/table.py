@@ -5,10 +5,12 @@ from __future__ import annotations
 import html
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from itertools import groupby
 
 import pandas as pd
+
+from tmlepy.record import record
 
 WIDTH = 100
 NARROWEST_STUB, WIDEST_STUB = 14, 44
@@ -32,7 +34,7 @@ LATEX = str.maketrans(
 )
 
 
-@dataclass(frozen=True, repr=False, eq=False)
+@record
 class Table:
     """A table that displays itself. `frame` holds its figures, unrounded.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,9 +19,10 @@ from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.inference.estimate import Estimate
 from tmlepy.learners.ensemble import Risk
 from tmlepy.parallel import threads
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Outcome(Prediction):
     """Stands for the regressions, which are not kept. Its values are each mean's at baseline."""
 
@@ -30,7 +31,7 @@ class Outcome(Prediction):
         return super().description if self.risks else "a GLM in each period"
 
 
-@dataclass(frozen=True)
+@record
 class LongitudinalAnalysis(Analysis):
     estimand: Regimes
 

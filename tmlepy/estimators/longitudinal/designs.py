@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -12,9 +12,10 @@ from tmlepy.estimators.learning import Learned
 from tmlepy.estimators.longitudinal.panel import Panel, Regime, Step
 from tmlepy.learners.base import Learner
 from tmlepy.learners.features import Features
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class History:
     """The baseline, and the `allowed` columns of this period and of the `window` before it."""
 
@@ -53,7 +54,7 @@ class History:
         return Features.fixed(panel.x[: step.size].T[columns].T, names, np.zeros(len(kept)))
 
 
-@dataclass(frozen=True)
+@record
 class Formula:
     """A formula's design on the user's rows, and each person's (periods, people) row there.
 
@@ -83,7 +84,7 @@ class Formula:
         return features.take(self.row[step.period, : step.size])
 
 
-@dataclass(frozen=True)
+@record
 class PeriodModel:
     """A learner with the designs that it joins or, without one, each person's `known` chance."""
 
@@ -103,7 +104,7 @@ class PeriodModel:
         return Features.join([design.under(panel, step, regime) for design in self.designs])
 
 
-@dataclass(frozen=True)
+@record
 class Stepwise(Learned):
     """A model for each period, or one `pooled` over them. `learner` is the most adaptive."""
 

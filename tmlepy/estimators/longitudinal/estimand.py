@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,9 +22,10 @@ from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.calibration import Support
 from tmlepy.parallel import ALONE, Resources
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Regimes(Estimand):
     """The coefficients of each projection.
 

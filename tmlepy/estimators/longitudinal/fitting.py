@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -25,12 +25,13 @@ from tmlepy.estimators.sample import Sample
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.parallel import Resources
+from tmlepy.record import record
 
 # With fewer of the rarer outcome, a learner has nothing to go on.
 FEWEST_TO_LEARN = 5
 
 
-@dataclass(frozen=True)
+@record
 class Fitting:
     """What every period's fit shares. With `strata`, each regime's followers are fitted apart."""
 

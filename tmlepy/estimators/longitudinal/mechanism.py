@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from tmlepy.estimators.predictions import Prediction
 from tmlepy.inference.calibration import MOST_LEVERAGE_HELD_OUT
 from tmlepy.inference.sandwich import Regression
 from tmlepy.learners.newton import Root
+from tmlepy.record import record
 
 # Roles of their own, since their values are not by arm. The reduced ones are chapter 26's.
 KINDS = {"assignment": TREATMENT, "dropout": CENSORING}
@@ -49,7 +49,7 @@ class Part(NamedTuple):
         return np.bincount(self.person, errors, by_log.shape[1]).astype(float)
 
 
-@dataclass(frozen=True)
+@record
 class Mechanism(Prediction):
     """Its values are (strata, steps, people), with a stratum for each regime or one for all."""
 

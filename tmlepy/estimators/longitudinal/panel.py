@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints, take_rows
+from tmlepy.record import record
 
 
 class Step(NamedTuple):
@@ -32,7 +33,7 @@ class Step(NamedTuple):
         return self._replace(lost=self.lost[present], y=self.y[present])
 
 
-@dataclass(frozen=True)
+@record
 class Panel:
     """`x` has an intercept and then, period by period, the covariates and the arm's dummies.
 
@@ -73,7 +74,7 @@ def dummies(arm: Ints, n_arms: Sequence[int]) -> Floats:
     return np.concatenate(lines).astype(float)
 
 
-@dataclass(frozen=True)
+@record
 class Regime:
     """The (arms, people) `chances` in each period. None leaves the treatment as it was received.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,7 @@ from tmlepy.estimators.msm import UNDETERMINED
 from tmlepy.learners.families import GAUSSIAN, Family
 from tmlepy.learners.linalg import gram, invert
 from tmlepy.learners.newton import newton
+from tmlepy.record import record
 
 
 class Cells(NamedTuple):
@@ -49,7 +49,7 @@ class Solution(NamedTuple):
     inverse: Floats
 
 
-@dataclass(frozen=True)
+@record
 class Projection:
     """With `hazard`, it is for the chance of the event in a period, given none before."""
 

@@ -6,7 +6,7 @@ Each regression may be targeted before it is passed on.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner, fit_library
 from tmlepy.parallel import Threads
+from tmlepy.record import record
 
 
 class Stage(NamedTuple):
@@ -54,7 +55,7 @@ class Stage(NamedTuple):
         return self.q * (1 - self.q)
 
 
-@dataclass(frozen=True)
+@record
 class Regressions:
     """Fits the outcome model at any step. `margin` keeps predictions off 0 and 1."""
 

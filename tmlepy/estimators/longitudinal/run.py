@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from tmlepy.estimators.longitudinal.projection import Cells, Counts, Projection,
 from tmlepy.estimators.longitudinal.regressions import Regressions, Stage
 from tmlepy.estimators.longitudinal.weights import Weights
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.record import record
 
 
 class Sums(NamedTuple):
@@ -41,7 +42,7 @@ class Solved(NamedTuple):
     curves: Floats | None
 
 
-@dataclass(frozen=True)
+@record
 class Run:
     """An estimator with its fitted chances. `variance` is None where it has no interval."""
 

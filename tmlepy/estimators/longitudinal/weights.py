@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
@@ -21,9 +20,10 @@ from tmlepy.estimators.nuisances import (
     usual_bound,
 )
 from tmlepy.inference.calibration import effective_size
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Weights:
     """Those of the regime with this `number`, at each step of a `span`, for the people present."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,9 +23,10 @@ from tmlepy.estimators.survival.risks import Arm
 from tmlepy.estimators.survival.targeting import target
 from tmlepy.estimators.survival.weights import Weights
 from tmlepy.inference.estimate import Estimate
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class SurvivalAnalysis(Analysis):
     estimand: Risks
 

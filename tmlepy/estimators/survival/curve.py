@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tmlepy.arrays import Floats, running
 from tmlepy.estimators.survival.pooled import Product
+from tmlepy.record import record
 
 # Keeps a ratio of two vanishing chances finite.
 TINY = 1e-100
 
 
-@dataclass(frozen=True)
+@record
 class Curve:
     """Under one arm: the hazard of the event and, given no event, that of any competing one."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -21,9 +21,10 @@ from tmlepy.estimators.survival.hazards import COX, learn_hazards
 from tmlepy.estimators.survival.weights import Weights, inverse_weights
 from tmlepy.inference.calibration import Support
 from tmlepy.parallel import Resources
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Risks(Estimand):
     """Each arm's risk by the end of some `periods` and, if `restricted`, its share of time lost.
 

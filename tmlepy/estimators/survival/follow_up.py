@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.record import record
 
 # The roles of the three hazards, which are also the codes of `status`.
 DROPOUT, HAZARD, COMPETING = HAZARDS = ("dropout", "hazard", "competing")
@@ -24,7 +25,7 @@ class Node(NamedTuple):
     happened: Flags
 
 
-@dataclass(frozen=True)
+@record
 class FollowUp:
     """Each person's `time` and `status`, the `ends` of the periods, and the `exit` period."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -28,13 +27,14 @@ from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.newton import Root
 from tmlepy.parallel import Resources
+from tmlepy.record import record
 
 # The Cox comparator's own models, and the hazard that each is of.
 COX_OF_EVENT = "Cox"
 COX = {COX_OF_EVENT: HAZARD, "competing Cox": COMPETING}
 
 
-@dataclass(frozen=True)
+@record
 class ByPeriod(Learned):
     """A model whose design has a row for each period of each person."""
 
@@ -47,7 +47,7 @@ class ByPeriod(Learned):
         )
 
 
-@dataclass(frozen=True)
+@record
 class Hazard(Prediction):
     """Its values are (arms, periods, people)."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from tmlepy.learners.families import Family
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import Implicit, gram, invert
 from tmlepy.learners.newton import Root, newton
+from tmlepy.record import record
 
 
 class Product(NamedTuple):
@@ -31,7 +32,7 @@ class Product(NamedTuple):
         return sums if self.by_end is None else sums * self.by_end
 
 
-@dataclass(frozen=True)
+@record
 class Baselines(Implicit):
     """An intercept for each period in each stratum, and each person's own `features`.
 
@@ -108,7 +109,7 @@ class Baselines(Implicit):
         return total
 
 
-@dataclass(frozen=True)
+@record
 class Written:
     """A formula's own design, with a row for each period of each person."""
 
@@ -135,7 +136,7 @@ class Written:
         return pull @ np.einsum("ptn,tn->pn", x, residuals)
 
 
-@dataclass(frozen=True)
+@record
 class Pooled:
     """A fitted hazard GLM. It keeps only what its influence curve needs."""
 

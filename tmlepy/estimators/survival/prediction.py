@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from tmlepy.learners.base import Task
 from tmlepy.learners.ensemble import Risk, measure_risk
 from tmlepy.learners.features import Features
 from tmlepy.learners.losses import Loss
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Observed:
     """A response `y` on some `rows` of a design that repeats the people, with each row's weight."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -17,9 +16,10 @@ from tmlepy.estimators.survival.hazards import pooled_model
 from tmlepy.estimators.survival.pooled import Pooled, Product
 from tmlepy.estimators.survival.weights import Weights
 from tmlepy.inference.calibration import MOST_LEVERAGE_HELD_OUT, calibrated_error
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Arm:
     """One arm's risks in one population. `loadings` turn the periods' risks into those reported.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,13 +12,14 @@ from tmlepy.estimators.survival.follow_up import Node
 from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.linalg import Implicit
 from tmlepy.learners.newton import newton
+from tmlepy.record import record
 
 MOST_ROUNDS = 50
 # The fit stops once no risk has this many standard errors left to move.
 TOLERANCE = 1e-3
 
 
-@dataclass(frozen=True)
+@record
 class Clever(Implicit):
     """For the risk by period k, I(t <= k) (a[t] + b[t] later[k]), with a line for each hazard."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from tmlepy.inputs.models import ONLY_THE_DESIGN, as_model, on_own_columns
 from tmlepy.inputs.table import Table
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner
+from tmlepy.record import record
 
 
 class Assignment(NamedTuple):
@@ -32,7 +33,7 @@ class Assignment(NamedTuple):
     back: int
 
 
-@dataclass(frozen=True)
+@record
 class ModelReader:
     """Reads one `kind` of model. Without a formula it sees the `history`."""
 

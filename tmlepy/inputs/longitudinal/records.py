@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from tmlepy.inputs.columns import Levels, label, not_dates
 from tmlepy.inputs.longitudinal.roles import Roles
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.table import Table
+from tmlepy.record import record
 
 
-@dataclass(frozen=True)
+@record
 class Records:
     """`row` is each person's row of the table; it and the flags are (periods, people).
 

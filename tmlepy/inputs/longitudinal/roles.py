@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -15,6 +15,7 @@ from tmlepy.inputs.formula import Terms, main_terms, split
 from tmlepy.inputs.regimes import StartWhen
 from tmlepy.inputs.study import Source
 from tmlepy.inputs.variables import listed, misplaced, variable
+from tmlepy.record import record
 
 LONG, WIDE = "Y ~ A | W + L", "Y ~ A1 + A2 | W + L1 | L2"
 
@@ -22,7 +23,7 @@ LONG, WIDE = "Y ~ A | W + L", "Y ~ A1 + A2 | W + L1 | L2"
 LAG = re.compile(r"(?<![\w.`])lag\(\s*(`[^`]*`|[^\W\d][\w.]*)\s*(?:,\s*(\d+)\s*)?\)")
 
 
-@dataclass(frozen=True)
+@record
 class Roles:
     """The variables of each period. A long frame has the same ones in all."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -24,12 +24,13 @@ from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import Variables
+from tmlepy.record import record
 
 # A study needs an outcome, and a period's has none of its own.
 ROW = "(row)"
 
 
-@dataclass(frozen=True)
+@record
 class Timeline:
     """`people` has a row for each person, and `studies` each period's treatment and covariates."""
 
