@@ -136,7 +136,7 @@ def _regress(
         root = newton(x, part.y, own, family, tolerance=1e-12)
         q[:, rows] = family.mean(root.coef @ part.x)
         if leverages is not None:
-            leverages[rows] = leverage(x, own * family.slope(root.eta, root.mean))
+            leverages[rows] = leverage(x, own * family.slope(root.mean))
     return q.clip(CLIP, 1 - CLIP) if patients.binary else q
 
 

@@ -4,22 +4,23 @@ from __future__ import annotations
 
 from tmlepy.estimators.expansion import Derivatives, Expansion, plug_in
 from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.estimators.steps import weighted_residual
 from tmlepy.estimators.targets import Target
 
 
 def aiptw(nuisances: Nuisances, target: Target) -> Expansion:
     sample, q = nuisances.sample, nuisances.q[target.arms]
-    share = target.share(sample)
-    weights = target.clever_covariate(nuisances) * sample.received[target.arms]
-    terms = weights * (sample.y - q)
-    residual = terms.sum(axis=0)
+    h, received = target.clever_covariate(nuisances), sample.received[target.arms]
+    residual = weighted_residual(sample.y, q, h, received).sum(axis=0)
     initial, deviation = plug_in(q, target, nuisances)
     correction = float(sample.sampling.mean(residual))
+
+    def derivatives() -> Derivatives:
+        weights = target.clever_covariate(nuisances) * received
+        by_q, by_log_g = target.weights(sample) - weights, weights * (q - sample.y)
+        return Derivatives(residual, 0.0, by_q, by_log_g, weights)
+
+    deviation = deviation - target.share(sample) * correction
     return Expansion(
-        initial + correction,
-        target,
-        nuisances,
-        deviation - share * correction,
-        lambda: residual,
-        lambda: Derivatives(residual, 0.0, target.weights(sample) - weights, -terms, weights),
+        initial + correction, target, nuisances, deviation, lambda: residual, derivatives
     )

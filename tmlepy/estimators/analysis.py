@@ -140,7 +140,9 @@ class Analysis:
         data: dict[float | None, tuple[Sample, Fits]] = {None: (self.sample, fits)}
         shared: dict[tuple[object, ...], Nuisances] = {}
         answers = {}
-        for label, estimator in self.estimators.items():
+        # A TMLE needs the most memory, so it runs before the others' curves take up theirs.
+        for label in sorted(self.estimators, key=lambda one: bool(self.estimators[one].kind.mean)):
+            estimator = self.estimators[label]
             options = estimator.options
             key = winsorize, truncation, clip = options.winsorize, options.truncation, options.clip
             if winsorize is not None and winsorize not in data:
@@ -150,7 +152,7 @@ class Analysis:
             if key not in shared:
                 shared[key] = Nuisances(*data[winsorize], truncation, clip)
             answers[label] = self._answer(estimator, shared[key], plan)
-        return answers
+        return {label: answers[label] for label in self.estimators}
 
     def from_curves(
         self, values: Floats, curves: Floats, effective: Sequence[float] = ()

@@ -137,7 +137,7 @@ def learn(
 def _response(sample: Sample, role: str) -> Floats:
     """What a role's model predicts: for the treatment, a line for each arm but the first."""
     if role == TREATMENT:
-        return sample.assigned[1:].astype(float)
+        return sample.received[1:] if sample.complete else sample.assigned[1:].astype(float)
     return (sample.y if role == OUTCOME else sample.observed.astype(float))[None]
 
 

@@ -70,7 +70,7 @@ class WorkingModel(Estimand):
         """Regress (arms, rows) values on the design: coefficients, fit, curvature, and M^-1 x."""
         x, weights = self.x.reshape(len(self.x), -1).T, weights * sample.sampling.weights
         root = newton(x, np.broadcast_to(y, weights.shape).ravel(), weights.ravel(), self.family)
-        curvature = weights.ravel() * self.family.slope(root.eta, root.mean)
+        curvature = weights.ravel() * self.family.slope(root.mean)
         inverse = invert(gram(x, curvature))
         if not (root.converged and inverse.diagonal().all()):
             raise TmlepyError(UNDETERMINED)

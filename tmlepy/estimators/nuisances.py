@@ -115,6 +115,8 @@ class Nuisances:
     def g(self) -> Floats:
         if isinstance(self.truncation, tuple) and self.floor.any():
             return np.maximum(np.minimum(self.untruncated, self.truncation[1]), self.floor)
+        if (self.untruncated >= self.floor).all():
+            return self.untruncated
         return np.maximum(self.untruncated, self.floor)
 
     @cached_property

@@ -250,7 +250,7 @@ class Steps:
         if EXPOSURE in inputs:
             x = exposure.v * (exposure.a + exposure.origin - inputs[EXPOSURE])
         weights = self._seen / inputs.get(CENSORING, 1)
-        weights = weights * exposure.family.slope(self.fit.eta(exposure), self.fit.q(exposure))
+        weights = weights * exposure.family.slope(self.fit.q(exposure))
         return leverage(x.T, weights, self.nuisances.sample.sampling)
 
     def textbook(self, j: int, slope: float) -> Floats:

@@ -40,15 +40,13 @@ class Regression:
         )
         return newton(x, self.y, self.weights, self.family, start=start)
 
-    @property
-    def eta(self) -> Floats:
-        """The linear predictor under each arm or, for several classes, of each class."""
-        root = self.root
-        return root.eta if self.y.ndim > 1 else self.features.linear(root.coef, root.eta)
-
     @cached_property
     def predictions(self) -> Floats:
-        return self.family.mean(self.eta)
+        """The mean under each arm or, for several classes, of each class."""
+        root = self.root
+        if self.y.ndim > 1 or self.features.is_fixed:
+            return np.atleast_2d(root.mean)
+        return self.family.mean(self.features.linear(root.coef, root.eta))
 
     @cached_property
     def is_exact(self) -> bool:
@@ -90,7 +88,8 @@ class Regression:
         return self._pull(by_prediction)[0] * self.emphasis
 
     def _pull(self, by_prediction: Floats) -> Floats:
-        by_eta = self.family.chain(by_prediction, self.eta, self.predictions)
+        by_eta = self.family.chain(by_prediction, self.predictions)
+        by_eta *= self.sampling.weights
         lines, rows = np.atleast_2d(self.y).shape
-        gradient = self.features.gradient((by_eta * self.sampling.weights).reshape(lines, -1, rows))
+        gradient = self.features.gradient(by_eta.reshape(lines, -1, rows))
         return (self._inverse @ gradient.ravel()).reshape(lines, -1) @ self.features.x.T

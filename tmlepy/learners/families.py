@@ -22,14 +22,9 @@ class Family:
     def mean(self, eta: Floats) -> Floats:
         return eta
 
-    def slope(self, eta: Floats, mean: Floats) -> Floats:
-        """The derivative of the mean in eta."""
-        return np.ones_like(eta)
-
-    def slope_at(self, chance: Floats) -> Floats:
-        """The same, from a probability alone; zero where that is 0 or 1."""
-        inner = np.clip(chance, 1e-300, 1 - 1e-16)
-        return self.slope(self.link(inner), inner)
+    def slope(self, mean: Floats) -> Floats:
+        """The derivative of the mean in eta, where it has this value."""
+        return np.ones_like(mean)
 
     def score(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         """The derivative of the log-likelihood in eta."""
@@ -37,16 +32,16 @@ class Family:
 
     def curvature(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         """Minus the second derivative of the log-likelihood in eta."""
-        return self.slope(eta, mean)
+        return self.slope(mean)
 
     def information(
         self, x: Matrix, y: Floats, weights: Floats, eta: Floats, mean: Floats
     ) -> Floats:
         return gram(x, weights * self.curvature(y, eta, mean))
 
-    def chain(self, by_mean: Floats, eta: Floats, mean: Floats) -> Floats:
+    def chain(self, by_mean: Floats, mean: Floats) -> Floats:
         """Turn a derivative in the mean into one in eta."""
-        return by_mean * self.slope(eta, mean)
+        return by_mean * self.slope(mean)
 
 
 class Gaussian(Family):
@@ -64,11 +59,8 @@ class Binomial(Family):
     def mean(self, eta: Floats) -> Floats:
         return special().expit(eta)
 
-    def slope(self, eta: Floats, mean: Floats) -> Floats:
+    def slope(self, mean: Floats) -> Floats:
         return mean * (1 - mean)
-
-    def slope_at(self, chance: Floats) -> Floats:
-        return chance * (1 - chance)
 
 
 class Grouped(Family):
@@ -82,8 +74,8 @@ class Grouped(Family):
     def mean(self, eta: Floats) -> Floats:
         return -np.expm1(-_rate(eta))
 
-    def slope(self, eta: Floats, mean: Floats) -> Floats:
-        return _rate(eta) * (1 - mean)
+    def slope(self, mean: Floats) -> Floats:
+        return -special().xlog1py(1 - mean, -mean)
 
     def score(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         return _rate(eta) * (y / mean - 1)
@@ -106,8 +98,8 @@ class Probit(Family):
     def mean(self, eta: Floats) -> Floats:
         return special().ndtr(eta)
 
-    def slope(self, eta: Floats, mean: Floats) -> Floats:
-        return np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
+    def slope(self, mean: Floats) -> Floats:
+        return np.exp(-(self.link(mean) ** 2) / 2) / np.sqrt(2 * np.pi)
 
     def score(self, y: Floats, eta: Floats, mean: Floats) -> Floats:
         return y * _mills(eta) - (1 - y) * _mills(-eta)
@@ -133,7 +125,7 @@ class Poisson(Family):
     def mean(self, eta: Floats) -> Floats:
         return np.exp(np.minimum(eta, 300))
 
-    def slope(self, eta: Floats, mean: Floats) -> Floats:
+    def slope(self, mean: Floats) -> Floats:
         return mean
 
 
@@ -151,7 +143,7 @@ class Reciprocal(Family):
     def mean(self, eta: Floats) -> Floats:
         return np.maximum(-self.power * eta, (2 * self.ceiling) ** -self.power) ** (-1 / self.power)
 
-    def slope(self, eta: Floats, mean: Floats) -> Floats:
+    def slope(self, mean: Floats) -> Floats:
         return mean ** (self.power + 1)
 
 
@@ -182,7 +174,7 @@ class Multinomial(Family):
                 blocks[j, :, k] = blocks[k, :, j] = -gram(x, weights * mean[j] * mean[k])
         return blocks.reshape(classes * width, -1)
 
-    def chain(self, by_mean: Floats, eta: Floats, mean: Floats) -> Floats:
+    def chain(self, by_mean: Floats, mean: Floats) -> Floats:
         return mean * (by_mean - (by_mean * mean).sum(axis=-2, keepdims=True))
 
 

@@ -66,6 +66,11 @@ class Features:
         x = np.concatenate([part.x.T for part in parts]).T
         return cls(x, columns, np.concatenate(settings, axis=1))
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it has no arms, only the rows as they were observed."""
+        return not len(self.columns.varying) and len(self.settings) == 1
+
     def varied(self, varying: Ints, settings: Floats) -> Features:
         """The same design, with these columns set to other values."""
         columns = Columns(self.columns.names, self.columns.origin, varying)
@@ -90,9 +95,9 @@ class Features:
 
     def linear(self, coef: Floats, observed: Floats) -> Floats:
         """The linear predictor under each arm, from the `observed` one."""
-        varying = self.columns.varying
-        if not len(varying) and self.settings.shape[0] == 1:
+        if self.is_fixed:
             return observed[None]
+        varying = self.columns.varying
         return observed - coef[varying] @ self.x.T[varying] + coef[varying] @ self.settings
 
     def gradient(self, by_eta: Floats) -> Floats:

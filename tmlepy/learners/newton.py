@@ -15,8 +15,8 @@ MOST_HALVINGS = 60
 FAST = 0.01
 # Below this many multiplications, a new Hessian costs less than the steps that it saves.
 CHEAP_HESSIAN = 50_000
-# A prime, so that data stored in a repeating order are thinned evenly.
-THINNING = 23
+# Primes, so that data stored in a repeating order are thinned evenly.
+THINNINGS = (7, 23)
 
 
 @record
@@ -118,9 +118,10 @@ def null_start(x: Floats, y: Floats, weights: Floats, family: Family) -> Floats:
 def quick_start(x: Floats, y: Floats, weights: Floats, family: Family) -> Floats:
     """With many rows, the fit to a spread of them, which spares most of the full Hessians."""
     start = null_start(x, y, weights, family)
-    if isinstance(family, Gaussian) or len(x) < THINNING * max(1000, 30 * x.shape[1]):
+    steps = [step for step in THINNINGS if len(x) >= step * max(1000, 30 * x.shape[1])]
+    if isinstance(family, Gaussian) or not steps:
         return start
-    rows = np.arange(0, len(x), THINNING)
+    rows = np.arange(0, len(x), max(steps))
     root = newton(
         take_rows(x, rows), y[..., rows], weights[rows], family, start=start, tolerance=1e-8
     )

@@ -41,7 +41,7 @@ class MSMResults(Results):
         family = self._question.curve.family
         eta, error, lower, upper = self._linear(x, alpha)
         mean = family.mean(eta)
-        figures = mean, error * family.slope(eta, mean), family.mean(lower), family.mean(upper)
+        figures = mean, error * family.slope(mean), family.mean(lower), family.mean(upper)
         return alignment.frame(
             dict(zip(("estimate", "std_err", "ci_lower", "ci_upper"), figures, strict=True))
         )

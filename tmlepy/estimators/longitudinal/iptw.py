@@ -40,7 +40,7 @@ def error_of_weighting(
     parts = zip(projection.cells, scores, counts.trials, solution.fitted, strict=True)
     for cells, score, trials, fitted in parts:
         reach = np.einsum("jrn,jrn->rn", np.tensordot(solution.inverse, cells.x, 1), cells.x)
-        curvature = cells.h * trials * projection.family.slope_at(fitted) * sampling.weights
+        curvature = cells.h * trials * projection.family.slope(fitted) * sampling.weights
         pull = np.minimum(curvature * reach / sampling.n_rows, MOST_LEVERAGE_HELD_OUT)
         errors += (score * pull / (1 - pull)).sum(axis=1)
         for regime, lines in zip(cells.regimes, score.transpose(1, 0, 2), strict=True):

@@ -82,7 +82,7 @@ class Projection:
         root = newton(design, means, weights, self.family)
         if nominal:
             weights = self._stacked([1.0] * len(self.cells), sampling)
-        inverse = invert(gram(design, weights * self.family.slope(root.eta, root.mean)))
+        inverse = invert(gram(design, weights * self.family.slope(root.mean)))
         if not (root.converged and inverse.diagonal().all()):
             raise TmlepyError(UNDETERMINED)
         fitted = [self.family.mean(np.tensordot(root.coef, cells.x, 1)) for cells in self.cells]

@@ -134,7 +134,7 @@ class Arm:
         if (model := pooled_model(fits, DROPOUT)) is not None:
             # A loss at t weighs on every term from t on: the total, less those before.
             lost = fits[DROPOUT].values[self.number, : len(totals)]
-            rate = model.family.slope_at(lost) / np.maximum(1 - lost, 1e-12) * sampling.weights
+            rate = model.family.slope(lost) / np.maximum(1 - lost, 1e-12) * sampling.weights
             before = [Product(end, (by - running(by)) * rate) for end, by in terms]
             errors = errors + self._through(model, [Product(totals, rate), *before])
         return errors
@@ -147,7 +147,7 @@ class Arm:
         errors: Floats | float = 0.0
         for place, reach in enumerate(self._reaches(curve, h) if any(models) else ()):
             if (model := models[place]) is not None:
-                factor = reach * model.family.slope_at(curve.hazards[place]) * sampling.weights
+                factor = reach * model.family.slope(curve.hazards[place]) * sampling.weights
                 a, b = curve.stakes[place]
                 products = [Product(None, a * factor), Product(curve.later, b * factor)]
                 errors = errors + self._through(model, products)
