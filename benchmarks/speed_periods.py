@@ -1,6 +1,6 @@
-"""CPU time of survival and of treatments over time: beside cleverly, and at the largest sizes.
+"""CPU time of survival and of treatments over time: beside the peers, and at the largest sizes.
 
-python benchmarks/speed_periods.py --python CLEVERLY_ENVIRONMENT/bin/python
+python benchmarks/speed_periods.py --python CLEVERLY/bin/python --rscript LMTP/bin/Rscript
 python benchmarks/speed_periods.py --large survival|longitudinal
 """
 
@@ -13,6 +13,7 @@ import resource
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from scipy.special import expit
 import tmlepy as tp
 
 TEXTBOOK = {"estimators": "tmle", "variance": "ic"}
+TREES = {"learners": tp.learners.XGBoost(n_estimators=100), "folds": 5, "progress": False}
 
 
 def followed(n, covariates, periods):
@@ -31,11 +33,11 @@ def followed(n, covariates, periods):
     return data.assign(time=np.minimum(event, lost), status=(event <= lost) * 1)
 
 
-def survival(data, **options):
+def survival(data, learners="glm", **options):
     last = data["time"].max()
     return (
         tp.survival("Surv(time, status) ~ A | .", data, times=[last // 2, last])
-        .fit("glm", **options)
+        .fit(learners, **options)
         .bse
     )
 
@@ -52,37 +54,41 @@ def treated(n, periods):
     return pd.DataFrame({f"W{i}": line for i, line in enumerate(w)} | columns | {"Y": y})
 
 
-def longitudinal(data, **options):
+def longitudinal(data, learners="glm", **options):
     treatments = [name for name in data if name[0] == "A"]
     parts = (" + ".join(f"L{i}_{name[1:]}" for i in range(3)) for name in treatments)
     formula = f"Y ~ {' + '.join(treatments)} | W0 + W1 + W2 + {' | '.join(parts)}"
-    return tp.longitudinal(formula, data).fit("glm", **options).bse
+    return tp.longitudinal(formula, data).fit(learners, **options).bse
 
 
-def beside_cleverly(python):
-    print(
-        "| Work | tmlepy | cleverly | Ratio | tmlepy, all defaults but the learners "
-        "|\n|---|--:|--:|--:|--:|"
-    )
-    for name, work, data, repeats in (
-        ("Survival, 1,000 x 5, 10 periods", survival, followed(1000, 5, 10), 5),
-        ("Survival, 10,000 x 20, 30 periods", survival, followed(10_000, 20, 30), 1),
-        ("Longitudinal, 1,000 people, 4 periods", longitudinal, treated(1000, 4), 5),
-        ("Longitudinal, 20,000 people, 10 periods", longitudinal, treated(20_000, 10), 1),
-    ):
-        with tempfile.TemporaryDirectory() as folder:
-            data.to_csv(file := Path(folder) / "data.csv", index=False)
-            theirs = speed.last_json(
-                python, Path(__file__).with_name("time_cleverly_periods.py"), file, repeats
+def beside_peers(python, rscript):
+    small = {
+        "Survival, 1,000 x 5, 10 periods": (survival, followed(1000, 5, 10)),
+        "Longitudinal, 1,000 people, 4 periods": (longitudinal, treated(1000, 4)),
+    }
+    big = {
+        "Survival, 10,000 x 20, 30 periods": (survival, followed(10_000, 20, 30)),
+        "Longitudinal, 20,000 people, 10 periods": (longitudinal, treated(20_000, 10)),
+    }
+    peers = {python: "time_cleverly_periods.py", rscript: "time_lmtp.R"}
+    print("| Work | Models | tmlepy | cleverly | lmtp | Ratio | tmlepy, all estimators |")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for kind, works, repeats in (("glm", small, 9), ("glm", big, 1), ("trees", small, 1)):
+        for name, (work, data) in works.items():
+            with tempfile.TemporaryDirectory() as folder:
+                data.to_csv(file := Path(folder) / "data.csv", index=False)
+                theirs = [
+                    speed.last_json(program, Path(__file__).with_name(script), file, repeats, kind)
+                    for program, script in peers.items()
+                ]
+            run = partial(work, data, **TREES if kind == "trees" else {})
+            run()
+            ours, whole = (speed.seconds(partial(run, **more), repeats) for more in (TEXTBOOK, {}))
+            times = " | ".join(f"{seconds:.3g} s" for seconds in (ours, *theirs))
+            print(
+                f"| {name} | {kind} | {times} | {min(theirs) / ours:.1f} | {whole:.3g} s |",
+                flush=True,
             )
-        work(data)
-        ours, whole = (
-            speed.seconds(lambda o=o, f=work, d=data: f(d, **o), repeats) for o in (TEXTBOOK, {})
-        )
-        print(
-            f"| {name} | {ours:.3g} s | {theirs:.3g} s | {theirs / ours:.1f} | {whole:.3g} s |",
-            flush=True,
-        )
 
 
 def large(question):
@@ -110,10 +116,11 @@ def large(question):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python")
+    parser.add_argument("--rscript")
     parser.add_argument("--large", choices=["survival", "longitudinal"])
     args = parser.parse_args()
     warnings.simplefilter("ignore", tp.TmlepyWarning)
-    return large(args.large) if args.large else beside_cleverly(args.python)
+    return large(args.large) if args.large else beside_peers(args.python, args.rscript)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,9 @@ def simulated(n, p):
 
 
 def question(name, data):
-    covariates = " + ".join(["V", *data.filter(regex=r"^W")])
+    covariates = " + ".join(
+        ["V", *(column for column in data.columns.tolist() if column[0] == "W")]
+    )
     formula = f"Y ~ A | {covariates}"
     return {
         "treated": lambda: tp.tmle(formula, data, population="treated"),

@@ -1,6 +1,8 @@
 """Time cleverly's TMLE of a survival time or of a treatment over time. Run in its environment.
 
-python time_cleverly_periods.py DATA.csv REPEATS
+python time_cleverly_periods.py DATA.csv REPEATS glm|trees
+
+The trees are the faster of scikit-learn's and xgboost's, so that environment needs xgboost.
 """
 
 import json
@@ -12,6 +14,8 @@ import warnings
 import cleverly
 import pandas as pd
 from cleverly.learners import GLM
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from xgboost import XGBClassifier, XGBRegressor
 
 warnings.simplefilter("ignore")
 data, repeats = pd.read_csv(sys.argv[1]), int(sys.argv[2])
@@ -29,15 +33,27 @@ else:
     estimand = cleverly.RegimeContrast(regimens)
 
 
-def seconds():
+def seconds(classifier, regressor, **method):
     start = time.process_time()
     models = dict.fromkeys(
-        ["outcome_learner", "treatment_learner", "censoring_learner", "pseudo_learner"], GLM()
+        ["outcome_learner", "treatment_learner", "censoring_learner"], classifier
     )
     cleverly.CausalStudy(data, design=design).estimate(
-        estimand, random_state=1, cross_fit=False, simultaneous=False, **models
+        estimand, random_state=1, simultaneous=False, pseudo_learner=regressor, **models, **method
     )
     return time.process_time() - start
 
 
-print(json.dumps(statistics.median(seconds() for _ in range(repeats))))
+if sys.argv[3] == "glm":
+    ways, method = [(GLM(), GLM())], {"cross_fit": False}
+else:
+    shared = {"max_depth": 3, "learning_rate": 0.1}
+    own = {"max_iter": 100, "max_bins": 64, "early_stopping": False, **shared}
+    native = {"n_estimators": 100, "max_bin": 64, "min_child_weight": 5, "n_jobs": 1, **shared}
+    ways = [
+        (HistGradientBoostingClassifier(**own), HistGradientBoostingRegressor(**own)),
+        (XGBClassifier(**native), XGBRegressor(**native)),
+    ]
+    method = {"n_folds": 5}
+times = ([seconds(*learners, **method) for _ in range(repeats)] for learners in ways)
+print(json.dumps(min(map(statistics.median, times))))

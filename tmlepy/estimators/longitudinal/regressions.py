@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from tmlepy.estimators.longitudinal.fitting import FEWEST_TO_LEARN, Fitting
 from tmlepy.estimators.longitudinal.weights import Weights
 from tmlepy.estimators.nuisances import SMALLEST_PROBABILITY
 from tmlepy.inference.sandwich import Regression
-from tmlepy.learners.base import ALL_ROWS, Task
+from tmlepy.learners.base import ALL_ROWS, Fit, Task
 from tmlepy.learners.ensemble import Risk
 from tmlepy.learners.families import BINOMIAL, FAMILIES
 from tmlepy.learners.features import Features
@@ -65,6 +66,8 @@ class Regressions:
     threads: Threads
     # The last GLM's coefficients at each step, from which a like regression starts.
     starts: dict[int, Floats] = field(default_factory=dict)
+    # A sequence's last learners see only the real outcomes, so regimes and estimators share them.
+    finals: dict[object, Fit] = field(default_factory=dict)
     risks: dict[int, list[Risk]] = field(default_factory=dict)
 
     def backward(
@@ -126,7 +129,13 @@ class Regressions:
             if family is BINOMIAL:
                 margin = SMALLEST_PROBABILITY
         elif varies and isinstance(model.learner, SuperLearner) and self._learnable(rows):
-            by_fold = self._cross_fit(number, model.learner, features, targets, emphasis)
+            fit = partial(self._cross_fit, number, model.learner, features, targets, emphasis)
+            if later.size or self.fitting.strata or weights.reducing is not None:
+                by_fold = self._by_fold(fit(), features)
+            else:
+                key = number, features.columns.varying.tobytes()
+                self.finals[key] = self.finals.get(key) or fit()
+                by_fold = self._by_fold(self.finals[key], features)
 
         chances: Floats = np.ones((1, 1))
         own = chances
@@ -150,7 +159,7 @@ class Regressions:
         features: Features,
         targets: Floats,
         emphasis: Floats,
-    ) -> Floats:
+    ) -> Fit:
         fitting, plan, rows = self.fitting, self.fitting.plan, np.flatnonzero(emphasis)
         sampling = fitting.sample.sampling.take(rows)
         task = Task(
@@ -167,8 +176,12 @@ class Regressions:
             targets=targets[:, rows] if len(targets) > 1 else None,
         )
         fit, self.risks[number] = fit_library(library, task, plan.nested)
+        return fit
+
+    def _by_fold(self, fit: Fit, features: Features) -> Floats:
+        plan = self.fitting.plan
         designs = [features.under(branch) for branch in range(len(features.settings))]
-        models = [ALL_ROWS] if plan.folds == 1 else task.models
+        models = [ALL_ROWS] if plan.folds == 1 else range(plan.n_folds(self.fitting.sample))
 
         def predict(model: int) -> list[Floats]:
             return [fit.predict(x, np.full(len(x), model)) for x in designs]
