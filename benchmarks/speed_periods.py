@@ -23,7 +23,8 @@ from scipy.special import expit
 import tmlepy as tp
 
 TEXTBOOK = {"estimators": "tmle", "variance": "ic"}
-TREES = {"learners": tp.learners.XGBoost(n_estimators=100), "folds": 5, "progress": False}
+TREES = tp.learners.XGBoost(n_estimators=100)
+LEARNERS = {"glm": "glm", "trees": TREES, "both": ["glm", TREES]}
 
 
 def followed(n, covariates, periods):
@@ -73,7 +74,8 @@ def beside_peers(python, rscript):
     peers = {python: "time_cleverly_periods.py", rscript: "time_lmtp.R"}
     print("| Work | Models | tmlepy | cleverly | lmtp | Ratio | tmlepy, all estimators |")
     print("|---|---|--:|--:|--:|--:|--:|")
-    for kind, works, repeats in (("glm", small, 9), ("glm", big, 1), ("trees", small, 1)):
+    rounds = ("glm", small, 9), ("glm", big, 1), ("trees", small, 1), ("both", small, 1)
+    for kind, works, repeats in rounds:
         for name, (work, data) in works.items():
             with tempfile.TemporaryDirectory() as folder:
                 data.to_csv(file := Path(folder) / "data.csv", index=False)
@@ -81,7 +83,7 @@ def beside_peers(python, rscript):
                     speed.last_json(program, Path(__file__).with_name(script), file, repeats, kind)
                     for program, script in peers.items()
                 ]
-            run = partial(work, data, **TREES if kind == "trees" else {})
+            run = partial(work, data, LEARNERS[kind], progress=False)
             run()
             ours, whole = (speed.seconds(partial(run, **more), repeats) for more in (TEXTBOOK, {}))
             times = " | ".join(f"{seconds:.3g} s" for seconds in (ours, *theirs))

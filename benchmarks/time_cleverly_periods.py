@@ -1,8 +1,9 @@
 """Time cleverly's TMLE of a survival time or of a treatment over time. Run in its environment.
 
-python time_cleverly_periods.py DATA.csv REPEATS glm|trees
+python time_cleverly_periods.py DATA.csv REPEATS glm|trees|both
 
 The trees are the faster of scikit-learn's and xgboost's, so that environment needs xgboost.
+For a super learner of both, the folds within each fold are as few as can be.
 """
 
 import json
@@ -13,7 +14,7 @@ import warnings
 
 import cleverly
 import pandas as pd
-from cleverly.learners import GLM
+from cleverly.learners import GLM, SuperLearner
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -55,5 +56,7 @@ else:
         (XGBClassifier(**native), XGBRegressor(**native)),
     ]
     method = {"n_folds": 5}
+if sys.argv[3] == "both":
+    ways = [[SuperLearner([GLM(), trees], n_folds=2) for trees in pair] for pair in ways]
 times = ([seconds(*learners, **method) for _ in range(repeats)] for learners in ways)
 print(json.dumps(min(map(statistics.median, times))))

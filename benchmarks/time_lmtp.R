@@ -1,6 +1,6 @@
 # Time lmtp's TMLE of two regimes and their difference. Needs lmtp, xgboost and jsonlite.
 #
-#     Rscript time_lmtp.R DATA.csv REPEATS glm|trees
+#     Rscript time_lmtp.R DATA.csv REPEATS glm|trees|both
 
 suppressMessages(library(lmtp))
 arguments <- commandArgs(trailingOnly = TRUE)
@@ -27,13 +27,12 @@ if ("time" %in% names(data)) {
 SL.trees <- function(...) {
   SuperLearner::SL.xgboost(..., ntrees = 100, max_depth = 3, minobspernode = 5)
 }
-trees <- arguments[3] == "trees"
-learner <- if (trees) "SL.trees" else "SL.glm"
+learner <- list(glm = "SL.glm", trees = "SL.trees", both = c("SL.glm", "SL.trees"))[[arguments[3]]]
 # Even one learner goes through SuperLearner's own cross-validation, so that gets the fewest folds.
 method <- list(
-  baseline = named("^W"), mtp = FALSE, folds = if (trees) 5 else 1,
+  baseline = named("^W"), mtp = FALSE, folds = if (arguments[3] == "glm") 1 else 5,
   learners_outcome = learner, learners_trt = learner,
-  control = lmtp_control(.learners_outcome_folds = 2, .learners_trt_folds = 2)
+  control = lmtp_control(.learners_outcome_folds = 2, .learners_trt_folds = 2, .discrete = FALSE)
 )
 work <- function() {
   fits <- lapply(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +48,13 @@ class Learned:
 
     def take(self, rows: Ints) -> Learned:
         return Learned(self.learner, self.features.take(rows))
+
+
+@record
+class Remembered(Learned):
+    """A question's default GLM. It keeps its fit, since `fit` is often called again."""
+
+    fits: dict[View, Prediction] = field(default_factory=dict)
 
 
 Model = Known | Learned
@@ -115,7 +122,11 @@ def learn(
                 np.broadcast_to(model.values, seen[role].sample.assigned.shape), known=True
             )
         elif isinstance(model.learner, GLM):
-            fits[role] = fit_glm(*seen[role], model.learner, model.features)
+            kept = model.fits if isinstance(model, Remembered) else {}
+            if seen[role] not in kept:
+                kept.clear()
+                kept[seen[role]] = fit_glm(*seen[role], model.learner, model.features)
+            fits[role] = kept[seen[role]]
         else:
             adaptive[role] = model
     if not adaptive:

@@ -72,6 +72,8 @@ class Regression:
     @cached_property
     def _inverse(self) -> Floats:
         x, root = self.features.x, self.root
+        if root.inverse is not None:
+            return root.inverse
         return invert(self.family.information(x, self.y, self.weights, root.eta, root.mean))
 
     @property

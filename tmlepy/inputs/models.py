@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Learned, Model
+from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Learned, Model, Remembered
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture, expression
@@ -45,7 +45,8 @@ def read_model(
     if not isinstance(learner, GLM):
         return read_library(learner, role, study, response, extras)[0]
     if learner.formula is None:
-        return Learned(learner, _default(role, study))
+        model = Remembered(learner, _default(role, study))
+        return study.default_models.setdefault((learner, role, response), model)
     return Learned(learner, encode_model(learner.formula, role, study, response, extras)[0])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from tmlepy.arrays import Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_choice
+from tmlepy.estimators.learning import Remembered
 from tmlepy.estimators.sample import Sample
 from tmlepy.inputs.biased import case_control, second_phase
 from tmlepy.inputs.designs import CaseControl, Design, TwoPhase, read_design
@@ -79,6 +81,10 @@ class Study:
     features: Features
     encoder: Encoder
     sample: Sample
+
+    @cached_property
+    def default_models(self) -> dict[object, Remembered]:
+        return {}
 
     @property
     def covariates(self) -> Terms:

@@ -21,13 +21,17 @@ THINNINGS = (7, 23)
 
 @record
 class Root:
-    """Coefficients that solve the score equations, with the fit that they give."""
+    """Coefficients that solve the score equations, with the fit that they give.
+
+    Least squares also has the `inverse` of its information, which does not change with the fit.
+    """
 
     coef: Floats
     eta: Floats
     mean: Floats
     converged: bool
     separated: bool
+    inverse: Floats | None = None
 
 
 def newton(
@@ -73,7 +77,7 @@ def newton(
         move = predictor(x, step)
         if isinstance(family, Gaussian):
             eta = eta + move
-            return Root(coef + step, eta, eta, converged=True, separated=False)
+            return Root(coef + step, eta, eta, converged=True, separated=False, inverse=inverse)
 
         # Under separation the fit keeps moving although the likelihood has nothing left to gain.
         separated = separable and gain < 1e-10 * size and _moving(move, weights)
