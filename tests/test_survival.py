@@ -323,3 +323,11 @@ def test_quiet_periods_and_complete_follow_up():
 def test_refusals(change, question, message):
     with pytest.raises(tp.TmlepyError, match=message):
         tp.survival(FORMULA, cohort().assign(**change), **question)
+
+
+def test_a_preordered_search_puts_confounders_first_under_a_wrong_hazard():
+    data = tp.scenarios.sparse_survival("no").sample(500, seed=1)
+    model = tp.survival("Surv(time, status) ~ A | W1 + W2 + W3 + W4 + W5", data, times=2)
+    search = tp.estimator("ctmle", search="preordered")
+    res = model.fit("glm", outcome_model="~ C(t) + A", censoring_model="mean", estimators=search)
+    assert {term.split()[0] for term in res.path["term"][1:4]} == {"W1", "W2", "W3"}

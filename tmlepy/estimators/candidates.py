@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import lru_cache
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tmlepy.arrays import Floats
+from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.learners.features import Features
 from tmlepy.record import record
 
+Value = TypeVar("Value")
 
-def cache_size(cells: int) -> int:
-    """How many fitted models to keep for the folds to share, within about 100 MB."""
-    return max(2, 2**20 // cells)
+
+def cached(function: Callable[..., Value], cells: int) -> Callable[..., Value]:
+    """Keep fitted models of this size for the folds to share, within about 100 MB.
+
+    The function must not be a method of what holds the cache, or that would outlive the search.
+    """
+    return lru_cache(max(2, 2**20 // cells))(function)
 
 
 class Term(NamedTuple):
@@ -53,6 +60,13 @@ class Candidates:
 
     def of_role(self, role: str, terms: frozenset[int]) -> frozenset[int]:
         return frozenset(term for term in terms if self.terms[term].role == role)
+
+    def fitter(
+        self, fit: Callable[[str, Features], Prediction], cells: int
+    ) -> Callable[[frozenset[int]], Fits]:
+        """From some terms to each role's model. A step changes one role, and the others stay."""
+        one = cached(lambda role, terms: fit(role, self.design(role, terms)), cells)
+        return lambda terms: {role: one(role, self.of_role(role, terms)) for role in self.designs}
 
     def design(self, role: str, terms: frozenset[int]) -> Features:
         features = self.designs[role]

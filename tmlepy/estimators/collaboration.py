@@ -142,7 +142,8 @@ class Search:
         risk, terms, candidate = attempt(base, ())
         yield Step(terms, False, candidate)
         if order == "preordered":
-            left.sort(key=lambda term: attempt(base, (term,))[0])
+            # From the initial fit, a confounder that undoes the first update would look harmful.
+            left.sort(key=lambda term: attempt(candidate.fit, (term,))[0])
         while left:
             move = best_move(base)
             if restarted := move[0] >= risk:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-
 import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
-from tmlepy.estimators.candidates import Candidates, cache_size, with_scores
+from tmlepy.estimators.candidates import Candidates, with_scores
 from tmlepy.estimators.collaboration import Candidate
 from tmlepy.estimators.learning import OUTCOME, Learned, Model, fit_glm, is_adaptive
 from tmlepy.estimators.partially_linear import Exposure, Fit, target
@@ -39,16 +37,14 @@ class CollaborativeSlope:
             designs[""] = with_scores(
                 model.features, {"fitted score": score} if is_adaptive(model) else {}
             )
-        self.initial, self._candidates = initial, Candidates.of(designs)
-        self.terms = self._candidates.labels
-        self.fitted = lru_cache(cache_size(len(sample.y)))(self._fitted)
+        candidates = Candidates.of(designs)
+        self.initial, self.terms = initial, candidates.labels
+        view = sample.with_outcome(exposure.a + exposure.origin, exposure.binary)
+        self._fits = candidates.fitter(lambda _, x: fit_glm(view, OUTCOME, GLM(), x), len(view.y))
 
-    def _fitted(self, terms: frozenset[int]) -> Prediction:
-        if not self._candidates.designs:
-            return self._g
-        exposure = self._exposure
-        view = self._sample.with_outcome(exposure.a + exposure.origin, exposure.binary)
-        return fit_glm(view, OUTCOME, GLM(), self._candidates.design("", terms))
+    def fitted(self, terms: frozenset[int]) -> Prediction:
+        """The exposure's model with these terms, unless it is known."""
+        return self._fits(terms).get("", self._g)
 
     def target(self, fit: Fit, terms: frozenset[int], sampling: Sampling) -> Candidate:
         sample, exposure, g = self._sample, self._exposure, self.fitted(terms).values[0]

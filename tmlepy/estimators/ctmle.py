@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.candidates import Candidates, cache_size, with_scores
+from tmlepy.estimators.candidates import Candidates, cached, with_scores
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.collaboration import Candidate, Step, differences
 from tmlepy.estimators.expansion import Expansion, plug_in
@@ -28,6 +27,8 @@ from tmlepy.learners.glm import GLM
 from tmlepy.learners.losses import LOSSES
 
 LEVELS = (0.25, 0.2, 0.15, 0.1, 0.075, 0.05, 0.025, 0.01, 0.005, 0.001)
+# From the terms chosen to the initial Q, beside the g that has them.
+Weighting = Callable[[frozenset[int]], Nuisances]
 
 
 class Collaborative:
@@ -56,34 +57,11 @@ class Collaborative:
             raise TmlepyError("The log loss needs a logistic fluctuation, not a linear one.")
         self._loss = LOSSES[options.loss or "squared_error"]
         self._y, self.initial = scale(sample.y, bounds), scale(nuisances.q, bounds)
-        self._levels: Sequence[float] = ()
         if options.search == "truncation":
-            self._levels = _levels(nuisances)
-            self.terms = [f"truncation {level:g}" for level in self._levels[1:]]
+            self.terms, weighting = _by_bound(nuisances)
         else:
-            designs = {
-                role: scored(role, model, nuisances.fits[role], options.scores)
-                for role in (TREATMENT, CENSORING)
-                if isinstance(model := models.get(role), Learned)
-            }
-            self._candidates = Candidates.of(designs)
-            self.terms = self._candidates.labels
-        cache = lru_cache(cache_size(self.initial.size))
-        self._fit, self.weighting = cache(self._fit_role), cache(self._weighting)
-
-    def _fit_role(self, role: str, terms: frozenset[int]) -> Prediction:
-        return fit_glm(self._nuisances.sample, role, GLM(), self._candidates.design(role, terms))
-
-    def _weighting(self, terms: frozenset[int]) -> Nuisances:
-        """The initial Q, beside the g that has these terms."""
-        nuisances = self._nuisances
-        if self._levels:
-            return replace(nuisances, truncation=self._levels[len(terms)])
-        candidates = self._candidates
-        fits = {
-            role: self._fit(role, candidates.of_role(role, terms)) for role in candidates.designs
-        }
-        return replace(nuisances, fits={**nuisances.fits, **fits})
+            self.terms, weighting = _by_terms(nuisances, models, options.scores)
+        self.weighting = cached(weighting, self.initial.size)
 
     def target(self, fit: Floats, terms: frozenset[int], sampling: Sampling) -> Candidate:
         nuisances, submodel, y = self._nuisances, self._submodel, self._y
@@ -120,13 +98,30 @@ def _at(mean: Expansion, fit: Floats) -> Expansion:
     return replace(moved, value=plug_in(moved.q, target, nuisances)[0], residual=residual)
 
 
-def _levels(nuisances: Nuisances) -> list[float]:
+def _by_terms(
+    nuisances: Nuisances, models: Mapping[str, Model], scores: Sequence[float] | None
+) -> tuple[list[str], Weighting]:
+    designs = {
+        role: scored(role, model, nuisances.fits[role], scores)
+        for role in (TREATMENT, CENSORING)
+        if isinstance(model := models.get(role), Learned)
+    }
+    candidates, sample = Candidates.of(designs), nuisances.sample
+    fits = candidates.fitter(lambda role, x: fit_glm(sample, role, GLM(), x), nuisances.q.size)
+    return candidates.labels, lambda terms: replace(
+        nuisances, fits={**nuisances.fits, **fits(terms)}
+    )
+
+
+def _by_bound(nuisances: Nuisances) -> tuple[list[str], Weighting]:
     """Falling bounds on g, down to the user's own or the first that truncates nothing."""
     if not isinstance(nuisances.truncation, float | int | None):
         raise TmlepyError("search='truncation' takes one number as its lowest truncation.")
     lowest = LEVELS[-1] if nuisances.truncation is None else nuisances.truncation
     levels = [level for level in LEVELS if level > lowest] + [lowest]
-    return levels[: 1 + sum(level > nuisances.untruncated.min() for level in levels)]
+    levels = levels[: 1 + sum(level > nuisances.untruncated.min() for level in levels)]
+    labels = [f"truncation {level:g}" for level in levels[1:]]
+    return labels, lambda terms: replace(nuisances, truncation=levels[len(terms)])
 
 
 def scored(role: str, model: Learned, fit: Prediction, bounds: Sequence[float] | None) -> Features:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
-from tmlepy.estimators.candidates import Candidates, cache_size
+from tmlepy.estimators.candidates import Candidates, cached
 from tmlepy.estimators.collaboration import Candidate, differences
 from tmlepy.estimators.ctmle import scored
 from tmlepy.estimators.learning import CENSORING, TREATMENT, Learned, Model, fit_glm
@@ -22,7 +21,7 @@ from tmlepy.estimators.survival.follow_up import DROPOUT
 from tmlepy.estimators.survival.hazards import ByPeriod, with_baselines
 from tmlepy.estimators.survival.risks import Arm
 from tmlepy.estimators.survival.targeting import target
-from tmlepy.estimators.survival.weights import Weights
+from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.losses import log_loss
 
@@ -45,26 +44,20 @@ class CollaborativeRisks:
             designs[CENSORING] = (
                 lost.features.take(people) if isinstance(lost, ByPeriod) else lost.features
             )
-        self._candidates = Candidates.of(designs)
-        self.terms = self._candidates.labels
-        self._contrasts = differences(risks.pairs, sample.n_arms)
-        cache = lru_cache(cache_size(nuisances.fits[DROPOUT].values.size))
-        self._fit, self._weights = cache(self._fit_role), cache(self._weights_with)
+        candidates, cells = Candidates.of(designs), nuisances.fits[DROPOUT].values.size
+        self.terms, self._contrasts = candidates.labels, differences(risks.pairs, sample.n_arms)
 
-    def _fit_role(self, role: str, terms: frozenset[int]) -> Prediction:
-        sample, features = self._nuisances.sample, self._candidates.design(role, terms)
-        if role == TREATMENT:
-            return fit_glm(sample, role, GLM(), features)
-        return with_baselines(sample, self._risks.follow_up.nodes[DROPOUT], features)
+        def fit(name: str, features: Features) -> Prediction:
+            if name == TREATMENT:
+                return fit_glm(sample, name, GLM(), features)
+            return with_baselines(sample, risks.follow_up.nodes[DROPOUT], features)
 
-    def weighting(self, terms: frozenset[int]) -> Nuisances:
-        fits, candidates = dict(self._nuisances.fits), self._candidates
-        for name in candidates.designs:
-            fits[ROLE_OF[name]] = self._fit(name, candidates.of_role(name, terms))
-        return replace(self._nuisances, fits=fits)
+        def weighting(terms: frozenset[int]) -> Nuisances:
+            chosen = {ROLE_OF[name]: model for name, model in fitted(terms).items()}
+            return replace(nuisances, fits={**nuisances.fits, **chosen})
 
-    def _weights_with(self, terms: frozenset[int]) -> list[Weights]:
-        return self._risks.weights(self.weighting(terms))
+        fitted, self.weighting = candidates.fitter(fit, cells), weighting
+        self._weights = cached(lambda terms: risks.weights(weighting(terms)), cells)
 
     def target(
         self, fit: Sequence[Sequence[Floats]], terms: frozenset[int], sampling: Sampling
