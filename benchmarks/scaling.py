@@ -23,6 +23,8 @@ import tmlepy as tp
 
 SMALL, USUAL, LONG, WIDE = (400, 10), (4000, 10), (40_000, 10), (4000, 100)
 QUIET = {"progress": False, "n_jobs": 1}
+PLOTS = "forest", "overlap", "balance", "influence", "truncation", "sensitivity"
+PLOTTED = "msm", "survival", "longitudinal", "importance"
 
 
 def awkward(rows, columns):
@@ -63,6 +65,9 @@ def calls(data):
         "semiparametric": partial(tp.semiparametric, f"Y ~ T | {w}"),
         "importance": partial(tp.importance, f"Y ~ {w} | Z"),
         "survival": partial(tp.survival, f"Surv(T, Y) ~ A | {w}", times=[5]),
+        "longitudinal, long": lambda data: tp.longitudinal(
+            f"Y ~ A | {w}", data.assign(visit=data.index % 4), id="home", time="visit"
+        ),
         "longitudinal": partial(tp.longitudinal, f"Y ~ A + coin | {w} | M", regimes=regimes),
     }
     found = {k: lambda ask=ask: ask(data).fit("glm").summary() for k, ask in questions.items()}
@@ -70,7 +75,7 @@ def calls(data):
     found["ctmle"] = lambda: model.fit("glm", estimators="ctmle").summary()
     found["default learners"] = lambda: questions["tmle"](data).fit(**QUIET).summary()
     prediction = tp.super_learner(f"Y ~ {w}", data)
-    for name in ("glm", "lasso", "gam", "kernel", "xgboost", "forest"):
+    for name in ("glm", "lasso", "elastic_net", "gam", "kernel", "xgboost", "forest"):
         found[f"learner {name}"] = partial(prediction.fit, [name], **QUIET)
     res = model.fit("glm")
     for name in ("summary", "diagnostics", "balance", "sensitivity", "explain", "methods_text"):
@@ -80,8 +85,26 @@ def calls(data):
     found["eta_bias, 20"] = partial(res.eta_bias, 20, **QUIET)
     found["posterior"] = lambda: res.posterior(stats.norm(0, 0.2)).credible_interval()
     found["permutation_test"] = questions["trial"](data).fit("glm").permutation_test
-    for kind in ("forest", "overlap", "balance", "influence", "truncation", "sensitivity"):
-        found[f"plot {kind}"] = lambda kind=kind: (res.plot(kind).figure.canvas.draw(), plt.close())
+    found["t_test, contrast"] = lambda: str(res.t_test("ate = 0")) + str(res.contrast(np.sum))
+    found["compare"] = lambda: str(tp.compare(res, res["iptw"]))
+    censored = tp.super_learner(f"Surv(T, Y) ~ {w}", data, times=5)
+    found["censored learner"] = partial(censored.fit, ["glm", "mean"], **QUIET)
+    fitted = {name: questions[name](data).fit("glm") for name in PLOTTED}
+    fitted["learners"] = prediction.fit(["glm", "mean"], **QUIET)
+    found["predict"] = partial(fitted["learners"].predict, data)
+    found["predict, msm"] = partial(fitted["msm"].predict, data)
+    found["curves"] = lambda: questions["survival"](data).fit("glm", estimators="tmle").curves()
+    protocol = tp.AdaptiveTrial(f"Y ~ coin | {w}", strata="Z", p_treated="p", looks=[len(data)])
+    for name in ("allocation", "fit", "monitor"):
+        found[f"adaptive {name}"] = partial(getattr(protocol, name), data.assign(p=0.5))
+    plots = {kind: partial(res.plot, kind) for kind in PLOTS}
+    plots |= {name: one.plot for name, one in fitted.items()}
+    plots["path"] = partial(model.fit("glm", estimators="ctmle").plot, "path")
+    plots["weights"] = partial(fitted["longitudinal"].plot, "weights")
+    plots["manhattan"] = partial(fitted["importance"].plot, "manhattan")
+    plots["posterior"] = res.posterior(stats.norm(0, 0.2)).plot
+    for kind, draw in plots.items():
+        found[f"plot {kind}"] = lambda draw=draw: (draw().figure.canvas.draw(), plt.close())
     found["simulate, 20"] = lambda: tp.simulate(
         tp.Scenario(lambda n, rng: data.sample(n, replace=True, random_state=rng), {"ate": 0}),
         lambda sample: questions["tmle"](sample).fit("glm"),
@@ -114,6 +137,7 @@ def growth(words):
     print("|---|--:|--:|--:|--:|--:|--:|")
     for name in sized[0]:
         if not words or any(word in name for word in words):
+            sized[0][name]()  # Imports are paid once.
             small, usual, long, wide = (cpu(one[name]) for one in sized)
             less, more = (megabytes(one[name]) for one in sized[1:3])
             times = f"{small:.2g} s | {usual:.2g} s | {long / usual:.1f}x | {wide / usual:.1f}x"

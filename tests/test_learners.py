@@ -299,3 +299,16 @@ def test_the_lasso_keeps_up_with_a_glm_when_a_rare_arm_has_most_events(seed):
     res = tp.tmle("Y ~ A | W + V", data).fit("glm", outcome_model=["lasso", "glm"])
     lasso, glm = res.learners.iloc[:, 0]
     assert lasso < 1.1 * glm
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: tp.learners.Screened("glm", "lasso", top=2), "only for screen='correlation'"),
+        (lambda: tp.learners.Screened("glm", p_value=0.2, top=2), "Give one of them"),
+        (lambda: tp.learners.Forest(max_features=5), "max_features"),
+    ],
+)
+def test_a_learner_refuses_an_option_that_it_would_ignore(make, message):
+    with pytest.raises(tp.TmlepyError, match=message):
+        make()

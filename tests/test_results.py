@@ -169,3 +169,10 @@ def test_a_copy_from_a_worker_describes_its_models_alike(data):
     res = glm_fit("B ~ A | W", data)
     assert "logistic regression" in str(res)
     assert str(pickle.loads(pickle.dumps(res))) == str(res)
+
+
+def test_a_note_on_the_bootstrap_goes_with_its_intervals():
+    res = tp.tmle("death ~ qsmk | age", tp.datasets.load("nhefs")).fit("glm")
+    held = res.bootstrap(5, refit="targeting")
+    assert "held Q and g" in str(held)
+    assert "held Q and g" not in str(held.bootstrap(5)) + str(held.trim(0.05))

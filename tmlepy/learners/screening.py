@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
-from tmlepy.errors import check_between, check_choice, check_count, unknown
+from tmlepy.errors import TmlepyError, check_between, check_choice, check_count, unknown
 from tmlepy.lazy import special
 from tmlepy.learners.base import ALL_ROWS, Fit, Learner, SeparateFits, Task
 from tmlepy.learners.lasso import Lasso
 from tmlepy.learners.library import as_learner
 from tmlepy.learners.wrappers import ColumnFits
+
+P_VALUE = 0.1
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Screened(Learner):
 
     learner: Any
     screen: str | Sequence[str] | Callable[[Floats, Floats], Flags] = "correlation"
-    p_value: float = 0.1
+    p_value: float = P_VALUE
     top: int | None = None
 
     def __post_init__(self) -> None:
@@ -54,6 +56,11 @@ class Screened(Learner):
             check_choice("screen", self.screen, ("correlation", "lasso"))
         if self.top is not None:
             check_count("top", self.top, 1)
+        if self.p_value != P_VALUE and self.top is not None:
+            raise TmlepyError("p_value and top both say how many to keep. Give one of them.")
+        by_correlation = isinstance(self.screen, str) and self.screen == "correlation"
+        if (self.p_value != P_VALUE or self.top is not None) and not by_correlation:
+            raise TmlepyError("p_value and top are only for screen='correlation'.")
 
     @property
     def label(self) -> str:

@@ -111,6 +111,8 @@ class Forest(Learner):
     def __post_init__(self) -> None:
         for option in ("n_estimators", "max_depth", "min_samples_leaf"):
             check_count(option, getattr(self, option), 1)
+        if self.max_features != 1:
+            check_between("max_features, unless 1,", self.max_features, 0, 1)
 
     def fit(self, task: Task) -> Fit:
         grove = _Grove(

@@ -16,6 +16,7 @@ from tmlepy.inference.reported import Reported
 from tmlepy.results import numbers
 from tmlepy.results.question import Question
 
+HELD = "The bootstrap held Q and g fixed, which leaves g-computation no interval."
 CAVEATS = {
     "targeted_ancova": "shrinks the effect toward zero, by about the covariates' share of the rows",
     "iptw_rare": "fits g among the controls, which suits only a rare disease",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -46,6 +46,13 @@ PLOTS = (
 TRUNCATION_LEVELS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1)
 
 
+class Resampled(NamedTuple):
+    """How a bootstrap was made: with BCa intervals, and with Q and g `held` fixed."""
+
+    bca: bool
+    held: bool
+
+
 class Results(Estimates):
     """Estimates side by side, with the fitted models and the checks that go with them.
 
@@ -59,9 +66,10 @@ class Results(Estimates):
         analysis: Analysis,
         splits: Sequence[Fits],
         answers: Mapping[str, Answer] | None = None,
-        bca: bool = False,
+        resampled: Resampled | None = None,
     ) -> None:
-        self._question, self._analysis, self._splits, self._bca = question, analysis, splits, bca
+        self._question, self._analysis, self._splits = question, analysis, splits
+        self._resampled, bca = resampled, bool(resampled and resampled.bca)
         self._answers = answers or analysis.estimate(splits)
         chosen = analysis.estimators
         tmles = [label for label, one in chosen.items() if one.name == "tmle"]
@@ -79,7 +87,7 @@ class Results(Estimates):
     def __getitem__(self, label: str) -> Self:
         only = {label: self._analysis.estimators[self._checked(label)]}
         analysis, answers = replace(self._analysis, estimators=only), {label: self._answers[label]}
-        return type(self)(self._question, analysis, self._splits, answers, self._bca)
+        return type(self)(self._question, analysis, self._splits, answers, self._resampled)
 
     @property
     def _answer(self) -> Answer:
@@ -124,6 +132,7 @@ class Results(Estimates):
             ),
             "" if truncated is None else footnotes.overlap(nuisances, truncated, question),
             footnotes.intervals(analysis, self._reported),
+            footnotes.HELD * bool(self._resampled and self._resampled.held),
             *footnotes.repeats(self._reported, question, self._headings[self._main]),
             *footnotes.estimators(analysis, self._answers, self._columns, self._headings),
             *(f"Warning: {finding}" for finding in self._serious()),
@@ -243,10 +252,8 @@ class Results(Estimates):
             label: replace(answer, means=answer.means.with_draws(draws[label]))
             for label, answer in self._answers.items()
         }
-        if kept:
-            note = "The bootstrap held Q and g fixed, which leaves g-computation no interval."
-            question = replace(question, notes=[*question.notes, note])
-        return type(self)(question, analysis, self._splits, answers, method == "bca")
+        resampled = Resampled(bca=method == "bca", held=kept is not None)
+        return type(self)(question, analysis, self._splits, answers, resampled)
 
     @checks_keywords
     def permutation_test(self, n: int = 9999, *, seed: int = 0) -> trials.PermutationTest:
@@ -331,7 +338,7 @@ class Results(Estimates):
     def truncation_path(
         self, levels: Sequence[float] = TRUNCATION_LEVELS, alpha: float = 0.05
     ) -> pd.DataFrame:
-        """`summary_frame` at each level of truncation, without refitting any model."""
+        """`summary_frame` at each level of truncation, without refitting or resampling."""
         frames = {}
         for level in np.atleast_1d(levels).tolist():
             analysis = positivity.truncated_at(level, self._analysis)
