@@ -7,20 +7,22 @@ python benchmarks/speed_periods.py --large survival|longitudinal
 import speed  # First, since it limits the threads.  # isort: skip
 
 import argparse
-import cProfile
-import pstats
 import resource
 import tempfile
 import time
 import warnings
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 import tmlepy as tp
+from tmlepy.estimators.survival import pooled
+from tmlepy.inference import sandwich
 
 TEXTBOOK = {"estimators": "tmle", "variance": "ic"}
 TREES = tp.learners.XGBoost(n_estimators=100)
@@ -100,19 +102,30 @@ def large(question):
         else (longitudinal, treated(50_000, 17))
     )
     for name, options in (("TMLE, textbook", TEXTBOOK), ("All, calibrated", {})):
-        profile = cProfile.Profile(time.process_time)
-        profile.runcall(work, data, **options)
-        stats = pstats.Stats(profile)
-        fitting = sum(
-            row[3]
-            for key, row in stats.stats.items()
-            if key[2] in ("root", "fit") and key[0].endswith(("sandwich.py", "pooled.py"))
-        )
+        with timing((sandwich, "quick_start"), (sandwich, "newton"), (pooled, "newton")) as spent:
+            whole = speed.seconds(partial(work, data, **options))
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
         print(
-            f"{name}: {stats.total_tt:.2f} s, {stats.total_tt / fitting:.2f} times its "
-            f"regressions; peak {peak:.0f} MB"
+            f"{name}: {whole:.2f} s, {whole / sum(spent):.2f} times its regressions; "
+            f"peak {peak:.0f} MB"
         )
+
+
+@contextmanager
+def timing(*functions):
+    """Gather the CPU time of every call of these (module, name) functions."""
+    spent = []
+
+    def timed(function, *args, **options):
+        start = time.process_time()
+        result = function(*args, **options)
+        spent.append(time.process_time() - start)
+        return result
+
+    with ExitStack() as stack:
+        for module, name in functions:
+            stack.enter_context(patch.object(module, name, partial(timed, getattr(module, name))))
+        yield spent
 
 
 def main():
