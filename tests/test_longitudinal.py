@@ -398,3 +398,12 @@ def test_an_interval_has_no_more_freedom_than_the_followers_give():
     freedom = res._reported.working.freedom
     effective = res.weights().loc["never", "effective"]
     assert freedom[0] < effective.iloc[5] < freedom[1]
+
+
+def test_weighting_alone_can_be_resampled():
+    cohort = tp.scenarios.when_to_switch(2).sample(800)
+    model = tp.longitudinal(
+        "Event(death) ~ switched | cd4", cohort, id="id", time="visit", censored="lost"
+    )
+    res = model.fit("glm", estimators="iptw")
+    assert res.bootstrap(60).bse.iloc[:2].tolist() == pytest.approx(res.bse.iloc[:2], rel=0.3)

@@ -331,3 +331,13 @@ def test_a_preordered_search_puts_confounders_first_under_a_wrong_hazard():
     search = tp.estimator("ctmle", search="preordered")
     res = model.fit("glm", outcome_model="~ C(t) + A", censoring_model="mean", estimators=search)
     assert {term.split()[0] for term in res.path["term"][1:4]} == {"W1", "W2", "W3"}
+
+
+def test_the_default_learners_fit_a_small_cohort():
+    """Its person-periods are many, but the folds are those of the few people."""
+    model = tp.survival(
+        "Surv(time, status) ~ sex | age", tp.datasets.load("lung"), times=365, grid=5
+    )
+    learned, plain = model.fit(progress=False), model.fit("glm")
+    assert not learned.learners["error"].any()
+    assert (abs(learned.params - plain.params) < plain.bse / 2).all()

@@ -227,7 +227,7 @@ def _cross_fit(
             sampling=sample.sampling.take(rows),
             binary=sample.binary or role != OUTCOME,
             fold=fold[rows],
-            n_folds=plan.n_folds(sample),
+            n_folds=int(fold.max()) + 1,
             seed=plan.seed,
             refit=plan.folds == 1,
             threads=pool,

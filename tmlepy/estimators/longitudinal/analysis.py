@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -36,23 +36,28 @@ class LongitudinalAnalysis(Analysis):
     estimand: Regimes
 
     def _estimate(self, fits: Fits, plan: CrossFitting) -> dict[str, Answer]:
-        estimand, model = self.estimand, self.models[OUTCOME]
-        assert isinstance(model, Stepwise)
         runs = {label: self._run(one, fits) for label, one in self.estimators.items()}
         chains: dict[object, dict[str, Run]] = {}
         for label, run in runs.items():
             if run.chain is not None:
                 chains.setdefault(run.chain, {})[label] = run
 
-        sums: dict[str, list[list[Sums]]] = {}
+        sums, risks = self._sequences([*chains.values()], plan) if chains else ({}, [])
+        return {label: self._solve(run, sums.get(label), risks) for label, run in runs.items()}
+
+    def _sequences(
+        self, chains: Sequence[Mapping[str, Run]], plan: CrossFitting
+    ) -> tuple[dict[str, list[list[Sums]]], list[list[Risk]]]:
+        """Every chain's sums, and the risk table of any super learner at each step."""
+        estimand, model, sums = self.estimand, self.models[OUTCOME], {}
+        assert isinstance(model, Stepwise)
         work = len(chains) * estimand.n_regressions * model.learner.size
         with threads(estimand.resources, work) as pool:
             fitting = estimand.fitting(self.sample, plan, estimand.resources)
             regressions = Regressions(fitting, model, None, pool)
-            for chain in chains.values():
-                sums |= self._regress(chain, regressions)
-        risks = [table for _, table in sorted(regressions.risks.items())]
-        return {label: self._solve(run, sums.get(label), risks) for label, run in runs.items()}
+            for chain in chains:
+                sums.update(self._regress(chain, regressions))
+        return sums, [table for _, table in sorted(regressions.risks.items())]
 
     def _run(self, estimator: Estimator, fits: Fits) -> Run:
         options, roles = estimator.options, self.estimand.roles(estimator)

@@ -100,7 +100,6 @@ class Regimes(Estimand):
         return Support(followers.sum(axis=1), (followers & events).sum(axis=1), sample.binary)
 
     def fitting(self, sample: Sample, plan: CrossFitting, resources: Resources) -> Fitting:
-        plan = plan if plan.folds == 1 else replace(plan, folds=plan.n_folds(sample))
         return Fitting(self.panel, sample, plan, resources, self.regimes if self.stratified else ())
 
     def learn(
