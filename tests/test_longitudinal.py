@@ -407,3 +407,19 @@ def test_weighting_alone_can_be_resampled():
     )
     res = model.fit("glm", estimators="iptw")
     assert res.bootstrap(60).bse.iloc[:2].tolist() == pytest.approx(res.bse.iloc[:2], rel=0.3)
+
+
+def test_censoring_before_the_treatment_beside_rows_that_just_stop():
+    """Censoring first only changes how the chance of a treatment and of staying is factored."""
+    rng, n = np.random.default_rng(0), 3000
+    a = rng.integers(2, size=(n, 2))
+    y = a.sum(axis=1) + rng.normal(size=n)
+    long = pd.DataFrame({"id": np.repeat(range(n), 2), "t": np.tile([1, 2], n), "A": a.ravel()})
+    fate = rng.choice(["stays", "lost", "stops"], n, p=[0.8, 0.1, 0.1])[long["id"]]
+    long = long.assign(Y=y[long["id"]], lost=fate == "lost", A=long["A"].where(fate != "lost"))
+    long = long[(fate == "stays") | (long["t"] == 1)]
+    model = tp.longitudinal("Y ~ A | 1", long, censored="lost", **LONG)
+    assert "lost -> A" in repr(model)
+    res = model.fit("glm")
+    assert res.nobs == n
+    assert abs(res.params["ate[always vs never]"] - 2) < 3 * res.bse["ate[always vs never]"] < 0.3

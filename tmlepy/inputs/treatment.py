@@ -92,7 +92,7 @@ class Arms:
 
     def position(self, level: Any, role: str) -> int:
         if not self.has(level):
-            raise unknown(f"{role} of {self.name!r}:", level, self.labels)
+            raise unknown(f"{role} of {self.name!r}:", self._written(level), self.labels)
         return self.labels.index(self._written(level))
 
     def against(self, reference: Any) -> Arms:

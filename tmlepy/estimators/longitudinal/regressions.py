@@ -124,7 +124,7 @@ class Regressions:
                 features, y, family, sampling, emphasis, self.starts.get(number)
             )
             by_fold, root = regression.predictions[None], regression.root
-            if not root.separated and np.abs(root.eta).max() < 10:
+            if not (self.fitting.strata or root.separated) and np.abs(root.eta).max() < 10:
                 self.starts[number] = root.coef
             if family is BINOMIAL:
                 margin = SMALLEST_PROBABILITY

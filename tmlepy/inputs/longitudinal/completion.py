@@ -75,6 +75,7 @@ def _complete(source: Source, records: Records) -> Records:
     blank = trailing & records.gaps(covariates) & ~records.event.any(axis=0)
     blank[0] = False
     records = records.ending_before(blank)
+    records = replace(records, lost_first=_lost_first(records))
     if source.missing != "drop":
         return records
     gaps = records.gaps(records.roles.treated) & ~(records.lost & records.lost_first)
@@ -82,6 +83,13 @@ def _complete(source: Source, records: Records) -> Records:
     # Leaving people out for a later gap would leave out mostly those who survived.
     records = records.ending_before(gaps & ~gaps[0], "censored at their first missing value.")
     return records.without(gaps[:1], "with a missing treatment or covariate at baseline")
+
+
+def _lost_first(records: Records) -> bool:
+    """Whether the treatment is never known in the period of someone's censoring."""
+    lost = records.lost & np.c_[[bool(own) for own in records.roles.treatments]]
+    lost[-1] &= records.roles.final is None
+    return bool(lost.any() and records.gaps(records.roles.treated)[lost].all())
 
 
 def _with_outcome(source: Source, records: Records) -> tuple[Records, Outcome]:

@@ -36,6 +36,8 @@ class Records:
     event: Flags
     left: Flags
     time: str | None
+    # Whether censoring comes before the treatment.
+    lost_first: bool = False
 
     def first(self, flags: Flags) -> str:
         """The first flagged person, for a message."""
@@ -100,13 +102,6 @@ class Records:
         found = {key: self.rows.missing_any(key) for key in set(map(tuple, names))}
         pairs = zip(names, self.row, strict=True)
         return self.present & [found[tuple(own)][row] for own, row in pairs]
-
-    @property
-    def lost_first(self) -> bool:
-        """Whether the treatment is never known in the period of someone's censoring."""
-        lost = self.lost & np.c_[[bool(own) for own in self.roles.treatments]]
-        lost[-1] &= self.roles.final is None
-        return bool(lost.any() and self.gaps(self.roles.treated)[lost].all())
 
 
 def persons(number: int) -> str:
