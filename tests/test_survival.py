@@ -9,6 +9,7 @@ from conftest import assert_same
 from scipy.special import expit
 from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.duration.survfunc import CumIncidenceRight, SurvfuncRight
+from statsmodels.stats.proportion import proportion_confint
 
 import tmlepy as tp
 
@@ -341,3 +342,13 @@ def test_the_default_learners_fit_a_small_cohort():
     learned, plain = model.fit(progress=False), model.fit("glm")
     assert not learned.learners["error"].any()
     assert (abs(learned.params - plain.params) < plain.bse / 2).all()
+
+
+@pytest.mark.parametrize("events", [1, 3, 10])
+def test_a_few_events_give_about_wilsons_interval(events):
+    data = pd.DataFrame({"time": np.where(np.arange(100) < events, 1, 2)}).eval("status = time < 2")
+    res = tp.survival("Surv(time, status) ~ 1 | 1", data, times=1).fit()
+    lower, upper = proportion_confint(events, 100, method="wilson")
+    assert res.conf_int().iloc[0, 0] == pytest.approx(lower, abs=0.005)
+    assert res.conf_int().iloc[0, 1] == pytest.approx(upper, rel=0.1)
+    assert res.curves()["band_upper"].iloc[0] < 1.1 * upper

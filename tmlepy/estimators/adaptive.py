@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -77,6 +78,15 @@ class Patients:
         return np.bincount(cells, values, 2 * self.n_strata).reshape(2, -1).astype(float)
 
 
+class WorkingFit(NamedTuple):
+    """Predictions by arm and row, and the residual variances and the design by arm and stratum."""
+
+    q: Floats
+    variances: Floats
+    design: Floats
+    leverage: Floats
+
+
 @record
 class Allocation:
     """Neyman's rule, kept `floor` from 0 and 1, in strata with `burn_in` outcomes in each arm."""
@@ -88,27 +98,24 @@ class Allocation:
         """Each stratum's probability of treatment for its next patients."""
         if not patients.estimable:
             return np.full(patients.n_strata, 0.5)
-        return self.working_fit(patients)[2][1]
+        return self.working_fit(patients).design[1]
 
-    def working_fit(
-        self, patients: Patients, leverages: Floats | None = None
-    ) -> tuple[Floats, Floats, Floats]:
-        """Predictions by arm and row; residual variances and the design by arm and stratum.
+    def working_fit(self, patients: Patients, with_leverage: bool = False) -> WorkingFit:
+        """Fit twice, with the rows weighted to stand for a fixed design.
 
-        Rows are weighted to stand for a fixed design: first the balanced one, and then the one
-        that the first fit suggests.
+        That is first the balanced one, and then the one that the first fit suggests.
         """
         ready = patients.by_cell().min(axis=0) >= self.burn_in
         parts, cell_weights = _parts(patients), np.ones((2, patients.n_strata))
         for last in (False, True):
             weights = cell_weights[patients.arm, patients.stratum] / patients.g
-            q = _regress(patients, parts, weights, leverages if last else None)
+            q, leverages = _regress(patients, parts, weights, with_leverage and last)
             variances = _variances(patients, q)
             spread = np.sqrt(variances)
             design = np.where(ready, spread / spread.sum(axis=0), 0.5)
             design = design.clip(self.floor, 1 - self.floor)
             cell_weights = design if patients.binary else design / variances
-        return q, variances, design
+        return WorkingFit(q, variances, design, leverages)
 
 
 def _parts(patients: Patients) -> list[tuple[Ints, Patients]]:
@@ -124,20 +131,17 @@ def _parts(patients: Patients) -> list[tuple[Ints, Patients]]:
 
 
 def _regress(
-    patients: Patients,
-    parts: list[tuple[Ints, Patients]],
-    weights: Floats,
-    leverages: Floats | None,
-) -> Floats:
-    """Predict under each arm, and fill in `leverages` if given."""
-    q, family = np.empty((2, len(weights))), patients.family
+    patients: Patients, parts: list[tuple[Ints, Patients]], weights: Floats, with_leverage: bool
+) -> tuple[Floats, Floats]:
+    """The predictions under each arm, and the leverages if they are wanted."""
+    q, leverages, family = np.empty((2, len(weights))), np.zeros(len(weights)), patients.family
     for rows, part in parts:
         x, own = part.own(part.x).T, weights[rows] / weights[rows].mean()
         root = newton(x, part.y, own, family, tolerance=1e-12)
         q[:, rows] = family.mean(root.coef @ part.x)
-        if leverages is not None:
+        if with_leverage:
             leverages[rows] = leverage(x, own * family.slope(root.mean))
-    return q.clip(CLIP, 1 - CLIP) if patients.binary else q
+    return q.clip(CLIP, 1 - CLIP) if patients.binary else q, leverages
 
 
 def _variances(patients: Patients, q: Floats) -> Floats:
@@ -159,8 +163,8 @@ def targeted_means(patients: Patients, allocation: Allocation, calibrated: bool)
             f"{PER_ARM} in each arm and {PER_COEFFICIENT * patients.x.shape[1]} in all, not all "
             "the same. Wait for more, or adjust for less."
         )
-    leverages, sampling = np.zeros(len(patients.y)), Sampling.of(np.ones(len(patients.y)))
-    q, variances, design = allocation.working_fit(patients, leverages if calibrated else None)
+    sampling = Sampling.of(np.ones(len(patients.y)))
+    q, variances, design, leverages = allocation.working_fit(patients, with_leverage=calibrated)
     clever = ((1 if patients.binary else variances) / design)[:, patients.stratum]
     inverse = (patients.arm == ARMS) / patients.g
     covariates = np.eye(2)[:, :, None] * clever

@@ -143,7 +143,7 @@ class Steps:
             return q
         # An adaptive learner may predict nothing, or less.
         share = 1e-9 if self.nuisances.fits[OUTCOME].regression else 0.01
-        return np.log(np.maximum(q, share * self.nuisances.sample.y.mean()))
+        return np.log(np.maximum(q, share * self.nuisances.sample.y.mean() or 1e-300))
 
     def _design(self, inputs: Mapping[str, Floats]) -> Floats:
         a, v = self.exposure.a, self.exposure.v

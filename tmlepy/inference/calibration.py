@@ -127,12 +127,18 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
 
 
-def kurtosis_freedom(deviations: Floats) -> Floats:
-    """Degrees of freedom that are few when a few units carry most of the variance."""
+def kurtosis_freedom(deviations: Floats, beyond_skewness: bool = False) -> Floats:
+    """Degrees of freedom that are few when a few units carry most of the variance.
+
+    `beyond_skewness` leaves out the part of the variance's error that follows from the mean's,
+    which for a plain proportion is all of it.
+    """
     units, squares = deviations.shape[1], deviations**2
-    shares = squares / np.maximum(squares.sum(axis=1, keepdims=True), 1e-300)
-    kurtosis = units * (shares**2).sum(axis=1)
-    return np.clip(2 * units / np.maximum(kurtosis - 1, 1e-12), 1, max(units - 2, 1))
+    totals = np.maximum(squares.sum(axis=1), 1e-300)
+    excess = units * ((squares / totals[:, None]) ** 2).sum(axis=1) - 1
+    if beyond_skewness:
+        excess -= units * skewness(deviations, np.sqrt(totals)) ** 2
+    return np.clip(2 * units / np.maximum(excess, 1e-12), 1, max(units - 2, 1))
 
 
 def skewness(deviations: Floats, std_err: Floats) -> Floats:

@@ -65,14 +65,18 @@ class Estimate:
     @cached_property
     def freedom(self) -> Floats:
         """Student's degrees of freedom for each value."""
+        return self.freedom_of(slice(None))
+
+    def freedom_of(self, chosen: Flags | slice, beyond_skewness: bool = False) -> Floats:
         noise, kurtosis = self.tails or Tails()
-        freedom = (
-            kurtosis_freedom(self.deviations) if kurtosis else np.full(len(self.values), np.inf)
-        )
-        if not noise:
-            return freedom
-        variances, units = self.covariance.diagonal(), self.sampling.n_units
-        return np.minimum(freedom, weight_freedom(noise, self.loadings, variances, units))
+        variances, sampling = self.covariance.diagonal()[chosen], self.sampling
+        freedom: Floats = np.full(len(variances), np.inf)
+        if noise:
+            freedom = weight_freedom(noise, self.loadings[chosen], variances, sampling.n_units)
+        if kurtosis:
+            deviations = sampling.deviations(self.curves_of(chosen))
+            freedom = np.minimum(freedom, kurtosis_freedom(deviations, beyond_skewness))
+        return freedom
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
         """The delta method. `function` works along the last axis; a NaN value stays apart."""

@@ -19,25 +19,34 @@ def wald_interval(
     """The lower limits and the upper limits.
 
     The variance of a `skewed` mean grows toward its long tail, so its interval reaches further
-    on that side. For a `proportion` the other side draws in, but no further than in Wilson's
-    interval: under heavy weights, a sample's own skewness is mostly chance.
+    on that side. For a `proportion` the other side draws in, as in Wilson's interval; other
+    outcomes' skewness is too poorly known for that.
     """
     values, std_err = estimate.values, estimate.std_err
-    z = -special().stdtrit(estimate.freedom, alpha / 2)
-    reach = np.ones((2, len(z)))
+    reach = np.array([_quantile(estimate.freedom, alpha)] * 2)
     if skewed is not None:
-        curves = estimate.sampling.deviations(estimate.curves_of(skewed))
-        p, error = values[skewed], std_err[skewed]
-        spread = np.where(proportion & (p > 0) & (p < 1), p * (1 - p), np.inf)
-        least = np.minimum(_reach(z[skewed], (1 - 2 * p) * error / spread), 1)
-        reach[:, skewed] = np.maximum(_reach(z[skewed], skewness(curves, error)), least)
-    return values + SIDES * reach * z * std_err
+        z, p, error = reach[0, skewed], values[skewed], std_err[skewed]
+        skew = skewness(estimate.sampling.deviations(estimate.curves_of(skewed)), error)
+        least, most = z, None
+        if proportion:
+            # No further in than Wilson's, since under heavy weights skewness is mostly chance.
+            spread = np.where((p > 0) & (p < 1), p * (1 - p), np.inf)
+            least = np.minimum(_score_reach(z, (1 - 2 * p) * error / spread), z)
+            # A few events make for both skewness and few degrees of freedom: count them once.
+            rest = _quantile(estimate.freedom_of(skewed, beyond_skewness=True), alpha)
+            most = np.maximum(_score_reach(rest, skew), z)
+        reach[:, skewed] = _score_reach(z, skew).clip(least, most)
+    return values + SIDES * reach * std_err
 
 
-def _reach(z: Floats, skew: Floats) -> Floats:
-    """Below and above: the multiple of the usual half-width that a score interval has."""
+def _quantile(freedom: Floats, alpha: float) -> Floats:
+    return -special().stdtrit(freedom, alpha / 2)
+
+
+def _score_reach(z: Floats, skew: Floats) -> Floats:
+    """How many standard errors a score interval reaches, below and above."""
     lean = z * skew / 2
-    return np.hypot(1, lean) + SIDES * lean
+    return z * (np.hypot(1, lean) + SIDES * lean)
 
 
 def wald_p_values(estimate: Estimate) -> Floats:
@@ -121,7 +130,7 @@ def fieller_interval(fraction: Estimate, alpha: float) -> Floats:
 
     It holds however near zero the denominator is, and has no limits if that may be zero.
     """
-    z = -special().stdtrit(fraction.freedom.min(), alpha / 2)
+    z = _quantile(fraction.freedom.min(), alpha)
     (c, b), (_, a) = np.outer(fraction.values, fraction.values) - z**2 * fraction.covariance
     if a <= 0:
         return np.array([-np.inf, np.inf])

@@ -192,6 +192,8 @@ def cumulative_weights(ax: Any, weights: pd.DataFrame) -> Any:
             periods, rows["median"], marker=marker, color=colour, linestyle=dash
         )[0]
     ax.set_yscale("log")
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter("{x:g}" if np.ptp(np.log(ax.get_ylim())) < np.log(8) else "")
     ax.xaxis.get_major_locator().set_params(integer=True)
     return finish(
         ax, "Cumulative weights", "Period", "Followers' weights: median to largest", legend
