@@ -156,7 +156,7 @@ def _comparison(title: str, status: str, caution: str, violations: Sequence[str]
 def _search(title: str, violations: Sequence[str]) -> Recipe:
     return Recipe(
         title,
-        "does not reproduce: under a wrong hazard our C-TMLE makes far fewer moves",
+        "partly: our C-TMLE makes more moves under a right hazard, and fewer under a wrong one",
         500,
         partial(_runs, ("search",), violations),
         r"(?P<block>.*?)_(?P<row>q_[a-z]+)_n500",
@@ -169,17 +169,14 @@ def _search(title: str, violations: Sequence[str]) -> Recipe:
 
 
 def _family(numbers: str, cause: str, violations: Sequence[str]) -> dict[str, Recipe]:
-    where, close = (
-        f"when {cause} violates positivity",
-        "close, except the C-TMLE under a wrong hazard",
-    )
+    where = f"when {cause} violates positivity"
     recipes = (
-        _comparison(f"Mean estimates of survival {where}", close, "", violations),
-        _comparison(f"Errors of survival {where}", close, BOUNDS, violations),
+        _comparison(f"Mean estimates of survival {where}", "close", "", violations),
+        _comparison(f"Errors of survival {where}", "close", BOUNDS, violations),
         _search(f"The C-TMLE's moves {where}", violations),
         _comparison(
             f"Intervals for survival {where}",
-            "partly: the TMLE and C-TMLE cover less",
+            "close; under poor overlap the TMLE's intervals are shorter",
             COVERAGE,
             violations,
         ),
