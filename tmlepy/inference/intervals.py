@@ -23,7 +23,7 @@ def wald_interval(
     outcomes' skewness is too poorly known for that.
     """
     values, std_err = estimate.values, estimate.std_err
-    reach = np.array([_quantile(estimate.freedom, alpha)] * 2)
+    reach = np.array([critical_value(estimate.freedom, alpha)] * 2)
     if skewed is not None:
         z, p, error = reach[0, skewed], values[skewed], std_err[skewed]
         skew = skewness(estimate.sampling.deviations(estimate.curves_of(skewed)), error)
@@ -33,13 +33,13 @@ def wald_interval(
             spread = np.where((p > 0) & (p < 1), p * (1 - p), np.inf)
             least = np.minimum(_score_reach(z, (1 - 2 * p) * error / spread), z)
             # A few events make for both skewness and few degrees of freedom: count them once.
-            rest = _quantile(estimate.freedom_of(skewed, beyond_skewness=True), alpha)
+            rest = critical_value(estimate.freedom_of(skewed, beyond_skewness=True), alpha)
             most = np.maximum(_score_reach(rest, skew), z)
         reach[:, skewed] = _score_reach(z, skew).clip(least, most)
     return values + SIDES * reach * std_err
 
 
-def _quantile(freedom: Floats, alpha: float) -> Floats:
+def critical_value(freedom: Floats, alpha: float) -> Floats:
     return -special().stdtrit(freedom, alpha / 2)
 
 
@@ -130,7 +130,7 @@ def fieller_interval(fraction: Estimate, alpha: float) -> Floats:
 
     It holds however near zero the denominator is, and has no limits if that may be zero.
     """
-    z = _quantile(fraction.freedom.min(), alpha)
+    z = critical_value(fraction.freedom.min(), alpha)
     (c, b), (_, a) = np.outer(fraction.values, fraction.values) - z**2 * fraction.covariance
     if a <= 0:
         return np.array([-np.inf, np.inf])

@@ -41,7 +41,7 @@ class OverTime(Results):
 
     def _estimated(self, estimand: Estimand) -> Estimate:
         """Another estimand, by the main estimator and from the same fits."""
-        only = {self._main: self._analysis.estimators[self._main]}
+        only = {self._main: self._estimator}
         analysis = replace(self._analysis, estimand=estimand, estimators=only)
         return analysis.estimate(self._splits)[self._main].means
 

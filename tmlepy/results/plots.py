@@ -89,10 +89,14 @@ def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float |
         ax.axvline(null, **GUIDE)
     if null == 1:
         ax.set_xscale("log")
-        low, high = ax.get_xlim()
-        ax.xaxis.set_major_formatter("{x:g}")
-        ax.xaxis.set_minor_formatter("{x:g}" if high < 8 * low else "")
+        _label_log_axis(ax.xaxis, *ax.get_xlim())
     return finish(ax, title, measure, "Parameter" if legend else "Estimator")
+
+
+def _label_log_axis(axis: Any, low: float, high: float) -> None:
+    """Plain numbers, also at the minor ticks where the range is too short for powers of ten."""
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("{x:g}" if high < 8 * low else "")
 
 
 def curves(
@@ -192,8 +196,7 @@ def cumulative_weights(ax: Any, weights: pd.DataFrame) -> Any:
             periods, rows["median"], marker=marker, color=colour, linestyle=dash
         )[0]
     ax.set_yscale("log")
-    ax.yaxis.set_major_formatter("{x:g}")
-    ax.yaxis.set_minor_formatter("{x:g}" if np.ptp(np.log(ax.get_ylim())) < np.log(8) else "")
+    _label_log_axis(ax.yaxis, *ax.get_ylim())
     ax.xaxis.get_major_locator().set_params(integer=True)
     return finish(
         ax, "Cumulative weights", "Period", "Followers' weights: median to largest", legend

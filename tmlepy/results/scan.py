@@ -10,7 +10,8 @@ import pandas as pd
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_between, check_choice, check_count, count
-from tmlepy.lazy import load, special
+from tmlepy.inference.intervals import critical_value
+from tmlepy.lazy import load
 from tmlepy.results import numbers, plots
 from tmlepy.results.table import Summarized, Table
 
@@ -51,7 +52,7 @@ class ScanResults(Summarized):
         check_between("alpha", alpha, 0, 1)
         frame = self._frame.sort_values(["p_value", "univariate_p_value"], kind="stable")
         estimate = frame["estimate"]
-        reach = -special().stdtrit(frame.pop("freedom"), alpha / 2) * frame["std_err"]
+        reach = critical_value(frame.pop("freedom").to_numpy(), alpha) * frame["std_err"]
         frame = frame.assign(ci_lower=estimate - reach, ci_upper=estimate + reach)
         if self._ratios:
             logs = ["estimate", "ci_lower", "ci_upper", "univariate"]

@@ -33,7 +33,7 @@ class SurvivalResults(OverTime):
     _analysis: SurvivalAnalysis
 
     def _whole_curves(self) -> Curves:
-        if self._analysis.estimators[self._main].name == "ctmle":
+        if self._estimator.name == "ctmle":
             raise TmlepyError(
                 "The C-TMLE targets only the times asked for. Draw the TMLE's curves."
             )
