@@ -94,7 +94,9 @@ def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float |
 
 
 def _label_log_axis(axis: Any, low: float, high: float) -> None:
-    """Plain numbers, also at the minor ticks where the range is too short for powers of ten."""
+    """Plain numbers, and more of them where the range holds too few powers of ten."""
+    if high < 100 * low:
+        axis.get_major_locator().set_params(subs=(1, 2, 5))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_formatter("{x:g}" if high < 8 * low else "")
 
