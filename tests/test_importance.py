@@ -122,7 +122,7 @@ def test_learners_and_dask():
     model = tp.importance("Y ~ g2 + g3 | W", DATA)
     here = model.fit(["glm", "lasso"], folds=3).summary_frame()
     assert here.loc["g2", "estimate"] == pytest.approx(2, abs=0.4)
-    local = {"n_workers": 1, "processes": False, "dashboard_address": None}
+    local = {"n_workers": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**local) as cluster, Client(cluster), joblib.parallel_config("dask"):
         there = model.fit(["glm", "lasso"], folds=3, n_jobs=2).summary_frame()
     pd.testing.assert_frame_equal(here, there)

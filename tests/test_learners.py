@@ -211,7 +211,9 @@ def test_users_estimators_are_copied_and_seeded(data):
 def test_fractional_targets_suit_classifiers(data):
     data["share"] = BINOMIAL.mean(data["Y"] / 4)
     ours = predictions("share ~ W + K", data, "glm")
-    theirs = predictions("share ~ W + K", data, linear_model.LogisticRegression(C=1e8, tol=1e-9))
+    theirs = predictions(
+        "share ~ W + K", data, linear_model.LogisticRegression(alpha=1e-8, tol=1e-9)
+    )
     np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 

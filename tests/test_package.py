@@ -1,9 +1,9 @@
 """The main job, the data sets, the import, and the examples in the docs."""
 
 import doctest
-import functools
 import http.server
 import importlib
+import os
 import pkgutil
 import re
 import subprocess
@@ -11,6 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -42,29 +43,72 @@ def test_shipped_data_are_as_described(name):
     assert datasets.describe(name).startswith(f"{len(datasets.load(name)):,} ")
 
 
-def test_rhc_is_downloaded_once(tmp_path, monkeypatch):
+def rhc_file():
     columns = [pair.split(":")[0] for pair in datasets._RHC_COLUMNS.split()]
     raw = pd.DataFrame(0, index=[0, 1], columns=columns).assign(
         cat1=["MOSF w/Sepsis", "Coma"], ca=["No", "Yes"], age=[49.9, 80], death=["No", "Yes"]
     )
     raw = raw.assign(sadmdte=10, dschdte=[15, None], dthdte=[None, 12], swang1=["RHC", "No RHC"])
-    raw.to_csv(tmp_path / "rhc.csv")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+    return raw.iloc[np.arange(5735) % 2].assign(ptid=range(5735)).to_csv().encode()
+
+
+@pytest.fixture
+def replies(monkeypatch):
+    """A local server in place of the real one, which sends these files in turn."""
+    queue = []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if queue else 404)
+            self.end_headers()
+            self.wfile.write(queue.pop(0) if queue else b"")
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(datasets, "RHC_URL", f"http://127.0.0.1:{server.server_port}/rhc.csv")
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        rhc = datasets.load("rhc", cache=tmp_path / "cache")
-        (tmp_path / "rhc.csv").unlink()
-        monkeypatch.setenv("TMLEPY_DATA", str(tmp_path / "cache"))
-        pd.testing.assert_frame_equal(datasets.load("rhc"), rhc)
-        with pytest.raises(tp.TmlepyError, match="could not be downloaded"):
-            datasets.load("rhc", cache=tmp_path / "other")
+        yield queue
         server.shutdown()
-    assert rhc[["los", "rhc", "disease_category", "age"]].to_numpy().tolist() == [
+
+
+def test_rhc_is_downloaded_once(tmp_path, monkeypatch, replies):
+    replies.append(rhc_file())
+    rhc = datasets.load("rhc", cache=tmp_path / "cache")
+    monkeypatch.setenv("TMLEPY_DATA", str(tmp_path / "cache"))
+    pd.testing.assert_frame_equal(datasets.load("rhc"), rhc)
+    assert rhc[["los", "rhc", "disease_category", "age"]].head(2).to_numpy().tolist() == [
         [5, 1, "MOSF", "under 50"],
         [2, 0, "Other", "80 and over"],
     ]
+
+
+def test_part_of_rhc_is_never_cached_or_loaded(tmp_path, replies):
+    whole = rhc_file()
+    replies += [whole[: len(whole) // 2], whole[:-12], b"<html>Moved</html>"]
+    with pytest.raises(tp.TmlepyError, match=r"could not be downloaded.*5,735 rows"):
+        datasets.load("rhc", cache=tmp_path)
+    assert not list(tmp_path.iterdir())
+    (tmp_path / "rhc_raw.csv").write_bytes(whole[:9000])
+    replies += [b"", whole]
+    assert len(datasets.load("rhc", cache=tmp_path)) == 5735
+    assert (tmp_path / "rhc_raw.csv").read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    ("stream", "disable", "shown"),
+    [("log", "", False), ("terminal", "", True), ("notebook", "", True), ("terminal", "1", False)],
+)
+def test_a_progress_bar_shows_only_where_it_is_watched(stream, disable, shown):
+    code = f"""
+import io, sys
+from tmlepy.parallel import Resources
+class Stream(io.StringIO):
+    __module__ = {"ipykernel.iostream" if stream == "notebook" else "io"!r}
+    def isatty(self): return {stream == "terminal"}
+sys.stderr = Stream()
+print(not Resources(progress=True).bar(1, "fit").disable)"""
+    env = {k: v for k, v in (os.environ | {"TQDM_DISABLE": disable}).items() if v}
+    assert subprocess.check_output([sys.executable, "-c", code], env=env).split() == [b"%r" % shown]
 
 
 @pytest.mark.parametrize("name", MODULES)

@@ -7,21 +7,23 @@ Examples
 1629
 """
 
-from __future__ import annotations
-
 import os
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
 
-from tmlepy.errors import TmlepyError, check_choice
+from tmlepy.errors import TmlepyError, check_choice, reason
 from tmlepy.lazy import load as _import
 
 __all__ = ["available", "describe", "load"]
 
 RHC_URL = "https://hbiostat.org/data/repo/rhc.csv"
 RHC_FILE = "rhc_raw.csv"
+RHC_ROWS = 5735
+ATTEMPTS = 3
 
 DESCRIPTIONS = {
     "nhefs": "1,629 US smokers followed from 1971 to 1982: quitting (qsmk), weight change in kg "
@@ -105,7 +107,7 @@ def load(name: str, *, cache: str | os.PathLike[str] | None = None) -> pd.DataFr
     """
     check_choice("data set", name, DESCRIPTIONS)
     if name == "rhc":
-        return _prepare_rhc(pd.read_csv(_download_rhc(cache or os.environ.get("TMLEPY_DATA"))))
+        return _cached_rhc(cache or os.environ.get("TMLEPY_DATA"))
     return pd.read_csv(shipped(f"{name}.csv"))
 
 
@@ -115,23 +117,36 @@ def shipped(file: str) -> Path:
     return (package / "_data" if (package / "_data").is_dir() else package.parent / "data") / file
 
 
-def _download_rhc(cache: str | os.PathLike[str] | None) -> str:
+def _cached_rhc(cache: str | os.PathLike[str] | None) -> pd.DataFrame:
+    """Only a whole file enters the cache, and one that is there but not whole is replaced."""
     pooch = _import("pooch")
-    folder = Path(cache or pooch.os_cache("tmlepy")).expanduser()
-    try:
-        return pooch.retrieve(RHC_URL, known_hash=None, fname=RHC_FILE, path=folder)
-    except OSError as error:
-        raise TmlepyError(
-            f"RHC could not be downloaded ({type(error).__name__}). Fetch {RHC_URL} yourself and "
-            f"save it as {folder / RHC_FILE}."
-        ) from error
+    file = Path(cache or pooch.os_cache("tmlepy")).expanduser() / RHC_FILE
+    with suppress(OSError, ValueError):
+        return _read_rhc(file)
+    for _ in range(ATTEMPTS):
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with TemporaryDirectory(dir=file.parent) as scratch:
+                download = Path(scratch, RHC_FILE)
+                pooch.HTTPDownloader()(RHC_URL, download, None)
+                rhc = _read_rhc(download)
+                download.replace(file)
+            return rhc
+        except (OSError, ValueError) as error:
+            failure = error
+    raise TmlepyError(
+        f"RHC could not be downloaded in {ATTEMPTS} attempts ({reason(failure)}). Fetch "
+        f"{RHC_URL} yourself and save it as {file}."
+    ) from failure
 
 
-def _prepare_rhc(raw: pd.DataFrame) -> pd.DataFrame:
+def _read_rhc(file: Path) -> pd.DataFrame:
     """The variables of Frank and Karim's tutorial."""
-    names = dict(pair.split(":") for pair in _RHC_COLUMNS.split())
-    if not set(names) <= set(raw):
-        raise TmlepyError(f"The cached {RHC_FILE} is not the file at {RHC_URL}. Delete it.")
+    raw, names = pd.read_csv(file), dict(pair.split(":") for pair in _RHC_COLUMNS.split())
+    derived_from = ["cat1", "ca", "sadmdte", "dschdte", "dthdte", "death", "swang1"]
+    # The patient's number comes last, so a line that was cut short lacks it.
+    if not {*names, *derived_from, "ptid"} <= set(raw) or raw["ptid"].count() != RHC_ROWS:
+        raise ValueError(f"the file lacks some of its columns, or of its {RHC_ROWS:,} rows")
     disease = raw["cat1"].str.partition(" ")[0]
     derived = pd.DataFrame(
         {

@@ -1,21 +1,17 @@
 """The package's error and warning, and the checks of options that raise them."""
 
-from __future__ import annotations
-
 import difflib
 import functools
 import inspect
 import sys
 import warnings
+from annotationlib import Format
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral, Real
 from types import FrameType
-from typing import Any, ParamSpec, TypeVar
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from typing import Any, SupportsIndex
 
 COLLECTED: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
@@ -74,7 +70,7 @@ def collecting() -> Iterator[list[str]]:
         COLLECTED.reset(token)
 
 
-def count(number: int, noun: str) -> str:
+def count(number: SupportsIndex, noun: str) -> str:
     """Write '1 row' or '1,200 rows'."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
@@ -105,9 +101,12 @@ def unknown(what: str, value: object, choices: Iterable[str]) -> TmlepyError:
     return TmlepyError(f"{message} The choices are {listing(folded.values(), 14)}.")
 
 
-def checks_keywords(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def checks_keywords[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Answer a misspelt keyword with the nearest match."""
-    names = [name for name in inspect.signature(function).parameters if name != "self"]
+    signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+    names = [name for name in signature.parameters if name != "self"]
 
     @functools.wraps(function)
     def checked(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:

@@ -1,20 +1,16 @@
 """Two kinds of parallel work: threads inside one fit, and joblib across whole fits."""
 
-from __future__ import annotations
-
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 from tmlepy.errors import COLLECTED, TmlepyError
 from tmlepy.lazy import load
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 QUIET_SECONDS = 2
 MOST_BATCHES = 50
@@ -35,6 +31,7 @@ class Resources:
 
     def bar(self, total: int, unit: str) -> Any:
         """Return a progress bar that appears if the work takes a while, and is no replicate."""
+        shown = self.progress and COLLECTED.get() is None and _watched(sys.stderr)
         return load("tqdm").tqdm(
             total=total,
             desc=unit.capitalize() + "s",
@@ -42,8 +39,14 @@ class Resources:
             delay=QUIET_SECONDS,
             miniters=0,
             leave=False,
-            disable=not self.progress or COLLECTED.get() is not None,
+            # Left unsaid, it follows TQDM_DISABLE.
+            **{} if shown else {"disable": True},
         )
+
+
+def _watched(stream: Any) -> bool:
+    """Whether it is a terminal or a notebook, and so no log file."""
+    return stream is not None and (stream.isatty() or "ipykernel" in type(stream).__module__)
 
 
 ALONE = Resources(n_jobs=1)
@@ -59,7 +62,9 @@ class Threads:
     stopped: bool = False
     local: threading.local = field(default_factory=threading.local)
 
-    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def map[Item, Result](
+        self, function: Callable[[Item], Result], items: Iterable[Item]
+    ) -> list[Result]:
         """Apply a function to each item. Calls may nest."""
 
         def job(item: Item) -> Result:
@@ -103,7 +108,7 @@ def threads(resources: Resources, steps: int) -> Iterator[Threads]:
             shared.stopped = True  # After Ctrl-C, queued jobs end at once.
 
 
-def replicate(
+def replicate[Item, Result](
     function: Callable[[Item], Result], items: Sequence[Item], resources: Resources, unit: str
 ) -> list[Result]:
     """Run independent fits through joblib, and so on whichever backend is active."""
@@ -122,5 +127,5 @@ def replicate(
     return results
 
 
-def _apply(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+def _apply[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     return [function(item) for item in items]

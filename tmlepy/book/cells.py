@@ -1,7 +1,5 @@
 """Run a table's simulations, and set each figure beside the printed one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any

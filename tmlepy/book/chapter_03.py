@@ -1,7 +1,5 @@
 """Table 3.2: the super learner and its candidates on four curves."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from functools import partial

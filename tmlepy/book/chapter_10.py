@@ -1,7 +1,5 @@
 """Tables 10.1 to 10.3: positivity, and the parametric bootstrap that diagnoses it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Tables 12.2 to 12.5: six linear adjustments in small trials."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Table 13.1, and the finite populations from which case-control studies are drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial

@@ -1,7 +1,5 @@
 """Tables 14.2 to 14.4: matched against independent controls."""
 
-from __future__ import annotations
-
 import itertools
 from functools import cache, partial
 

@@ -1,7 +1,5 @@
 """Table 16.1: the super learner of the hazard of death from lung cancer."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Table 17.1: the TMLE and Kaplan-Meier in a trial."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import pandas as pd

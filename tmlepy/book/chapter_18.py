@@ -1,7 +1,5 @@
 """Tables 18.5 and 18.6: survival when covariates change over time."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Chapter 19's tables: the collaborative TMLE beside its rivals."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

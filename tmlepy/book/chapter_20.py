@@ -1,7 +1,5 @@
 """Chapter 20's tables: estimators of survival, and the C-TMLE, as positivity fails."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Chapter 21's tables: estimators that use the propensity score."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Table 22.1: the leukaemia genes that univariate regression ranks first."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Table 23.1: a trait locus among interacting ones, adjusted for its flanking markers."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

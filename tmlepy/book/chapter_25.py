@@ -1,7 +1,5 @@
 """Tables 25.2 and 25.3: the chance of success in four cycles of in vitro fertilization."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 from tmlepy.book.recipe import Recipe, Run, interval_figures

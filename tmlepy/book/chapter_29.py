@@ -1,7 +1,5 @@
 """Tables 29.1 to 29.3: a trial that learns its allocation, beside two fixed designs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

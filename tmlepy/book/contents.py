@@ -1,7 +1,5 @@
 """Every numeric table of the book, and the call that reproduces one."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """Lay a table's cells out as the book does, with our figure above each printed one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

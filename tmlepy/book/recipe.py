@@ -1,7 +1,5 @@
 """How a table is declared: its words, its layout, and the simulations behind its cells."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Samples that favour some people, and the weights that undo it (chapters 13 to 15)."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints

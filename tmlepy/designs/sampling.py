@@ -1,12 +1,9 @@
 """The one object that knows the rows' weights and which rows are independent."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,8 +11,6 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs.schemes import Blocks, Quotas, Totals
 from tmlepy.errors import TmlepyError, count
 from tmlepy.record import record
-
-Values = TypeVar("Values", Floats, Ints)
 
 
 @record
@@ -70,7 +65,7 @@ class Sampling:
         sums = np.array([np.bincount(self.clusters, line) for line in values], dtype=float)
         return sums.reshape(-1, self.n_units)
 
-    def by_row(self, values: Values) -> Values:
+    def by_row[Values: (Floats, Ints)](self, values: Values) -> Values:
         """Give each row its unit's value."""
         return values if self.clusters is None else values[self.clusters]
 

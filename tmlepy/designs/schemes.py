@@ -1,7 +1,5 @@
 """Designs that fix some counts, and so remove some of the error of a random sample."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints

@@ -1,7 +1,5 @@
 """A trial that learns its allocation: Neyman's rule, and the TMLE for its data (chapter 29)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
@@ -63,7 +61,7 @@ class Patients:
     def enough(self) -> bool:
         """Whether the working model can be fitted and leave residuals."""
         fewest = np.bincount(self.arm, minlength=2).min()
-        return fewest >= PER_ARM and len(self.y) >= PER_COEFFICIENT * self.x.shape[1]
+        return bool(fewest >= PER_ARM) and len(self.y) >= PER_COEFFICIENT * self.x.shape[1]
 
     @property
     def estimable(self) -> bool:

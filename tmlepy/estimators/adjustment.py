@@ -1,7 +1,5 @@
 """Choose the adjustment that gives the effect the least cross-validated variance (A.19, A.23)."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

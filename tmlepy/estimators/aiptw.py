@@ -1,7 +1,5 @@
 """Augmented IPTW (section 6.2): g-computation plus the weighted mean of its residuals."""
 
-from __future__ import annotations
-
 from tmlepy.estimators.expansion import Derivatives, Expansion, plug_in
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.steps import weighted_residual

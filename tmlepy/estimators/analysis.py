@@ -1,7 +1,5 @@
 """A whole analysis on arrays, so that it can be sent to a worker and run again on other rows."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce

@@ -1,7 +1,5 @@
 """Chapter 12's linear adjustments for a trial. They differ only in the covariates' slopes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -53,7 +51,7 @@ def leon_slopes(m: Moments) -> Floats:
 
 def targeted_slopes(m: Moments) -> Floats:
     """Weighted by 1 / g^2, with no term for the arm: that is what shrinks the effect."""
-    return m.slopes(m.sizes**-2, 1 / m.sizes.sum())
+    return m.slopes(m.sizes**-2, 1 / float(m.sizes.sum()))
 
 
 def adjusted_mean(

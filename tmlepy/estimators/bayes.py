@@ -1,7 +1,5 @@
 """The likelihood of an additive effect along a submodel through the TMLE (chapter 28)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -58,7 +56,7 @@ def submodel(
 
 
 # From epsilon to each row's effect, and to the outcomes' mean log-likelihood.
-Move = Callable[[float], tuple[Floats, float]]
+type Move = Callable[[float], tuple[Floats, float]]
 
 
 def _binary(sample: Sample, q: Floats, h: Floats, seen: Floats) -> tuple[Move, float]:

@@ -1,12 +1,10 @@
 """The models for g that a collaborative search chooses among."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +13,8 @@ from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.learners.features import Features
 from tmlepy.record import record
 
-Value = TypeVar("Value")
 
-
-def cached(function: Callable[..., Value], cells: int) -> Callable[..., Value]:
+def cached[Value](function: Callable[..., Value], cells: int) -> Callable[..., Value]:
     """Keep fitted models of this size for the folds to share, within about 100 MB.
 
     The function must not be a method of what holds the cache, or that would outlive the search.

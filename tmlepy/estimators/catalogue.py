@@ -1,7 +1,5 @@
 """The estimators by name, with the options that each one takes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial

@@ -3,8 +3,6 @@
 It knows nothing of the estimand. A `Problem` says what can be added to g, and how to target.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol

@@ -1,7 +1,5 @@
 """The collaborative TMLE of a partially linear model's coefficients (23.2)."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats

@@ -1,7 +1,5 @@
 """The book's other comparators: weighted regression, propensity strata and matching."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The collaborative TMLE of mean outcomes and their differences (chapters 19 and 21)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -28,7 +26,7 @@ from tmlepy.learners.losses import LOSSES
 
 LEVELS = (0.25, 0.2, 0.15, 0.1, 0.075, 0.05, 0.025, 0.01, 0.005, 0.001)
 # From the terms chosen to the initial Q, beside the g that has them.
-Weighting = Callable[[frozenset[int]], Nuisances]
+type Weighting = Callable[[frozenset[int]], Nuisances]
 
 
 class Collaborative:

@@ -1,7 +1,5 @@
 """What an analysis estimates: most often, the means under some rules."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import ClassVar

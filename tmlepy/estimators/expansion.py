@@ -1,7 +1,5 @@
 """What an estimator returns for one mean, and how that becomes an influence curve."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np

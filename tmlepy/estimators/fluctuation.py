@@ -1,7 +1,5 @@
 """The targeting step of every TMLE: regress Y on clever covariates, offset by the initial fit."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """G-computation (section 6.1): average the outcome model's predictions."""
 
-from __future__ import annotations
-
 from tmlepy.arrays import Floats
 from tmlepy.estimators.expansion import Derivatives, Expansion, plug_in
 from tmlepy.estimators.nuisances import Nuisances

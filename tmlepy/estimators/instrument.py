@@ -1,7 +1,5 @@
 """An instrument's effects on the outcome and on the treatment (A.14), whose ratio is reported."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

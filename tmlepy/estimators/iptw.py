@@ -1,7 +1,5 @@
 """Inverse probability weighting (section 6.2), and the same mean without the weights."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Fit Q, g and the chance of being observed: GLMs on all rows, other learners cross-fitted."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import field, replace
 from typing import NamedTuple
@@ -57,7 +55,7 @@ class Remembered(Learned):
     fits: dict[View, Prediction] = field(default_factory=dict)
 
 
-Model = Known | Learned
+type Model = Known | Learned
 
 
 def is_adaptive(model: Model) -> bool:

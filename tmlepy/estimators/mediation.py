@@ -1,7 +1,5 @@
 """Natural and controlled direct effects, and chapter 8's direct effect among the exposed."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 

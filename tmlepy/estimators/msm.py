@@ -1,7 +1,5 @@
 """A working marginal structural model (section 9.6): the projection of Q(a, W) on m(a, V)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -109,4 +107,4 @@ class WorkingModel(Estimand):
                 value, Target.rule(self.h), nuisances, 0.0, lambda: terms.sum(axis=0), derivatives
             )
 
-        return list(map(expand, coefficients, pull * weights))
+        return list(map(expand, coefficients, pull * weights, strict=True))

@@ -1,7 +1,5 @@
 """The fitted Q and g as the estimators see them: bounded, and aware of their own error."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,7 +28,7 @@ class Percentile:
     percent: float
 
 
-Truncation = float | tuple[float, float] | Percentile
+type Truncation = float | tuple[float, float] | Percentile
 
 
 def usual_bound(n: float) -> float:
@@ -41,7 +39,7 @@ def usual_bound(n: float) -> float:
 def default_truncation(sample: Sample) -> Floats:
     """The usual bound, lowered for a rare arm, whose every g is small."""
     share = sample.sampling.mean(sample.received)
-    return usual_bound(max(sample.counts.sum(), 2)) * np.minimum(1, share / COMMON_ARM)
+    return usual_bound(max(float(sample.counts.sum()), 2)) * np.minimum(1, share / COMMON_ARM)
 
 
 @record

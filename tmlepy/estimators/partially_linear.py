@@ -1,7 +1,5 @@
 """The targeting step of link E[Y | A, W] = A * V'beta + r(W) (chapter 22 and A.15)."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A test of no effect in anyone that rests on the randomization alone."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a fitted model gives the estimators: its values, and the way back to its error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import field, replace
 from functools import partial
@@ -72,7 +70,7 @@ class Prediction:
         )
 
 
-Fits = dict[str, Prediction]
+type Fits = dict[str, Prediction]
 
 
 def _unselect(lines: Ints, signs: Ints, n_lines: int, derivative: Floats) -> Floats:

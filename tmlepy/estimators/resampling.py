@@ -1,7 +1,5 @@
 """Run an analysis again on resampled rows: the bootstrap, and chapter 10's parametric bootstrap."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +15,7 @@ from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.predictions import Fits
 from tmlepy.parallel import Resources, replicate
 
-Replicate = Callable[[np.random.Generator], Floats]
+type Replicate = Callable[[np.random.Generator], Floats]
 
 
 def resample(one: Replicate, n: int, seed: int, resources: Resources) -> Floats:
@@ -90,7 +88,7 @@ def simulated_sample(
     y[~observed] = y[observed][0]
     bounds = analysis.sample.bounds
     if bounds is not None:
-        bounds = min(bounds[0], y.min()), max(bounds[1], y.max())
+        bounds = min(bounds[0], float(y.min())), max(bounds[1], float(y.max()))
     models = {
         role: model
         if isinstance(model, Known)

@@ -1,7 +1,5 @@
 """The observed data."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 

@@ -4,8 +4,6 @@ With Q and g linear in the same covariates, the TMLE of a slope is the least-squ
 and its calibrated variance is HC3. Exposures are lines, and -1 pads a list of them.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints

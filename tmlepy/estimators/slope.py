@@ -3,8 +3,6 @@
 The sample has one arm, under which the outcome model predicts at the exposure's origin.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """The arithmetic of a TMLE, one step to a function. Every fit of `tp.tmle` goes through these."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

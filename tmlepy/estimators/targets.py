@@ -1,7 +1,5 @@
 """A mean outcome under a rule, in a population, and its clever covariate."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import reduce
 

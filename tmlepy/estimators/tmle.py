@@ -1,7 +1,5 @@
 """The TMLE of a mean outcome (chapters 4, 5 and 7, and A.10)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple

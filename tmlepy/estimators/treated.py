@@ -1,7 +1,5 @@
 """The TMLE among the treated or the untreated (chapter 8 and A.13), which targets g too."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

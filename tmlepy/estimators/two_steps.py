@@ -4,8 +4,6 @@ Step one averages Q(a, Z, W) over the rows of the other arm. Step two takes thos
 its outcome, and is the usual mean under that arm, with the nested regression as its Q.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 

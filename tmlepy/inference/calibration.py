@@ -5,8 +5,6 @@ own first-order error: it includes the error of each parametric model, and it un
 which a fit shrinks the residuals of the rows that pull on it most.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -124,7 +122,7 @@ def weight_freedom(
 
 def effective_size(weights: Floats) -> float:
     """Kish's effective sample size."""
-    return float(weights.sum() ** 2 / max(weights @ weights, 1e-300))
+    return float(weights.sum() ** 2 / max(float(weights @ weights), 1e-300))
 
 
 def kurtosis_freedom(deviations: Floats, beyond_skewness: bool = False) -> Floats:

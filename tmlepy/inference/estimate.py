@@ -1,7 +1,5 @@
 """An estimate: values, and the influence curves that say how wrong they may be."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Intervals and p-values, from the standard error or from bootstrap draws."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
@@ -130,7 +128,7 @@ def fieller_interval(fraction: Estimate, alpha: float) -> Floats:
 
     It holds however near zero the denominator is, and has no limits if that may be zero.
     """
-    z = critical_value(fraction.freedom.min(), alpha)
+    z = critical_value(fraction.freedom, alpha).max()
     (c, b), (_, a) = np.outer(fraction.values, fraction.values) - z**2 * fraction.covariance
     if a <= 0:
         return np.array([-np.inf, np.inf])

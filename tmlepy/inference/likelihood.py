@@ -1,7 +1,5 @@
 """The likelihood of one parameter, with the spread of its reported standard error."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

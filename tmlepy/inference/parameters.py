@@ -1,7 +1,5 @@
 """What is reported: the estimated means, and contrasts of them on several scales."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A prior times a likelihood, on cells that are split until each is small and nearly level."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

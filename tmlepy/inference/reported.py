@@ -1,7 +1,5 @@
 """One estimator's parameters as they are reported, with intervals and tests."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import field
 from functools import cached_property

@@ -1,7 +1,5 @@
 """A GLM fitted on all rows, and the error that its coefficients pass on to an estimate."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Boundaries of two-sided group sequential tests, by Lan and DeMets' alpha spending."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats

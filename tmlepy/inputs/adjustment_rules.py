@@ -1,7 +1,5 @@
 """Which other exposures each one of a scan is adjusted for."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

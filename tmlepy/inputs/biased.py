@@ -1,7 +1,5 @@
 """Read a case-control or two-phase design from the frame."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -159,7 +157,7 @@ class Cohort:
                     "phase, so nobody can stand for them. Use coarser strata."
                 )
             how = f"within strata of {' and '.join(self.names)}"
-            sampling = biased.stratified(stratum, sizes / sizes.sum(), sizes.sum())
+            sampling = biased.stratified(stratum, sizes / sizes.sum(), len(self.stratum))
         note = f"Two-phase study: {len(rows.table):,} of {len(self.table):,} rows, weighted {how}."
         return rows.noting(note), sampling
 

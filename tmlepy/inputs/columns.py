@@ -1,12 +1,10 @@
 """One column, whatever its dtype, as numbers, levels or dates."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Number
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -62,7 +60,7 @@ class Dates:
         return Dates(self.series.iloc[rows])
 
 
-Column: TypeAlias = Floats | Levels | Dates
+type Column = Floats | Levels | Dates
 
 
 def label(level: Any) -> str:

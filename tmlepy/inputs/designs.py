@@ -1,7 +1,5 @@
 """How a study was sampled or randomized, as the user describes it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple

@@ -4,8 +4,6 @@ Plain columns and their usual interactions are coded directly, which is many tim
 formulaic. Everything else goes through formulaic.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import re
@@ -64,7 +62,7 @@ class Direct:
         return [":".join(reversed(names)) for names in itertools.product(*reversed(parts))]
 
     def lines(self, table: Table) -> Floats:
-        product, *others = map(partial(_plain_lines, table), self.term, self.levels)
+        product, *others = map(partial(_plain_lines, table), self.term, self.levels, strict=True)
         for lines in others:
             product = (lines[:, None] * product).reshape(-1, product.shape[1])
         return product
@@ -114,7 +112,7 @@ class Materialized:
         return lines
 
 
-Block = Direct | Materialized
+type Block = Direct | Materialized
 
 
 class _Entry(NamedTuple):

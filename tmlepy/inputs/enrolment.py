@@ -1,7 +1,5 @@
 """A trial's frame while it fills: strata, arms, recorded probabilities and pending outcomes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Evaluate a formula's expressions on a table, and say in the user's words what went wrong."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """`Surv(time, status)`: the follow-up, what the status codes mean, and the times asked for."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -146,7 +144,7 @@ def _increasing(given: Any, what: str) -> Floats:
     try:
         values = np.atleast_1d(np.asarray(given))
         values = np.unique(values.astype(float)) if values.dtype.kind in "iufO" else np.empty(0)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.empty(0)
     values = values[values != 0]  # Nothing has happened at the start.
     if not (len(values) and values[0] > 0 and np.isfinite(values).all()):

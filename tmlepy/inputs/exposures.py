@@ -1,7 +1,5 @@
 """The many exposures of a scan as one matrix, and their places on a genetic map."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ Columns and the caller's own names become aliases that spell the name in hexadec
 name is safe in code and can be read back from it.
 """
 
-from __future__ import annotations
-
 import ast
 import builtins
 import keyword
@@ -267,7 +265,7 @@ def _look_up(name: str, columns: Collection[str]) -> Any:
     scope = next((scope for scope in _scopes() if root in scope), vars(builtins))
     try:
         value = reduce(getattr, attributes, scope[root])
-    except (KeyError, AttributeError):
+    except KeyError, AttributeError:
         raise unknown("column or function", name, [*columns, *FUNCTIONS]) from None
     if isinstance(value, pd.Series | pd.DataFrame):
         raise TmlepyError(

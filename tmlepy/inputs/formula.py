@@ -1,12 +1,9 @@
 """A formula's parts and terms. formulaic does the algebra of `+`, `-`, `*`, `:` and `^`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import TypeAlias
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
@@ -17,7 +14,7 @@ from tmlepy.inputs.limits import check_expansion
 from tmlepy.inputs.table import normalized
 from tmlepy.record import record
 
-Term: TypeAlias = tuple[Factor, ...]
+type Term = tuple[Factor, ...]
 
 OPERATORS = {"+", "-", "*", "/", ":", "^", "**", "(", ")", "%in%"}
 SUM = re.compile(r"f\d+( \+ f\d+)*")
@@ -117,7 +114,7 @@ def parse(text: str, columns: tuple[str, ...], dot: tuple[Term, ...] = ()) -> Te
             for term in parsed
             if term != ["1"]
         ]
-    except (FormulaicError, ValueError, TypeError, IndexError, StopIteration):
+    except FormulaicError, ValueError, TypeError, IndexError, StopIteration:
         raise TmlepyError(
             f"{text!r} in the formula cannot be read. Join terms with +, -, *, : or ^, and put "
             "arithmetic inside I(), as in I(2 * x)."

@@ -1,7 +1,5 @@
 """The functions that a formula may call: formulaic's, and those that R users expect."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 

@@ -1,7 +1,5 @@
 """From the ways of writing a hazard's model to a learner and its design."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A probability or a regression that is known, and so is not fitted."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Find the outcome or the treatment among the covariates, also in disguise."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import compress
 

@@ -1,7 +1,5 @@
 """The largest design that we build, checked before anything is allocated."""
 
-from __future__ import annotations
-
 import re
 
 from tmlepy.errors import TmlepyError

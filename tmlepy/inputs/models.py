@@ -1,7 +1,5 @@
 """From the many ways of writing a model to a learner and the design that it sees."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

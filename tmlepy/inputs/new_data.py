@@ -1,7 +1,5 @@
 """New rows, encoded as the fitted ones were."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any

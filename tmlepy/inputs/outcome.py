@@ -1,7 +1,5 @@
 """The left side of a formula as numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -114,7 +112,7 @@ def check_bounds(bounds: Any) -> tuple[float, float] | None:
         return None
     try:
         low, high = map(float, bounds)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.nan
     if not -np.inf < low < high < np.inf:
         raise TmlepyError(f"bounds must be two finite numbers, (low, high), not {bounds!r}.")

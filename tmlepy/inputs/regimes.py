@@ -1,7 +1,5 @@
 """Rules that assign a treatment: static, dynamic, stochastic, realistic and intention-to-treat."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real

@@ -1,7 +1,5 @@
 """Which rows are analysed, with what weights, and what becomes of their missing values."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 from typing import Any

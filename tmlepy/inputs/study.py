@@ -1,7 +1,5 @@
 """A formula and a frame, checked and encoded once for every question."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import field, replace
 from functools import cached_property

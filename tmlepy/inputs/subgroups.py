@@ -1,7 +1,5 @@
 """The groups within which an effect is estimated."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats

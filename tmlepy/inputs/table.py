@@ -1,7 +1,5 @@
 """The user's data frame, read one column at a time and never changed."""
 
-from __future__ import annotations
-
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Text that is probably not the categories that it would be read as."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

@@ -1,7 +1,5 @@
 """The treatment as numbered arms, however it is coded."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Mapping, Sequence

@@ -1,12 +1,10 @@
 """Read a trial's randomization from the frame, and check that the data could have come from it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
-from tmlepy.arrays import Ints
+from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.designs.schemes import Blocks
 from tmlepy.errors import TmlepyError
@@ -106,7 +104,7 @@ def _check_allocation(study: Study, allocation: Known | None, group: Ints, first
     """Pearson's test, within groups of units, that the arms are as large as they should be."""
     assert study.treatment is not None
     assigned = study.sample.assigned[:, first]
-    shares = assigned.mean(axis=1, keepdims=True)
+    shares: Floats = assigned.mean(axis=1, keepdims=True)
     if allocation is not None:
         shares = allocation.take(first).values
     found, expected = (

@@ -1,7 +1,5 @@
 """Which variable plays which part in a question."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import field, replace

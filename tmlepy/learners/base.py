@@ -4,8 +4,6 @@ A learner fits all folds in one call, so it can share work between them and tune
 their held-out rows.
 """
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import field, replace

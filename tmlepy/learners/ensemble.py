@@ -1,7 +1,5 @@
 """Chapter 3: weigh fitted candidates by their out-of-fold predictions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """GLM families: how a linear predictor `eta` becomes a mean, a score and a curvature."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats

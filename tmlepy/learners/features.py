@@ -1,7 +1,5 @@
 """A design matrix that knows what it would be under each treatment."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

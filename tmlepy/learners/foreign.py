@@ -1,7 +1,5 @@
 """The user's own scikit-learn, xgboost or pygam estimator as a learner."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """An additive model: pygam's spline bases and penalties, solved by our Newton steps."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any

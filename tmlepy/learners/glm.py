@@ -1,7 +1,5 @@
 """The mean, generalized linear models, and penalized ones on a basis."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Protocol

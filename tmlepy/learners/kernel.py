@@ -1,7 +1,5 @@
 """Kernel ridge regression, for the smooth interactions that splines and shallow trees miss."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

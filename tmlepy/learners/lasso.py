@@ -1,7 +1,5 @@
 """The lasso and elastic net: scikit-learn's coordinate descent on each fold's Gram matrix."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

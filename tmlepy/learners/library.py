@@ -1,7 +1,5 @@
 """The super learner, and how a name, an estimator or a list of them becomes a learner."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass

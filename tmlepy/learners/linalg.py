@@ -1,10 +1,7 @@
 """Weighted cross-products and their inverses, for designs that may be collinear."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 from scipy.linalg import lapack
@@ -39,7 +36,7 @@ class Implicit(ABC):
     def gram(self, weights: Floats) -> Floats: ...
 
 
-Matrix: TypeAlias = Floats | Implicit
+type Matrix = Floats | Implicit
 
 
 def predictor(x: Matrix, coef: Floats) -> Floats:

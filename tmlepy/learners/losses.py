@@ -1,15 +1,12 @@
 """Losses, as functions of the outcome and a prediction that return one value per row."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from tmlepy.arrays import Floats
 
-Loss: TypeAlias = Callable[[Floats, Floats], Floats]
+type Loss = Callable[[Floats, Floats], Floats]
 
 
 def squared_error(y: Floats, prediction: Floats) -> Floats:

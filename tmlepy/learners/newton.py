@@ -1,7 +1,5 @@
 """The one GLM solver, behind the GLM and GAM learners and every fluctuation."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats, take_rows

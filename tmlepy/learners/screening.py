@@ -1,7 +1,5 @@
 """Covariate screening, repeated inside each fold so that it cannot flatter the risk."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Boosted trees and random forests, both through xgboost's native interface."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Learners made from other learners: on some columns only, or refitted whole inside each fold."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

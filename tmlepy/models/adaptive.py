@@ -1,7 +1,5 @@
 """The protocol of an adaptive trial, and what it makes of the data so far (chapter 29)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What every question shares: it says in words what it will estimate."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """`tp.super_learner` for a censored time (chapter 16)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The names and definitions of the contrasts between means."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """`fit`, which every question about an effect shares."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace

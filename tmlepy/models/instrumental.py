@@ -1,7 +1,5 @@
 """`tp.iv`: the effect of a treatment, from an instrument that moves it (A.14)."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`tp.mediation`: how much of an effect passes through mediators (chapter 8)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

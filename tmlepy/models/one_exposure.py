@@ -1,7 +1,5 @@
 """One exposure of a scan by `tp.semiparametric`, where least squares will not do."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """`tp.longitudinal`: the mean outcome under regimes for a treatment that changes over time."""
 
-from __future__ import annotations
-
 import copy
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """`tp.semiparametric`: a slope or a conditional relative risk (chapter 22 and A.15)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any

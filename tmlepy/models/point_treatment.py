@@ -1,7 +1,5 @@
 """`tp.tmle`: the mean outcome under each level of a treatment given at one time, or under rules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

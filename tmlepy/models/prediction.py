@@ -1,7 +1,5 @@
 """`tp.super_learner`: a prediction function and its honest risk (chapter 3)."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

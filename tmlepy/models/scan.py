@@ -1,7 +1,5 @@
 """`tp.importance`: the slope of each of many exposures (chapters 22 and 23)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """The super learner as a scikit-learn estimator."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """`tp.survival`: the risk of an event over time under each level of a treatment."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """`tp.msm`: a working marginal structural model (chapter 9)."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What an adaptive trial reports: its estimates, and its looks so far."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """The weights behind a fit, and how alike they make the arms."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the super learner of a censored time returns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Several fits in one table."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Chapter 10's checks of positivity, and others that say when not to trust a fit."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence

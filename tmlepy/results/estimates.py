@@ -1,7 +1,5 @@
 """Estimates side by side, with the members that statsmodels' results have."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A fit, retold step by step with its own numbers."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence

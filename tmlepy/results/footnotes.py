@@ -1,7 +1,5 @@
 """The lines under the summary table: how the figures were made, and why some are absent."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np

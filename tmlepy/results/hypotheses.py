@@ -1,7 +1,5 @@
 """Hypotheses and functions that users write over the parameters' names."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace

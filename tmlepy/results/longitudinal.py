@@ -1,7 +1,5 @@
 """The results of `tp.longitudinal`: means under regimes, and the weights behind them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """The methods paragraph of a paper."""
 
-from __future__ import annotations
-
 import platform
 import textwrap
 from collections.abc import Iterator, Mapping

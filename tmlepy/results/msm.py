@@ -1,7 +1,5 @@
 """A marginal structural model's results, which also predict."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,9 +1,8 @@
 """Numbers as a paper would print them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,7 +10,7 @@ from numpy.typing import ArrayLike
 from tmlepy.arrays import Floats
 
 
-def formatter(values: ArrayLike, errors: ArrayLike = ()) -> Callable[[float], str]:
+def formatter(values: ArrayLike, errors: ArrayLike = ()) -> Callable[[Any], str]:
     """One format for figures that are read together: two digits of the smallest error, or more."""
     sizes, errors = (np.abs(np.asarray(given, dtype=float)) for given in (values, errors))
     largest = sizes[np.isfinite(sizes)].max(initial=0) or 1

@@ -1,7 +1,5 @@
 """What results over time share: curves with bands, and averages of an effect."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The pictures. Each draws on given axes, and tells groups apart by shape as well as colour."""
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle

@@ -1,7 +1,5 @@
 """Chapter 10's answers to poor overlap: measure the bias, move the bound, or trim."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

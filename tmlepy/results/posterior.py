@@ -1,7 +1,5 @@
 """The posterior of one parameter: which likelihood it gets, its table and its picture."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

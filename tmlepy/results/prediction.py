@@ -1,7 +1,5 @@
 """What a super learner's `fit` returns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

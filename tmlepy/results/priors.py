@@ -1,7 +1,5 @@
 """Which of scipy's distributions can be a prior, and what to call one."""
 
-from __future__ import annotations
-
 import re
 import textwrap
 from typing import Any

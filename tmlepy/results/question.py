@@ -1,7 +1,5 @@
 """What was asked, in the user's own words: the labels that the arrays do not carry."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any, NamedTuple

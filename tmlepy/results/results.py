@@ -1,7 +1,5 @@
 """What every effect's `fit` returns."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """Super learners' risk tables as a data frame."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, fields
 

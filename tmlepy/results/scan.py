@@ -1,7 +1,5 @@
 """The results of `tp.importance`: a ranked table, and its two pictures."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NoReturn
 

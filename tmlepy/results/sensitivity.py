@@ -1,7 +1,5 @@
 """How much unmeasured confounding it would take to explain an effect away."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

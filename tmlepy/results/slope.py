@@ -1,7 +1,5 @@
 """The results of `tp.semiparametric`, whose exposure has no arms to weight."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any, NoReturn
 

@@ -1,7 +1,5 @@
 """The results of `tp.survival`: risks over time, their curves, and the checks on censoring."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property

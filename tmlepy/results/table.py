@@ -1,7 +1,5 @@
 """The one table renderer: text, HTML and LaTeX, with the user's text kept as text."""
 
-from __future__ import annotations
-
 import html
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence

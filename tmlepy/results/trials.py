@@ -1,7 +1,5 @@
 """What only a trial's results have: the precision gained, and the permutation test."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

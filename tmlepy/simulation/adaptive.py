@@ -1,7 +1,5 @@
 """`tp.AdaptiveTrial`: a protocol that can also be tried on simulated patients."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -3,8 +3,6 @@
 Time runs in whole periods, and the event comes before censoring in each.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import cache, partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Simulated cohorts with treatments over time. None of them holds a real patient."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -15,7 +13,7 @@ from tmlepy.errors import check_count
 from tmlepy.simulation.drawing import Scenario, coin
 
 # A regime's treatment from the period, the covariate and the last treatment.
-Rule = Callable[[int, Floats, Floats], Flags]
+type Rule = Callable[[int, Floats, Floats], Flags]
 TRUTH_PEOPLE = 400_000
 
 

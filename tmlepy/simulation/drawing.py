@@ -1,7 +1,5 @@
 """What a scenario is, and the pieces from which the book's are drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any

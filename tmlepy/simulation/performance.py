@@ -1,12 +1,10 @@
 """What a Monte Carlo study found, with the Monte Carlo error of each figure."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +15,7 @@ from tmlepy.results import numbers, plots
 from tmlepy.results.estimates import FIGURES
 from tmlepy.results.table import Summarized, Table
 
-Key: TypeAlias = tuple[str, str, str]
+type Key = tuple[str, str, str]
 LEVELS = ["analysis", "parameter", "estimator"]
 HEADINGS = {
     "bias": "bias",
@@ -45,7 +43,7 @@ def average(values: Floats) -> tuple[float, float]:
     values = values[np.isfinite(values)]
     if len(values) < 2:
         return (values[0] if len(values) else np.nan), np.nan
-    return values.mean(), values.std(ddof=1) / np.sqrt(len(values))
+    return float(values.mean()), values.std(ddof=1) / np.sqrt(len(values))
 
 
 def variance(values: Floats) -> tuple[float, float]:

@@ -1,7 +1,5 @@
 """Run an analysis on many samples from a scenario."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
 from numbers import Real

@@ -11,8 +11,6 @@ Examples
 1.0
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache, partial
 

@@ -1,7 +1,5 @@
 """Run the estimators of a treatment over time side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -86,7 +84,7 @@ class LongitudinalAnalysis(Analysis):
         if sums is None:
             solved = [*map(run.from_weights, projections)]
         else:
-            solved = [*map(run.from_regressions, projections, sums)]
+            solved = [*map(run.from_regressions, projections, sums, strict=True)]
         baseline = [line for own in sums or () for line in own[0].predicted]
         fits = {**run.nuisances.fits, OUTCOME: Outcome(np.array(baseline), risks=risks)}
         nuisances = replace(run.nuisances, fits=fits)

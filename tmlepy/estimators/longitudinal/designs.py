@@ -1,7 +1,5 @@
 """What each period's regression sees, as observed and under a regime."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import field, replace
 

@@ -1,7 +1,5 @@
 """The exact first-order error of a sequential regression, by a pass from the first period on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The means under some regimes, or a working model for them, as an estimand."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

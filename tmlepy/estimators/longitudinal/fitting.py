@@ -1,7 +1,5 @@
 """Fit the chances of each period's treatment and of staying, step by step or pooled."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Inverse probability weighting over time: each outcome has its person's last weight."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -23,7 +21,10 @@ def weighted_counts(
         np.array([regimes[regime].last(len(estimand.span(cells))) for regime in cells.regimes])
         for cells in projection.cells
     ]
-    return Counts([*map(np.multiply, weights, totals)], [*map(np.multiply, weights, trials)])
+    return Counts(
+        [*map(np.multiply, weights, totals, strict=True)],
+        [*map(np.multiply, weights, trials, strict=False)],
+    )
 
 
 def error_of_weighting(

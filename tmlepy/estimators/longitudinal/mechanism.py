@@ -1,7 +1,5 @@
 """The chances of each person's treatments and of their staying, and the error in those."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

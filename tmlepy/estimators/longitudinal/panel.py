@@ -1,7 +1,5 @@
 """The data over time, whether they came long or wide, and the regimes to apply to them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

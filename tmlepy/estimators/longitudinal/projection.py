@@ -1,7 +1,5 @@
 """Working models over regimes (24.3, 24.6, 24.9). A single mean is the least such model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -73,7 +71,9 @@ class Projection:
         """The cells' risks themselves or, for a hazard, a period's events among those left."""
         places = map(self.before, range(len(risks)))
         earlier = [0.0 if place is None else risks[place] for place in places]
-        return Counts([*map(np.subtract, risks, earlier)], [1 - risk for risk in earlier])
+        return Counts(
+            [*map(np.subtract, risks, earlier, strict=True)], [1 - risk for risk in earlier]
+        )
 
     def solve(self, counts: Counts, sampling: Sampling, nominal: bool = False) -> Solution:
         """Fit the model. If `nominal`, the equations' slope takes everyone to have one trial."""

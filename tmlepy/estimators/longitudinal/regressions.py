@@ -3,8 +3,6 @@
 Each regression may be targeted before it is passed on.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import field
 from functools import partial
@@ -150,7 +148,7 @@ class Regressions:
 
     def _learnable(self, rows: Flags) -> bool:
         fold = self.fitting.fold[: len(rows)][rows]
-        return len(fold) - np.bincount(fold).max() >= FEWEST_TO_LEARN
+        return len(fold) - int(np.bincount(fold).max()) >= FEWEST_TO_LEARN
 
     def _cross_fit(
         self,

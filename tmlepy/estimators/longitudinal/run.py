@@ -1,7 +1,5 @@
 """One estimator of a treatment over time: from its regressions or weights to coefficients."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

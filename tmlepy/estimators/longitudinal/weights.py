@@ -1,7 +1,5 @@
 """The inverse chance of having followed a regime so far."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise
@@ -64,7 +62,7 @@ class Weights:
 
     @cached_property
     def untruncated(self) -> list[Floats]:
-        return [*map(np.divide, self.followed, self._chances(list(KINDS)))]
+        return [*map(np.divide, self.followed, self._chances(list(KINDS)), strict=True)]
 
     @cached_property
     def values(self) -> list[Floats]:
@@ -117,7 +115,9 @@ class Weights:
         """A.16: the weights under which the reduced covariates are the only confounders."""
         if not self._factors(list(REDUCED)):
             return None
-        ratios = map(np.divide, self._chances(list(REDUCED)), self._chances(list(KINDS)))
+        ratios = map(
+            np.divide, self._chances(list(REDUCED)), self._chances(list(KINDS)), strict=True
+        )
         return [np.minimum(ratio, 1 / usual_bound(len(self.panel.x))) for ratio in ratios]
 
     def influence(self, terms: Sequence[Floats]) -> Floats:

@@ -1,7 +1,5 @@
 """Run each estimator of the risks on the fitted hazards."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

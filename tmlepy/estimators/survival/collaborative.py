@@ -1,7 +1,5 @@
 """Chapter 20's collaborative TMLE: each step adds a term to g or to the censoring model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

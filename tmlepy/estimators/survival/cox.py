@@ -1,7 +1,5 @@
 """The Cox comparator's hazard ratios, from its proportional hazards over all periods."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.errors import TmlepyError

@@ -1,7 +1,5 @@
 """Risk curves from hazards, and how each period's hazard bears on each risk (A.12)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -58,5 +56,5 @@ class Curve:
     def products(self, factors: Sequence[Floats]) -> list[Product]:
         """The stakes, each hazard's times its own factor, added up."""
         pairs = [(a * f, b * f) for (a, b), f in zip(self.stakes, factors, strict=True)]
-        a, b = pairs[0] if len(pairs) == 1 else map(np.add, *pairs)
+        a, b = pairs[0] if len(pairs) == 1 else map(np.add, *pairs, strict=True)
         return [Product(None, a), Product(self.later, b)]

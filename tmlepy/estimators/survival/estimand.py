@@ -1,7 +1,5 @@
 """Counterfactual risks over time, as an estimand."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Who was at risk of what in each period, and how continuous times become periods."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Fit the hazards of the event, of competing events and of censoring, under each arm."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

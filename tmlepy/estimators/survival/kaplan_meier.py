@@ -1,7 +1,5 @@
 """Kaplan-Meier on the exact times or, with competing events, Aalen-Johansen."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from tmlepy.arrays import Floats

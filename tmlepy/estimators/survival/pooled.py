@@ -1,7 +1,5 @@
 """Regressions pooled over periods, and the error that their coefficients pass on to a risk."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Chapter 16: losses for censored data, as regressions whose rows belong to people."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

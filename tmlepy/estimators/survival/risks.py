@@ -1,7 +1,5 @@
 """Each estimator's risks under one arm, with their influence curves."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial, reduce
 

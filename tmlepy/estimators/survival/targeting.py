@@ -1,7 +1,5 @@
 """The hazard TMLE (17.4, 18.2): a clever covariate for each period's risk, all fitted together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

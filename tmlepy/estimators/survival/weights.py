@@ -1,7 +1,5 @@
 """The inverse chance of having received an arm and stayed under observation."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Who follows each regime, and the refusal of a regime that nobody could."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """Lay each period's encoded covariates and arms side by side, with a row for each person."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple

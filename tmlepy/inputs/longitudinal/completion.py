@@ -1,7 +1,5 @@
 """Settle each person's gaps and outcome, and sort the people by how long they were followed."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Read a long or a wide frame into the same records of who did what in each period."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Real
 from typing import NamedTuple
@@ -94,8 +92,8 @@ def read_long(table: Table, roles: Roles, person: str, time: str) -> Records:
         table.groups([name], role)  # Refuses gaps.
     periods, (who, ids) = _periods(table, time), table.stored(person).factorize(sort=True)
     size = len(periods.levels)
-    counts = np.bincount(periods.codes * len(ids) + who, minlength=size * len(ids))
-    counts = counts.reshape(size, len(ids))
+    cells = periods.codes * len(ids) + who
+    counts = np.bincount(cells, minlength=size * len(ids)).reshape(size, len(ids))
     present, row = counts > 0, np.zeros(counts.shape, dtype=np.intp)
     row[periods.codes, who] = np.arange(len(table))
 

@@ -1,7 +1,5 @@
 """What was assumed about a timeline, in words."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From the ways of writing a model to a learner and its design in each period."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any, NamedTuple

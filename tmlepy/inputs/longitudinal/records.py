@@ -1,7 +1,5 @@
 """Who was present in each period, and what ended their follow-up."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

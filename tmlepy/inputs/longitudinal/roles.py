@@ -1,7 +1,5 @@
 """Which columns play which part in each period."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress

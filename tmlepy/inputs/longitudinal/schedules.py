@@ -1,7 +1,5 @@
 """Regimes over time: one rule for every period, a list of rules, or a rule for when to start."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

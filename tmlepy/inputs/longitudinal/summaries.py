@@ -1,7 +1,5 @@
 """The design of a working model over regimes, times and starting periods."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The data over time, with the tables on which each period's formulas and rules are read."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence
