@@ -16,11 +16,16 @@ from tmlepy.record import record
 
 @record
 class Levels:
-    """A categorical column; code -1 is missing. `declared`: the user said that it is one."""
+    """A categorical column; code -1 is missing. `declared`: the user said that it is one.
+
+    It is `ranked` if the user called its levels a scale, and `ordered` if they at least put them
+    in an order other than the alphabet's.
+    """
 
     codes: Ints
     levels: Sequence[Any]
     declared: bool = True
+    ranked: bool = False
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -33,6 +38,12 @@ class Levels:
         return [label(level) for level in self.levels]
 
     @property
+    def ordered(self) -> bool:
+        labels = self.labels
+        alphabetical = sorted(labels), sorted(labels, key=str.casefold)
+        return self.ranked or (isinstance(self.levels[0], str) and labels not in alphabetical)
+
+    @property
     def counts(self) -> Ints:
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
@@ -40,7 +51,7 @@ class Levels:
         """Reorder the levels. Those left out become missing."""
         recode = np.full(len(self.levels) + 1, -1)
         recode[np.asarray(positions, dtype=np.intp)] = np.arange(len(positions))
-        return Levels(recode[self.codes], [self.levels[i] for i in positions], self.declared)
+        return replace(self, codes=recode[self.codes], levels=[self.levels[i] for i in positions])
 
     def used(self) -> Levels:
         counts = self.counts
@@ -67,7 +78,7 @@ def label(level: Any) -> str:
     """Write a level the same way whether it was stored as an integer or a float."""
     if isinstance(level, float | np.floating):
         return str(int(level)) if float(level).is_integer() else f"{level:.7g}"
-    return str(level)
+    return str(level).removesuffix(" 00:00:00") if isinstance(level, datetime.date) else str(level)
 
 
 def read_column(series: pd.Series, name: str) -> Column:
@@ -80,9 +91,8 @@ def read_column(series: pd.Series, name: str) -> Column:
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
         return Dates(series)
     if isinstance(dtype, pd.CategoricalDtype):
-        return _without_blanks(
-            Levels(series.cat.codes.to_numpy(np.intp), dtype.categories.tolist())
-        )
+        codes = series.cat.codes.to_numpy(np.intp)
+        return _without_blanks(Levels(codes, dtype.categories.tolist(), ranked=dtype.ordered))
     try:
         codes, uniques = series.array.factorize()
     except (TypeError, NotImplementedError) as error:

@@ -25,7 +25,7 @@ class Randomized:
     ----------
     probability
         The allocation, as for `tp.known`: a number, a column, or a dict by arm. Left out, it is
-        the same for everyone, and read from the arms' sizes.
+        read from the arms' sizes in each stratum.
     strata
         The column or columns within which the randomization was balanced.
     pairs

@@ -1,7 +1,6 @@
 """`Surv(time, status)`: the follow-up, what the status codes mean, and the times asked for."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,18 +16,21 @@ from tmlepy.estimators.survival.follow_up import (
     FollowUp,
     choose_ends,
 )
+from tmlepy.inputs.codes import check_codes
 from tmlepy.inputs.columns import Levels, as_levels, label
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, arguments, capture, expression
+from tmlepy.inputs.leaks import Covariates
 from tmlepy.inputs.limits import MOST_PERIODS, MOST_PERSON_PERIODS
-from tmlepy.inputs.outcome import NON_EVENTS
+from tmlepy.inputs.meanings import meanings
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.spelling import as_literal, written
 from tmlepy.inputs.study import Source, Study
+from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import AS_DIGITS
 from tmlepy.record import record
 
-CENSORING_WORDS = NON_EVENTS | {"no event", "f", "ltfu"}
-CENSORING_STEMS = ("cens", "lost", "withdr", "dropout", "dropped")
+CENSORING_STEMS = ("cens", "ltfu", "lost", "withdr", "dropout", "dropped")
 # Without covariates there is little to fit, so every event time can have a period of its own.
 MOST_EXACT_CELLS = 2_000_000
 FEWEST_AT_RISK, LEAST_SHARE_AT_RISK = 10, 0.1
@@ -61,6 +63,9 @@ class Events:
                 f"first in row {study.rows.alignment.labels(np.flatnonzero(negative))[0]!r}. "
                 "Follow-up starts at 0."
             )
+        covariates = Covariates.of(study.features, study.encoder, table)
+        if np.ptp(time):
+            covariates.check(f"time {self.time.label!r}", time, np.ones(len(time), bool), None)
         if self.status is None:
             return time, np.full(len(time), EVENT)
         levels = as_levels(evaluate(self.status, table, study.context))
@@ -89,40 +94,50 @@ def read_events(text: str, source: Source, cause: Any) -> tuple[Events, Source]:
     marker = np.where(seen, 1.0, np.nan)
     events = Events(time, None, "the event", {}, "")
     if status is not None:
+        check_codes([status], table)
         levels = as_levels(evaluate(status, table.take(seen), capture([status], source.names)))
-        events = _coding(time, status, levels.labels, cause)
+        events = _coding(time, status, levels, cause)
         marker[seen] = np.array([events.codes[one] == EVENT for one in levels.labels])[levels.codes]
     elif cause is not None:
         raise TmlepyError("cause names a level of the status, but Surv() has none.")
     return events, replace(source, table=table.with_columns({events.name: marker}))
 
 
-def _coding(time: Factor, status: Factor, labels: Sequence[str], cause: Any) -> Events:
-    name, note = status.label, ""
-    censored = [one for one in labels if _means_censored(one)]
+def _coding(time: Factor, status: Factor, levels: Levels, cause: Any) -> Events:
+    name, note, labels, code = status.label, "", levels.labels, written(status)
+    censored = [
+        one
+        for one, sign in zip(labels, meanings(labels), strict=True)
+        if sign < 0 or one.strip().casefold().startswith(CENSORING_STEMS)
+    ]
+    if status.orders_levels and not censored:
+        censored = labels[:1]  # As in R.
     wanted = None if cause is None else label(cause)
     wanted = wanted if wanted is None or wanted in labels else AS_DIGITS.get(wanted, wanted)
     if list(labels) == ["1", "2"] and wanted != "1":
         if wanted is not None:
             raise TmlepyError(
                 f"{name!r} is coded 1 and 2, so 1 could be censoring or a competing event. For "
-                f"censoring, leave out cause; for a competing event, write Surv({time.label}, 3 - "
-                f"{name}) with cause=1."
+                f"censoring, leave out cause; for a competing event, write Surv({time.label}, 1 + "
+                f"({code} == {as_literal(levels.levels[0])})) with cause=1."
             )
         censored, note = ["1"], f"{name} is read as R reads it: 1 is censored, and 2 the event."
     causes = [one for one in labels if one not in censored]
     if not censored and len(causes) > 1 and list(labels) != ["1", "2"]:
+        test = f"{code} == {as_literal(levels.levels[labels.index(wanted) if wanted in labels else -1])}"
         raise TmlepyError(
-            f"Which of {listing(labels)} in {name!r} means censored? Code it as 0 or 'censored' "
-            f"or, without competing events, write the event itself, as in {name} == {labels[-1]}."
+            f"Which of {listing(labels)} in {name!r} means censored? Code it as 0 or 'censored'. Or, "
+            f"if all but one do, write Surv({time.label}, {test}); if none does, write "
+            f"Surv({time.label}, 2 - ({test})) with cause=1."
         )
     if not causes:
         raise TmlepyError(f"{name!r} is {labels[0]} in every row, so there are no events.")
     if wanted is None and len(causes) > 1:
+        joined = ", ".join(as_literal(levels.levels[labels.index(one)]) for one in causes[:2])
         raise TmlepyError(
             f"{name!r} has the causes {listing(causes)}. Give cause= for one, and the others "
             "compete with it. Code any that is censoring as 0 or 'censored'. To join some, write "
-            f"an expression, as in {name} %in% c(...)."
+            f"an expression, as in {code} %in% c({joined})."
         )
     if wanted is not None and wanted not in causes:
         raise unknown("cause", cause, causes)
@@ -133,11 +148,6 @@ def _coding(time: Factor, status: Factor, labels: Sequence[str], cause: Any) -> 
     if others := [one for one in causes if one != event]:
         note = f"Competing events: {name} = {', '.join(others)}."
     return Events(time, status, f"{name} = {event}" if status.plain else f"({name})", codes, note)
-
-
-def _means_censored(level: str) -> bool:
-    word = level.strip().casefold()
-    return word in CENSORING_WORDS or word.startswith(CENSORING_STEMS)
 
 
 def _increasing(given: Any, what: str) -> Floats:
@@ -154,10 +164,27 @@ def _increasing(given: Any, what: str) -> Floats:
     return values
 
 
-def read_times(given: Any, time: Floats, status: Ints, groups: dict[str, Any]) -> Floats:
+def read_periods(
+    time: Floats, status: Ints, groups: dict[str, Any], times: Any, grid: Any, adjusted: bool
+) -> tuple[Floats, FollowUp]:
+    """The times to report, and the follow-up cut into periods that end at them."""
+    if times is not None:
+        times = np.unique(snapped(_increasing(times, "times")))
+    if np.ndim(grid):
+        grid = np.unique(snapped(_increasing(grid, "grid"), times))
+    elif grid is not None:
+        check_count("grid, unless a list of times,", grid, 1)
+    time = snapped(time, np.hstack([[], *(one for one in (grid, times) if np.ndim(one))]))
+    times = _reported_times(times, time, status, groups)
+    return times, _cut(time, status, times, grid, adjusted)
+
+
+def _reported_times(
+    times: Floats | None, time: Floats, status: Ints, groups: dict[str, Any]
+) -> Floats:
     """The times asked for, or some round ones at which every group still has people at risk."""
     ordered = {name: np.sort(time[rows]) for name, rows in groups.items()}
-    if given is None:
+    if times is None:
         reach = min(
             own[-max(min(FEWEST_AT_RISK, len(own) // 2), int(LEAST_SHARE_AT_RISK * len(own)), 1)]
             for own in ordered.values()
@@ -170,7 +197,6 @@ def read_times(given: Any, time: Floats, status: Ints, groups: dict[str, Any]) -
         return np.union1d(
             np.round(step * np.arange(1, reach / step + 1e-9), 12), [reach] * bool(ended)
         )
-    times = _increasing(given, "times")
     for name, own in ordered.items():
         # If the last to leave all had events, nothing is unknown.
         if times[-1] > own[-1] and CENSORED in status[groups[name] & (time == own[-1])]:
@@ -181,17 +207,13 @@ def read_times(given: Any, time: Floats, status: Ints, groups: dict[str, Any]) -
     return times
 
 
-def cut_into_periods(
-    time: Floats, status: Ints, times: Floats, grid: Any, adjusted: bool
-) -> FollowUp:
+def _cut(time: Floats, status: Ints, times: Floats, grid: Any, adjusted: bool) -> FollowUp:
     if grid is None or np.ndim(grid) == 0:
-        if grid is not None:
-            check_count("grid, unless a list of times,", grid, 1)
         affordable = min(MOST_PERIODS - len(times), MOST_EXACT_CELLS // len(time))
         exact = MOST_EXACT if adjusted else max(MOST_EXACT, affordable)
         ends = choose_ends(time, status, times, grid and min(grid, len(time)), exact)
     else:
-        ends = np.union1d(_increasing(grid, "grid"), times)
+        ends = np.union1d(grid, times)
     if len(ends) > MOST_PERIODS or len(ends) * len(time) > MOST_PERSON_PERIODS:
         raise TmlepyError(
             f"{len(time):,} people in {len(ends):,} periods are too many. The limit is "

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing
+from tmlepy.inputs.codes import check_numbers
 from tmlepy.inputs.columns import label
 from tmlepy.inputs.evaluation import check_finite
 from tmlepy.inputs.expressions import TOKEN, Factor
@@ -74,6 +75,7 @@ def _read(name: str, table: Table) -> tuple[Floats, str]:
         dose = read_dose(Factor.column(name), table.take(present), {}, None)
         column, contrast = np.full(len(table), np.nan), dose.direction.strip("[]")
         column[present] = dose.values
+    check_numbers(column, name)
     values = np.sort(column[present])
     check_finite(values, name)
     usual = values[len(values) // 2]

@@ -11,7 +11,7 @@ from tmlepy.estimators.survival.follow_up import DROPOUT, FollowUp
 from tmlepy.estimators.survival.hazards import ByPeriod, person_periods
 from tmlepy.inputs.formula import Term, main_terms
 from tmlepy.inputs.known import KnownValue
-from tmlepy.inputs.models import read_model
+from tmlepy.inputs.models import HAZARD, read_model
 from tmlepy.inputs.study import Study
 from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.features import Features
@@ -35,7 +35,7 @@ def read_hazard(
         return Learned(GLM(), Features.fixed(study.features.x[:, :1], ["Intercept"], np.zeros(1)))
     if isinstance(learner, GLM) and learner.formula is None:
         return Learned(learner, study.features)
-    model = read_model(learner, CENSORING, by_period(study, follow_up, role), "hazard", extras)
+    model = read_model(learner, CENSORING, by_period(study, follow_up, role), HAZARD, extras)
     assert isinstance(model, Learned)
     features = model.features
     if isinstance(learner, GLM):

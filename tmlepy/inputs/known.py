@@ -34,8 +34,8 @@ def known(value: float | str | Mapping[Any, float | str]) -> KnownValue:
     ----------
     value
         A number, the name of a column, or a dict with one of these for each arm. For a
-        treatment with two arms, a single value is the probability of 1, or of the level that is
-        not the reference. A known probability is never truncated.
+        treatment with two arms, a single value is the probability of the treated arm: 1, "yes",
+        or the level that is not `reference`. A known probability is never truncated.
 
     Examples
     --------
@@ -110,10 +110,13 @@ def _two_arms(probability: Floats, study: Study) -> Floats:
     arms, values = study.treatment.arms, np.stack([1 - probability, probability])
     if arms.labels == ["0", "1"] or not ((values > 0) & (values < 1)).all():
         return values
-    values = values[::-1] if arms.reference == 1 else values
+    if (probability == 0.5).all():
+        return values
+    base = arms.reference if arms.chosen else arms.baseline("A single probability")
+    values = values[::-1] if base else values
     log = np.log(np.broadcast_to(values, study.sample.assigned.shape))
     if study.sample.own(log[::-1] - log).sum() > DECISIVE:
-        other, reference = arms.labels[1 - arms.reference], arms.labels[arms.reference]
+        other, reference = arms.labels[1 - base], arms.labels[base]
         raise TmlepyError(
             f"tp.known is read as the probability of {other!r}, but it fits {reference!r} far "
             f"better. Give reference={other!r}, or a value for each arm in a dict."

@@ -1,20 +1,29 @@
 """From the many ways of writing a model to a learner and the design that it sees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tmlepy.errors import TmlepyError
-from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Learned, Model, Remembered
+from tmlepy.errors import TmlepyError, listing
+from tmlepy.estimators.learning import (
+    CENSORING,
+    OUTCOME,
+    TREATMENT,
+    Known,
+    Learned,
+    Model,
+    Remembered,
+)
+from tmlepy.inputs.codes import check_codes
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture, expression
 from tmlepy.inputs.formula import Term, Terms, parse, split_model
 from tmlepy.inputs.known import KnownValue, read_known
-from tmlepy.inputs.leaks import check_leaks
 from tmlepy.inputs.rows import describe_missing
+from tmlepy.inputs.spelling import as_code
 from tmlepy.inputs.study import Study
 from tmlepy.learners.base import Learner
 from tmlepy.learners.features import Features
@@ -22,6 +31,7 @@ from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.library import SuperLearner, as_learner
 from tmlepy.learners.wrappers import OnColumns
 
+HAZARD = "hazard"
 ONLY_THE_DESIGN = "In this question only a probability of the design can be known."
 
 
@@ -35,6 +45,8 @@ def read_model(
     given: Any, role: str, study: Study, response: str | None, extras: list[Term]
 ) -> Model:
     """`extras` gathers the terms that formulas adjust for beyond the question's covariates."""
+    if isinstance(given, Known | Learned):
+        return given
     if isinstance(given, KnownValue):
         if response or (role == OUTCOME and study.variables.others):
             raise TmlepyError(ONLY_THE_DESIGN)
@@ -114,21 +126,31 @@ def encode_model(
     others = [
         name for name in terms.columns if name not in arms and name not in study.covariates.columns
     ]
+    if others and (role == TREATMENT or response not in (None, HAZARD)):
+        raise not_a_covariate(others, response or role)
     if holed := [name for name in others if table.missing(name).any()]:
         raise TmlepyError(
             f"The {role} model uses {describe_missing(table, holed)} with missing values. Add "
             "them to the question's covariates and give missing= there."
         )
+    check_codes([f for f in terms.factors if set(f.columns) <= set(others)], table)
     features, encoder = encode(terms, table, capture(terms.factors, table.names), arms)
     check_row_by_row(features, study, formula)
     if others:
-        fixed = features.x.shape[1] - len(features.columns.varying)
-        check_leaks(features.x[:, :fixed], features.columns.names, study.outcome, treatment)
+        study.check_leaks(features, encoder)
         factors = {
             factor for term in terms.terms for factor in term if set(factor.columns) <= set(others)
         }
         extras += [(factor,) for factor in terms.factors if factor in factors]
     return features, encoder
+
+
+def not_a_covariate(names: Sequence[str], model: str) -> TmlepyError:
+    return TmlepyError(
+        f"The {model} model uses {listing(names)}, which the question does not adjust for. If that "
+        f"came before the treatment, add '+ {' + '.join(map(as_code, names))}' to the question's "
+        "covariates. If it came after, take it out: it would change the effect that is estimated."
+    )
 
 
 def _check_response(left: Factor, role: str, study: Study, response: str | None) -> None:

@@ -7,26 +7,15 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError, count, listing
+from tmlepy.inputs.codes import check_codes, check_known
 from tmlepy.inputs.columns import Levels, label
 from tmlepy.inputs.evaluation import LARGEST, evaluate
-from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.expressions import Factor, expression
+from tmlepy.inputs.meanings import absent_level
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.spelling import as_literal, written
 from tmlepy.inputs.text import check_not_numbers
 from tmlepy.record import record
-
-EVENTS = {"1", "yes", "y", "true", "t", "dead", "died", "death", "case", "event", "positive"}
-NON_EVENTS = {
-    "0",
-    "no",
-    "n",
-    "false",
-    "alive",
-    "survived",
-    "control",
-    "censored",
-    "negative",
-    "none",
-}
 
 
 @record
@@ -56,9 +45,12 @@ def read_outcome(
     name, observed = factor.label, ~rows.missing_any(factor.columns)
     if not observed.any():
         raise TmlepyError(f"The outcome {name!r} is missing in all {count(len(observed), 'row')}.")
+    check_known([factor], rows.table)
+    if bounds is None:
+        check_codes([factor], rows.table)
     values, event = evaluate(factor, rows.table.take(observed), context), None
     if isinstance(values, Levels):
-        values, event = _event(values.used(), name)
+        values, event = _event(values.used(), factor, rows)
     values = np.where(np.abs(values) < 1 / LARGEST, 0, values)
     low, high = float(values.min()), float(values.max())
     if censored and low == 1:
@@ -70,7 +62,7 @@ def read_outcome(
         )
     two_valued = high - low == 1 and bool(((values == low) | (values == high)).all())
     if two_valued and low == 1 and bounds is None:
-        raise _coded_1_and_2(name, len(values), [1, 2])
+        raise _unclear(factor, [1, 2], " or, if it is a quantity, give bounds=(1, 2)")
     if bounds is not None and (low < bounds[0] or high > bounds[1]):
         outside = count(((values < bounds[0]) | (values > bounds[1])).sum(), "row")
         raise TmlepyError(
@@ -83,27 +75,29 @@ def read_outcome(
     return Outcome(name, y, observed, binary, event, low, high)
 
 
-def _event(column: Levels, name: str) -> tuple[Floats, str]:
-    """The second level is the event, unless the words themselves say otherwise."""
-    labels = column.labels
+def _event(column: Levels, factor: Factor, rows: Rows) -> tuple[Floats, str]:
+    """The level that the formula, the words or the categories' own order make the event."""
+    labels, name = column.labels, factor.label
     if len(labels) > 2:
         check_not_numbers(column, name)
+        test = f"{written(factor)} == {as_literal(column.levels[-1])}"
+        check_known([expression(test, rows.table.names)], rows.table)
         raise TmlepyError(
             f"The outcome {name!r} has {len(labels):,} levels: {listing(labels, 4)}. Convert it "
-            f"to numbers, or name one event on the left, as in {name} == {column.levels[-1]!r}."
+            f"to numbers, or name one event in its place, as in {test}."
         )
-    if sorted(labels) == ["1", "2"]:
-        raise _coded_1_and_2(name, len(column), column.levels)
-    first, last = labels[0].strip().casefold(), labels[-1].strip().casefold()
-    event = 0 if first in EVENTS or last in NON_EVENTS else len(labels) - 1
+    absent = 0 if len(labels) == 1 or factor.orders_levels else absent_level(labels)
+    if absent is None and not column.ordered:
+        raise _unclear(factor, column.levels)
+    event = 0 if absent else len(labels) - 1
     return (column.codes == event).astype(float), labels[event]
 
 
-def _coded_1_and_2(name: str, rows: int, levels: Sequence[Any]) -> TmlepyError:
+def _unclear(factor: Factor, levels: Sequence[Any], otherwise: str = "") -> TmlepyError:
+    one, other = map(as_literal, levels)
     return TmlepyError(
-        f"The outcome {name!r} is coded 1 and 2 in {count(rows, 'row')}, and either could be the "
-        f"event. Write {name} == {levels[0]!r} or {name} == {levels[1]!r} on the left or, if it "
-        "is a quantity, give bounds=(1, 2)."
+        f"{factor.label!r} is coded {one} and {other}, and either could be the event. Write "
+        f"{written(factor)} == {one} or {written(factor)} == {other} in its place{otherwise}."
     )
 
 

@@ -137,7 +137,14 @@ def _plain(regime: Any) -> Any:
 def read_regime(name: str, regime: Any, study: Study) -> Target:
     """The rule as it is intended, whether or not every row could follow it."""
     assert study.treatment is not None
-    arms, regime, table = study.treatment.arms, _plain(regime), study.rows.table
+    arms, table = study.treatment.arms, study.rows.table
+    nearest = isinstance(regime, Feasible) and not regime.stays
+    if nearest and len(arms.labels) > 2 and not arms.ordered:
+        raise TmlepyError(
+            f"The regime {name!r} moves people to the nearest possible level, but those of "
+            f"{arms.name!r} have no order. Make them numbers or ordered categories."
+        )
+    regime = _plain(regime)
     if isinstance(regime, Mapping):
         return Target.rule(_checked(by_level(regime, study), name))
     if callable(regime):
@@ -192,13 +199,15 @@ def _by_row(column: Floats | Levels, arms: Arms, name: str, is_test: bool = Fals
     chances = isinstance(column, np.ndarray) and column.min() >= 0 and column.max() <= 1
     if two_arms and chances and (is_test or not all(map(arms.has, levels.levels))):
         assert isinstance(column, np.ndarray)
-        if (treated := arms.evidently_treated) is None:
+        if arms.untreated is None:
             raise TmlepyError(
                 f"It is not clear which level the regime {name!r} means by true, or by a chance. "
                 f"Give levels, as in ifelse(..., {arms.labels[1]!r}, {arms.labels[0]!r}), or a "
                 "dict of chances."
             )
-        return Target.rule(np.array([1 - column, column] if treated else [column, 1 - column]))
+        return Target.rule(
+            np.array([column, 1 - column] if arms.untreated else [1 - column, column])
+        )
     position = np.array(
         [arms.position(level, f"level in the regime {name!r}") for level in levels.levels]
     )

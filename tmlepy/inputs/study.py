@@ -13,11 +13,12 @@ from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.estimators.learning import Remembered
 from tmlepy.estimators.sample import Sample
 from tmlepy.inputs.biased import case_control, second_phase
+from tmlepy.inputs.codes import check_codes, check_known
 from tmlepy.inputs.designs import CaseControl, Design, TwoPhase, read_design
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
-from tmlepy.inputs.leaks import check_leaks
+from tmlepy.inputs.leaks import Covariates
 from tmlepy.inputs.outcome import Outcome, check_bounds, read_outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.table import Table
@@ -99,6 +100,10 @@ class Study:
         width = len(columns.names) - len(columns.varying)
         return Features.fixed(x[:, :width], columns.names[:width], columns.origin[:width])
 
+    def check_leaks(self, features: Features, encoder: Encoder) -> None:
+        outcome, covariates = self.outcome, Covariates.of(features, encoder, self.rows.table)
+        covariates.check(f"outcome {outcome.name!r}", outcome.y, outcome.observed, self.treatment)
+
     def recast(self, variables: Variables, leaks: bool = True) -> Study:
         """The same rows and outcome, with the other variables in other parts."""
         context = {**capture(variables.covariates.factors, self.source.names), **self.context}
@@ -116,6 +121,8 @@ def read_study(source: Source, variables: Variables, reference: Any = None) -> S
     context = capture([outcome, *covariates.factors, *variables.treatments, *others], source.names)
 
     rows = Rows(source.table).without_idle(outcome.columns[0], source.weights)
+    check_codes([*variables.treatments, *others, *covariates.factors], rows.table)
+    check_known([*variables.treatments, *others], rows.table)
     required = [name for names in variables.reserved.values() for name in names]
     required += [*Terms(tuple(variables.modifiers)).columns, *variables.defining]
     optional = [name for name in covariates.columns if name not in required]
@@ -141,7 +148,7 @@ def read_study(source: Source, variables: Variables, reference: Any = None) -> S
 
 def _without_leaks(study: Study) -> Study:
     if np.ptp(study.outcome.y):
-        check_leaks(study.baseline.x, study.features.columns.names, study.outcome, study.treatment)
+        study.check_leaks(study.features, study.encoder)
     return study
 
 
@@ -158,7 +165,9 @@ def _encode(
     arm: Ints = np.zeros(sampling.n_rows, dtype=np.intp)
     n_arms = 1
     if variables.treatments:
-        treatment = read_treatment(variables.treatments, rows.table, context, reference)
+        treatment = read_treatment(
+            variables.treatments, rows.table, context, reference, variables.columns_only
+        )
         arm, n_arms = treatment.arm, len(treatment.arms.labels)
         treatment.arms.check_observed(arm, outcome.observed)
         rows = replace(rows, table=rows.table.with_columns(treatment.columns))

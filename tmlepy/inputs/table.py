@@ -187,7 +187,7 @@ class Table:
         if series.dtype.is_nested():
             return pd.Series(series.to_list())
         if series.dtype == nw.Enum:
-            return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories))
+            return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories, True))
         return pd.Series(
             series.to_numpy(), dtype="category" if series.dtype == nw.Categorical else None
         )

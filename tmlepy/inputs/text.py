@@ -5,8 +5,11 @@ import unicodedata
 
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels
+from tmlepy.inputs.spelling import as_code
 
-MISSING_MARK = re.compile(r"\.[a-z_]?|#?n/?a|nan|nat|null|<na>|#[a-z/0]+[!?]", re.IGNORECASE)
+MISSING_MARK = re.compile(
+    r"\.[a-z_]?|\?+|--+|#?n/?a|nan|nat|null|<na>|#[a-z/0]+[!?]", re.IGNORECASE
+)
 NUMBER = re.compile(r"\s*[-+\u2212$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*%?\s*")
 CODE = re.compile(r"-?\d+")
 DATE = re.compile(r"\s*\d{1,4}([-/.]\w{1,3}[-/.]|[A-Za-z]{3})\d{1,4}\b.*")
@@ -53,7 +56,7 @@ def check_not_numbers(column: Levels, name: str) -> None:
     if sum(bool(DATE.fullmatch(level)) for level in levels) > len(levels) / 2:
         raise TmlepyError(
             f"{name!r} holds dates as text in {rows}, such as {listing(levels, 2)}. Turn them "
-            f"into numbers, or write C({name}) if each date is a category."
+            f"into numbers, or write C({as_code(name)}) if each date is a category."
         )
     numbers = [level for level in levels if NUMBER.fullmatch(level)]
     odd = [level for level in numbers if not CODE.fullmatch(level)]
@@ -63,7 +66,7 @@ def check_not_numbers(column: Levels, name: str) -> None:
             f"{name!r} holds numbers as text in {rows}, such as "
             f"{listing(others[:2] + (odd or numbers)[:3])}, and would be read as "
             f"{len(levels):,} categories. Convert it with pd.to_numeric (for decimal commas, read "
-            f"the file with decimal=','), or write C({name}) if they are categories."
+            f"the file with decimal=','), or write C({as_code(name)}) if they are categories."
         )
 
 
@@ -74,7 +77,7 @@ def check_not_identifier(column: Levels, name: str) -> None:
     if crowded or levels > max(MOST_CODES, rows / 2) or levels == rows > 4:
         raise TmlepyError(
             f"{name!r} has {levels:,} different values in {count(rows, 'row')}, so it looks like "
-            f"an identifier. Leave it out ('. - {name}') or, if it marks rows that belong "
-            f"together, give it as cluster={name!r}."
-            + (f" Write C({name}) to adjust for it all the same." if levels <= rows / 2 else "")
+            f"an identifier. Take it out of the formula (after a '.', write '. - {as_code(name)}') "
+            f"and, if it marks rows that belong together, give it as cluster={name!r}."
+            + (f" Or write C({as_code(name)}) to adjust for it." if levels <= rows / 2 else "")
         )

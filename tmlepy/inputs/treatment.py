@@ -13,26 +13,33 @@ from tmlepy.errors import TmlepyError, count, listing, unknown
 from tmlepy.inputs.columns import Levels, as_levels, label
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.meanings import absent_level
+from tmlepy.inputs.spelling import written
 from tmlepy.inputs.table import Table
-from tmlepy.inputs.text import check_not_identifier, check_not_numbers
+from tmlepy.inputs.text import MOST_TEXT_LEVELS, check_not_identifier, check_not_numbers
 from tmlepy.record import record
 
 MOST_ARMS = 20
 MOST_JOINT_ARMS = 32
 MOST_FRACTIONAL_ARMS = 10
-TREATED = {"1", "yes", "y", "true", "treated", "treatment", "exposed", "active", "intervention"}
-UNTREATED = {"0", "no", "n", "false", "untreated", "unexposed", "control", "placebo", "none"}
 AS_DIGITS = {"False": "0", "True": "1"}
 
 
 @record
 class Arms:
-    """A treatment's name and levels. `reference` is the one to compare with."""
+    """A treatment's name and levels. `reference` is the one to compare with, perhaps `chosen`.
+
+    `untreated` is the level that the coding or the user marks as no treatment, if any. Levels are
+    `ordered` unless it is only the alphabet that puts them so.
+    """
 
     name: str
     labels: list[str]
     reference: int = 0
     named: bool = False
+    chosen: bool = False
+    untreated: int | None = None
+    ordered: bool = False
 
     @property
     def is_indicator(self) -> bool:
@@ -43,30 +50,21 @@ class Arms:
     def others(self) -> list[int]:
         return [position for position in range(len(self.labels)) if position != self.reference]
 
-    @property
-    def treated(self) -> int:
-        """Of two arms: the one that the labels mark as treated, or else not the reference."""
-        return 1 - self.reference if self.evidently_treated is None else self.evidently_treated
+    def baseline(self, needed_by: str, by_reference: bool = True) -> int:
+        """The untreated level, for what cannot do without it."""
+        if self.untreated is None:
+            remedy = "Name it with reference=, or say" if by_reference else "Say"
+            raise TmlepyError(
+                f"{needed_by} depends on which level of {self.name!r} means no treatment, and "
+                f"{listing(self.labels)} do not say. {remedy} so in the data: make it the first "
+                "of ordered categories, or code it as 0."
+            )
+        return self.untreated
 
     @property
-    def evidently_treated(self) -> int | None:
-        """Of two arms, the treated one if the labels themselves say which."""
-        one, other = (
-            (label in TREATED) - (label in UNTREATED) for label in map(str.casefold, self.labels)
-        )
-        return None if one == other or self.labels == ["1", "2"] else int(other > one)
-
-    @property
-    def untreated(self) -> int | None:
-        """The arm that the labels mark as no treatment, if any."""
-        if len(self.labels) == 2:
-            return None if self.evidently_treated is None else 1 - self.evidently_treated
-        marked = (
-            arm
-            for arm, level in enumerate(self.labels)
-            if set(level.casefold().split(",")) <= UNTREATED
-        )
-        return next(marked, None)
+    def shown(self) -> int:
+        """Of two arms, the one whose probability a note or a plot gives, under its name."""
+        return 1 - (self.reference if self.untreated is None else self.untreated)
 
     @property
     def comparison(self) -> str:
@@ -96,7 +94,9 @@ class Arms:
     def against(self, reference: Any) -> Arms:
         if reference is None:
             return self
-        return replace(self, reference=self.position(reference, "reference level"))
+        position = self.position(reference, "reference level")
+        untreated = position if self.untreated is None else self.untreated
+        return replace(self, reference=position, chosen=True, untreated=untreated)
 
     def check_observed(self, arm: Ints, observed: Flags) -> None:
         counts = np.bincount(arm[observed], minlength=len(self.labels))
@@ -123,9 +123,14 @@ class Treatment:
 
 
 def read_treatment(
-    factors: Sequence[Factor], table: Table, context: Mapping[str, Any], reference: Any
+    factors: Sequence[Factor],
+    table: Table,
+    context: Mapping[str, Any],
+    reference: Any,
+    columns_only: bool = False,
 ) -> Treatment:
-    first, *more = (_read_one(factor, table, context) for factor in factors)
+    """With `columns_only`, the question takes no expression, so no message may suggest one."""
+    first, *more = (_read_one(factor, table, context, columns_only) for factor in factors)
     if not more:
         return replace(first, arms=first.arms.against(reference))
     parts = [first, *more]
@@ -140,29 +145,34 @@ def read_treatment(
     arm = np.ravel_multi_index([part.arm for part in parts], shape)
     for empty in np.flatnonzero(np.bincount(arm, minlength=len(labels)) == 0):
         raise TmlepyError(f"No row has {name} = {labels[empty]}, so their joint effect is unknown.")
-    arms, cells = Arms(name, labels).against(reference), np.unravel_index(range(len(labels)), shape)
+    own = [part.arms.untreated for part in parts if part.arms.untreated is not None]
+    untreated = int(np.ravel_multi_index(own, shape)) if len(own) == len(parts) else None
+    arms = Arms(name, labels, untreated=untreated).against(reference)
+    cells = np.unravel_index(range(len(labels)), shape)
     columns: dict[str, Floats | Levels] = {name: Levels(arm, labels)}
     values: dict[str, Floats | Levels] = {name: Levels(np.arange(len(labels)), labels)}
     sources: dict[str, str] = {}
     for part, cell in zip(parts, cells, strict=True):
         columns, sources = columns | part.columns, sources | part.sources
         values |= {source: column[cell] for source, column in part.values.items()}
-    own = [
+    against = [
         replace(p.arms, reference=int(cell[arms.reference]))
         for p, cell in zip(parts, cells, strict=True)
     ]
-    return Treatment(arms, arm, columns, values, sources, own)
+    return Treatment(arms, arm, columns, values, sources, against)
 
 
-def _read_one(factor: Factor, table: Table, context: Mapping[str, Any]) -> Treatment:
-    if factor.code.startswith("C(") and "," in factor.code.rpartition(")")[0].partition(")")[0]:
-        raise TmlepyError("Write the treatment without options, and give reference= instead.")
+def _read_one(
+    factor: Factor, table: Table, context: Mapping[str, Any], columns_only: bool
+) -> Treatment:
     source = factor.columns[0] if factor.plain else factor.label
     column = evaluate(factor, table, context)
     if isinstance(column, Levels):
         column = column.used()
     levels = as_levels(column)
-    _check_levels(levels, source, factor.declared or levels.declared, isinstance(column, Levels))
+    if not (factor.declared or isinstance(column, Levels)):
+        _check_few(levels, factor, columns_only)
+    _check_levels(levels, source, factor.declared)
     labels = levels.labels
     if all(isinstance(level, bool | np.bool_) for level in levels.levels):
         labels = [AS_DIGITS[written] for written in labels]
@@ -173,9 +183,16 @@ def _read_one(factor: Factor, table: Table, context: Mapping[str, Any]) -> Treat
     if not isinstance(column, Levels):
         values = np.array(levels.levels)
     sources = {} if factor.plain else {factor.code: source}
-    return Treatment(
-        Arms(source, labels), levels.codes, {source: column}, {source: values}, sources
+    untreated = 0 if factor.orders_levels else absent_level(labels)
+    stated = factor.orders_levels or levels.ordered
+    numbers = not any(isinstance(level, str) for level in levels.levels)
+    arms = Arms(
+        source,
+        labels,
+        untreated=0 if untreated is None and stated else untreated,
+        ordered=stated or numbers,
     )
+    return Treatment(arms, levels.codes, {source: column}, {source: values}, sources)
 
 
 @record
@@ -204,22 +221,29 @@ def read_dose(factor: Factor, table: Table, context: Mapping[str, Any], referenc
     )
 
 
-def _check_levels(levels: Levels, name: str, declared: bool, is_text: bool) -> None:
-    number = len(levels.levels)
-    if number < 2:
+def _check_few(levels: Levels, factor: Factor, columns_only: bool) -> None:
+    name, number = written(factor), len(levels.levels)
+    whole = all(level.is_integer() for level in levels.levels)
+    if number > (MOST_ARMS if whole else MOST_FRACTIONAL_ARMS):
+        middle, column = levels.labels[(number - 1) // 2], f"data[{factor.label!r}]"
+        grouped = f"I({name} > {middle})"
+        if columns_only:
+            grouped = f"{column} = ({column} > {middle}).astype(float).mask({column}.isna())"
+        few = number <= min(MOST_TEXT_LEVELS, len(levels) / 2)
+        arms = f", or write C({name}) if each value is an arm" if few else ""
+        raise TmlepyError(
+            f"{factor.label!r} looks continuous: it has {number:,} values, such as "
+            f"{listing(levels.labels, 3)}. This question needs arms. Group it, as in {grouped}"
+            f"{arms}. For its slope at one time, use tp.semiparametric."
+        )
+
+
+def _check_levels(levels: Levels, name: str, declared: bool) -> None:
+    if len(levels.levels) < 2:
         raise TmlepyError(
             f"The treatment {name!r} is {levels.labels[0]} in all {count(len(levels), 'row')} "
             "analysed, so the other arm has no rows. An effect needs two arms."
         )
-    if not declared and is_text and number > 2:
+    if not declared and len(levels.levels) > 2 and isinstance(levels.levels[0], str):
         check_not_numbers(levels, name)
-    if not declared and not is_text:
-        whole = all(level.is_integer() for level in levels.levels)
-        if number > (MOST_ARMS if whole else MOST_FRACTIONAL_ARMS):
-            raise TmlepyError(
-                f"{name!r} looks continuous: it has {number:,} values, such as "
-                f"{listing(levels.labels, 3)}. This question needs arms. Group it, as in "
-                f"I({name} > {levels.labels[number // 2]}), or write C({name}) if each value is "
-                "an arm. For its slope, use tp.semiparametric."
-            )
     check_not_identifier(levels, name)

@@ -8,30 +8,36 @@ from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.designs.schemes import Blocks
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.learning import TREATMENT, Known
+from tmlepy.estimators.learning import TREATMENT, Known, Learned
+from tmlepy.estimators.sample import Sample
 from tmlepy.inputs.designs import SCHEMES, Randomized
+from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.known import known, read_known
 from tmlepy.inputs.study import Study
+from tmlepy.inputs.table import normalized
 from tmlepy.lazy import special
+from tmlepy.learners.features import Features
+from tmlepy.learners.glm import GLM
 from tmlepy.record import record
 
 # A p-value that no real randomization gives.
 IMPOSSIBLE = 1e-6
+# The p-value above which strata have one allocation, without and with balancing.
+ALIKE = (0.001, 0.5)
 
 
 @record
 class Trial:
-    """`unit` numbers what was randomized, and `group` the units that could have swapped arms."""
+    """`unit` numbers what was randomized, and `group` the units that could have swapped arms.
+
+    If the allocation was `uniform`, the same for everyone, the arms compare as they are.
+    """
 
     design: Randomized
-    allocation: Known | None
+    allocation: Known | Learned
+    uniform: bool
     unit: Ints
     group: Ints
-
-    @property
-    def uniform(self) -> bool:
-        """Whether everyone had the same allocation, so that the arms compare as they are."""
-        return self.allocation is None or not np.ptp(self.allocation.values, axis=1).any()
 
     @property
     def note(self) -> str:
@@ -65,7 +71,7 @@ def read_trial(study: Study) -> tuple[Study, Trial | None]:
         sampling = _paired(study, group, first)
     elif SCHEMES[str(design.scheme)] and by_cluster and not study.source.design.sampling:
         sampling = replace(sampling, scheme=Blocks(group, sample.arm, sample.n_arms))
-    if not study.source.design.sampling:
+    if allocation is not None and not study.source.design.sampling:
         _check_allocation(study, allocation, 0 * first, first)
         if design.strata:
             _check_allocation(study, allocation, group[first], first)
@@ -73,9 +79,28 @@ def read_trial(study: Study) -> tuple[Study, Trial | None]:
         raise TmlepyError(
             "In matched pairs every arm is equally likely. Leave out the probability."
         )
-    if allocation is not None and allocation.values.shape[1] > 1:
-        group = np.unique(np.vstack([group, allocation.values]), axis=1, return_inverse=True)[1]
-    trial = Trial(design, allocation, unit, group.ravel())
+    if allocation is None:
+        stratum = group if design.strata else 0 * group
+        _check_mixed(study, stratum, first)
+        uniform = (
+            _pearson(study, None, stratum[first], first)[0]
+            > ALIKE[SCHEMES.get(str(design.scheme), False)]
+        )
+        trial = Trial(design, _own_allocations(sample, stratum, first), uniform, unit, group)
+        if not uniform:  # The strata then confound, also for g-computation.
+            terms = [
+                (Factor.column(name, declared=True),)
+                for name in map(normalized, names)
+                if name not in study.covariates.columns
+            ]
+            study = replace(
+                study.recast(study.variables.adjusting_for(terms)), treatment=study.treatment
+            )
+    else:
+        if allocation.values.shape[1] > 1:
+            group = np.unique(np.vstack([group, allocation.values]), axis=1, return_inverse=True)[1]
+        uniform = not np.ptp(allocation.values, axis=1).any()
+        trial = Trial(design, allocation, uniform, unit, group.ravel())
     rows = study.rows.noting(trial.note)
     return replace(study, rows=rows, sample=replace(sample, sampling=sampling)), trial
 
@@ -100,9 +125,38 @@ def _paired(study: Study, pair: Ints, first: Ints) -> Sampling:
     return Sampling.of(sampling.weights, pair)
 
 
-def _check_allocation(study: Study, allocation: Known | None, group: Ints, first: Ints) -> None:
-    """Pearson's test, within groups of units, that the arms are as large as they should be."""
-    assert study.treatment is not None
+def _own_allocations(sample: Sample, stratum: Ints, first: Ints) -> Learned:
+    """A regression that gives each stratum its own shares of the arms. Strata with equal shares
+    have one coefficient, and those that lack an arm count as the commonest kind."""
+    counts = np.array([np.bincount(stratum[first], line[first]) for line in sample.assigned])
+    kind = np.unique(counts / counts.sum(axis=0), axis=1, return_inverse=True)[1].ravel()
+    whole = counts.all(axis=0)
+    kind[~whole] = np.bincount(kind, counts.sum(axis=0) * whole).argmax()
+    x = (kind[stratum] == np.unique(kind)[:, None]) * 1.0
+    x[0] = 1
+    names = ["Intercept", *(f"allocation {number}" for number in range(1, len(x)))]
+    return Learned(GLM(), Features.fixed(x.T, names, np.zeros(len(x))))
+
+
+def _check_mixed(study: Study, stratum: Ints, first: Ints) -> None:
+    """Refuse a large stratum without one of the arms, which no randomization gives."""
+    assigned = study.sample.assigned[:, first]
+    counts = np.array([np.bincount(stratum[first], line) for line in assigned])
+    chance = (1 - assigned.mean(axis=1, keepdims=True)) ** counts.sum(axis=0)
+    lacking = (counts == 0).any(axis=0)
+    if (chance[counts == 0] < IMPOSSIBLE).any() or (
+        lacking.all() and counts.sum() > 5 * len(lacking)
+    ):
+        raise TmlepyError(
+            "Some stratum lacks an arm altogether, which chance cannot explain. If whole groups "
+            "were randomized, give cluster=; otherwise remove that stratum."
+        )
+
+
+def _pearson(
+    study: Study, allocation: Known | None, group: Ints, first: Ints
+) -> tuple[float, Floats, Floats]:
+    """Test the arms' sizes within groups of units: the p-value, and those found and expected."""
     assigned = study.sample.assigned[:, first]
     shares: Floats = assigned.mean(axis=1, keepdims=True)
     if allocation is not None:
@@ -112,13 +166,19 @@ def _check_allocation(study: Study, allocation: Known | None, group: Ints, first
         for lines in (assigned, shares)
     )
     statistic = ((found - expected) ** 2 / expected).sum()
-    if special().chdtrc((len(found) - 1) * found.shape[1], statistic) > IMPOSSIBLE:
+    return special().chdtrc((len(found) - 1) * found.shape[1], statistic), found, expected
+
+
+def _check_allocation(study: Study, allocation: Known, group: Ints, first: Ints) -> None:
+    assert study.treatment is not None
+    p_value, found, expected = _pearson(study, allocation, group, first)
+    if p_value > IMPOSSIBLE:
         return
     if group.any():
         raise TmlepyError(
-            "The arms' shares differ between the strata by more than chance allows. Give "
-            "tp.Randomized a column with each row's probability or, if whole groups were "
-            "randomized, give cluster=."
+            "The arms' shares differ between the strata by more than chance allows. Leave out the "
+            "probability, or give a column with each row's own; if whole groups were randomized, "
+            "give cluster=."
         )
     sizes = zip(study.treatment.arms.labels, found[:, 0], expected[:, 0], strict=True)
     raise TmlepyError(

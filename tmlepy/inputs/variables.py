@@ -28,6 +28,8 @@ class Variables:
     defining: Sequence[str] = ()
     # The outcome only marks who had an event, so it may be 1 for all and may follow the arm.
     censored: bool = False
+    # The treatment must be a column, and no expression.
+    columns_only: bool = False
 
     @property
     def reserved(self) -> dict[str, list[str]]:

@@ -10,11 +10,11 @@ import pandas as pd
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count, listing
 from tmlepy.estimators.learning import CrossFitting
-from tmlepy.estimators.survival.follow_up import COMPETING, DROPOUT, HAZARD
+from tmlepy.estimators.survival.follow_up import COMPETING, DROPOUT, HAZARD, OTHER
 from tmlepy.estimators.survival.hazards import learn_hazards
 from tmlepy.estimators.survival.prediction import Observed
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.events import cut_into_periods, read_times
+from tmlepy.inputs.events import read_periods
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import main_terms
 from tmlepy.inputs.hazard_models import BASELINE, by_period, read_hazard
@@ -28,7 +28,12 @@ from tmlepy.models.time_to_event import read_follow_up
 from tmlepy.parallel import Resources
 from tmlepy.results.censored_prediction import CensoredResults, Forecast
 
-TARGETS = {"hazard": "hazard of", "risk": "risk of", "rmst": "mean time without"}
+TARGETS = {
+    "hazard": "hazard of",
+    "risk": "risk of",
+    "rmst": "mean time without",
+    "time_lost": "mean time lost to",
+}
 LENGTH = "log period length"
 
 
@@ -41,8 +46,8 @@ class CensoredPrediction(Model):
         self._events, study = read_follow_up(outcome, [], predictors, source, cause)
         super().__init__(study)
         time, status = self._events.read(self._study)
-        times = read_times(times, time, status, {"a follow-up time": slice(None)})
-        self._follow_up = cut_into_periods(time, status, times, grid, adjusted=True)
+        everyone = {"a follow-up time": slice(None)}
+        times, self._follow_up = read_periods(time, status, everyone, times, grid, adjusted=True)
         self._periods = {label(t): int(np.searchsorted(self.grid, t)) for t in times}
 
     @property
@@ -70,26 +75,32 @@ class CensoredPrediction(Model):
         Parameters
         ----------
         target
-            ``"hazard"`` learns each period's hazard. ``"risk"`` and ``"rmst"`` learn the risk by
-            one time, or the mean time without the event until it, with the IPCW loss.
+            ``"hazard"`` learns each period's hazard. ``"risk"``, ``"rmst"`` and ``"time_lost"``
+            learn the risk by one time, or the mean time until then before or after the event,
+            with the IPCW loss.
         censoring_model
             For the IPCW loss, the hazard of being lost, as in `tp.survival`; ``"glm"`` by default.
         learners, method, loss, nested
             As for an ordinary outcome.
         """
         check_choice("target", target, TARGETS)
+        if target == "rmst" and OTHER in self._follow_up.status:
+            raise TmlepyError(
+                "Time after a competing event is not time free of events. Give target='time_lost' "
+                "for the time lost to this cause, or make every event the status, as in status > 0."
+            )
         study, resources = self._study, Resources(n_jobs, progress)
         features, sample = study.features, study.sample
         people = Task.split(
             features.x, sample.y, features.columns, sample.sampling, True, folds, seed
         )
-        name = "rmst" if target == "rmst" else "risk"
+        name = "risk" if target == "hazard" else target
         forecast = Forecast({f"{name} at {time}": k for time, k in self._periods.items()})
         periods: dict[str, Floats] = {}
         if target == "hazard":
             if censoring_model is not None:
                 raise TmlepyError(
-                    "The hazard loss needs no censoring_model: only 'risk' and 'rmst' do."
+                    "The hazard loss needs no censoring_model: only the other targets do."
                 )
             study, periods = self._by_period()
             forecast = replace(forecast, periods=len(self.grid))
@@ -188,7 +199,9 @@ class CensoredPrediction(Model):
         ((time, period),), study, follow_up = self._periods.items(), self._study, self._follow_up
         model = read_hazard("glm" if given is None else given, DROPOUT, study, follow_up, [])
         fit = learn_hazards(study.sample, follow_up, {DROPOUT: model}, plan, resources)[DROPOUT]
-        known = Observed.ipcw(follow_up, period, fit.values[0], target == "rmst")
+        known = Observed.ipcw(follow_up, period, fit.values[0], target != "risk")
+        if target == "time_lost":
+            known = replace(known, y=follow_up.ends[period] - known.y)
         return [known], (
             f"IPCW loss: the outcome by time {time} is known in {count(len(known.y), 'row')}, with "
             f"weights up to {known.weights.max():.1f}. Censoring model: {fit.description}."

@@ -13,7 +13,7 @@ from tmlepy.estimators.learning import ANCOVA, CENSORING, OUTCOME, TREATMENT, Cr
 from tmlepy.estimators.learning import Model as Nuisance
 from tmlepy.estimators.predictions import Fits
 from tmlepy.inference.parameters import Parameters
-from tmlepy.inputs.formula import Term, split
+from tmlepy.inputs.formula import Term, Terms, split
 from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import read_model
 from tmlepy.inputs.study import Study
@@ -86,9 +86,7 @@ class Effect(Model):
         if sample.n_arms == 1:
             slots[TREATMENT] = "there is no treatment"
         elif self._trial:
-            allocation = self._trial.design.probability
-            default = "mean" if allocation is None else KnownValue(allocation)
-            slots[TREATMENT] = Slot([TREATMENT], TREATMENT, study, default=default)
+            slots[TREATMENT] = Slot([TREATMENT], TREATMENT, study, default=self._trial.allocation)
         if sample.complete:
             slots[CENSORING] = "no outcome is missing"
         return slots
@@ -159,7 +157,7 @@ class Effect(Model):
         """
         given = {OUTCOME: outcome_model, TREATMENT: treatment_model, CENSORING: censoring_model}
         slots = self._slots()
-        extras: list[Term] = []
+        extras: dict[str, list[Term]] = {stem: [] for stem in slots}
         for keyword, model in other_models.items():
             if not keyword.endswith("_model") or keyword.removesuffix("_model") not in slots:
                 keywords = [*inspect.signature(self.fit).parameters][:-1]
@@ -182,9 +180,22 @@ class Effect(Model):
         )
         self._check_estimators(analysis)
         analysis = _without_idle_options(analysis, options, slots, given)
-        if extras:  # What a model's formula adjusts for is checked for balance too.
-            wider = self._study.recast(self._study.variables.adjusting_for(extras))
-            question = replace(question, baseline=wider.baseline, n_covariates=wider.n_covariates)
+        censoring = given[CENSORING]
+        if extras[CENSORING] or (
+            isinstance(censoring, KnownValue) and isinstance(censoring.value, str)
+        ):
+            analysis = _only_weighted_by_censoring(analysis)
+        if extras[OUTCOME]:  # What the outcome's formula adjusts for is checked for balance too.
+            wider = self._study.recast(self._study.variables.adjusting_for(extras[OUTCOME]))
+            question = replace(
+                question,
+                baseline=wider.baseline,
+                n_covariates=wider.n_covariates,
+                words=question.words._replace(adjusted=wider.covariates.labels),
+            )
+        if markers := Terms(tuple(extras[CENSORING])).columns:
+            note = f"The censoring model also uses {', '.join(markers)}, only through the weights."
+            question = replace(question, notes=[*question.notes, note])
         splits = analysis.learn(resources)
         analysis = self._settled(analysis, splits[0])
         results = self._results(question, analysis, splits)
@@ -197,7 +208,7 @@ class Effect(Model):
         slots: Mapping[str, Slot | str],
         given: Mapping[str, Any],
         default: Any,
-        extras: list[Term],
+        extras: Mapping[str, list[Term]],
     ) -> dict[str, Nuisance]:
         if isinstance(default, KnownValue):
             raise TmlepyError("tp.known describes one model. Give it as treatment_model, say.")
@@ -206,7 +217,7 @@ class Effect(Model):
             if isinstance(slot, Slot):
                 choices = given.get(stem), slot.default, default
                 chosen = next((one for one in choices if one is not None), None)
-                models |= self._read_model(chosen, slot, extras)
+                models |= self._read_model(chosen, slot, extras[stem])
         return models
 
     def _read_model(self, chosen: Any, slot: Slot, extras: list[Term]) -> dict[str, Nuisance]:
@@ -265,6 +276,22 @@ class Effect(Model):
         arms = "; ".join(f"{size:,} with {question.arm(arm)}" for arm, size in enumerate(sizes))
         yield f"Data: {count(sizes.sum(), 'row')}" + (f" ({arms})." if study.treatment else ".")
         yield from question.notes
+
+
+def _only_weighted_by_censoring(analysis: Analysis) -> Analysis:
+    """What only the censoring model knows may have come after the treatment. In a clever
+    covariate it would enter the predictions under the other arm, so it must stay a weight."""
+    estimators = dict(analysis.estimators)
+    for label, one in estimators.items():
+        if one.name == "ctmle" or (one.options.fluctuation and not one.submodel.weighted):
+            raise TmlepyError(
+                "The censoring model rests on a column that is no covariate and may have come "
+                "after the treatment, which only the TMLE with fluctuation='weighted' allows. "
+                "Use that or, if the column came first, add it to the question's covariates."
+            )
+        if "fluctuation" in one.kind.options and not one.options.fluctuation:
+            estimators[label] = replace(one, options=replace(one.options, fluctuation="weighted"))
+    return replace(analysis, estimators=estimators)
 
 
 def _without_idle_options(

@@ -85,12 +85,18 @@ class InstrumentalEffect(Effect):
         self._arms = replace(study.treatment.arms, reference=self._baseline())
 
     def _baseline(self) -> int:
-        """The first level, unless it clearly lies between others, whose contrasts would cancel."""
+        """The first level, unless it clearly lies between others, whose contrasts would cancel.
+
+        Of several without an order, it is the one with the least treatment.
+        """
+        assert self._study.treatment is not None
+        arms = self._study.treatment.arms
         doses = [self._dose.values[rows] for rows in self._study.sample.assigned]
         means = np.array([dose.mean() for dose in doses])
         errors = self._dose.values.std() * np.sqrt([1 / len(d) + 1 / len(doses[0]) for d in doses])
         z = (means - means[0]) / errors
-        return int(means.argmin()) if z.min() < -CLEARLY and z.max() > CLEARLY else 0
+        between = z.min() < -CLEARLY and z.max() > CLEARLY
+        return int(means.argmin()) if between or (len(means) > 2 and not arms.ordered) else 0
 
     def _estimand(self) -> Instrument:
         sample = self._study.sample

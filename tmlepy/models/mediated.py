@@ -89,9 +89,15 @@ class MediatedEffect(Effect):
         super().__init__(study)
         study = self._study
         assert study.treatment is not None
-        self._arms, variables = study.treatment.arms, study.variables
-        if len(self._arms.labels) != 2:
+        arms, variables = study.treatment.arms, study.variables
+        if len(arms.labels) != 2:
             raise TmlepyError("tp.mediation compares two arms. Keep the rows of two levels.")
+        if not arms.chosen:
+            arms = replace(arms, reference=arms.baseline("A natural direct effect"))
+        self._arms, self._study = (
+            arms,
+            replace(study, treatment=replace(study.treatment, arms=arms)),
+        )
         self._mediators = variables.others["mediator"]
         self._names = " and ".join(factor.label for factor in self._mediators)
         free = replace(variables, others={})

@@ -43,6 +43,7 @@ from tmlepy.inputs.new_data import NewData
 from tmlepy.inputs.regimes import WorkingModel, check_regimes
 from tmlepy.inputs.rows import Alignment
 from tmlepy.inputs.study import Source
+from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import Arms
 from tmlepy.models import contrasts
 from tmlepy.models.base import abridged
@@ -196,12 +197,14 @@ class OverPeriods(Effect):
         return dict(zip(names, levels, strict=True))
 
     def _periods(self, given: Any, what: str) -> list[int]:
-        labels = self._records.labels
-        asked = [label(one) for one in np.atleast_1d(given).tolist()]
-        for one in asked or [""]:
-            if one not in labels:
-                raise unknown(f"period in {what}", one, labels)
-        return sorted({labels.index(one) for one in asked})
+        labels, times, places = self._records.labels, self._records.times, set()
+        for one in np.atleast_1d(given).tolist() or [""]:
+            if isinstance(one, float):
+                one = snapped(np.array([one]), times * 1.0)[0]
+            if label(one) not in labels:
+                raise unknown(f"period in {what}", label(one), labels)
+            places.add(labels.index(label(one)))
+        return sorted(places)
 
     def _read_times(self, times: Any) -> list[int]:
         records, hazard = self._records, self._msm and self._msm.hazard

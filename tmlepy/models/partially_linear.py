@@ -16,7 +16,6 @@ from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.encoding import check_distinct, encode
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Term, Terms
-from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import encode_model
 from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.treatment import read_dose
@@ -157,8 +156,7 @@ class PartiallyLinearModel(Effect):
     def _slots(self) -> dict[str, Slot | str]:
         exposure = Slot([EXPOSURE], CENSORING, self._study, self._factor.label)
         if self._armed is not None:
-            known = self._trial and self._trial.design.probability
-            default = KnownValue(known) if known else "mean" if self._trial else None
+            default = self._trial and self._trial.allocation
             exposure = Slot([EXPOSURE], TREATMENT, self._armed, default=default)
         censoring = Slot([CENSORING], CENSORING, self._exposed)
         return {

@@ -129,7 +129,9 @@ class PointTreatment(Effect):
         if regimes is not None:
             self._compared = Arms("regime", list(regimes), named=True).against(reference_regime)
             self._rules = [read_regime(name, regime, study) for name, regime in regimes.items()]
-        if attributable:
+        if attributable and (compared := self._compared):
+            said = compared.chosen or compared.named
+            self._unexposed = compared.reference if said else compared.baseline("attributable=True")
             self._rules.append(Target.as_received(study.sample))
         self._among = self._read_population()
         plain = population == "all" and by is None and regimes is None and not attributable
@@ -167,7 +169,8 @@ class PointTreatment(Effect):
             return None
         if len(self._arms.labels) != 2:
             raise TmlepyError(f"population={self._population!r} needs a treatment with two levels.")
-        return self._arms.treated if self._population == "treated" else 1 - self._arms.treated
+        untreated = self._arms.baseline(f"population={self._population!r}", self._regimes is None)
+        return 1 - untreated if self._population == "treated" else untreated
 
     def _feasible(self) -> dict[int, Feasible]:
         regimes = enumerate((self._regimes or {}).values())
@@ -230,7 +233,7 @@ class PointTreatment(Effect):
             )
         if self._attributable:
             members += contrasts.attributable(
-                len(compared.labels), compared.reference, "risk_ratio" in allowed
+                len(compared.labels), self._unexposed, "risk_ratio" in allowed
             )
         return members
 
@@ -240,8 +243,11 @@ class PointTreatment(Effect):
             "among": self._among,
             "reference": compared.reference if compared else 0,
         }
+        more["notes"] = notes = []
         if self._feasible():
-            more["notes"] = ["A rule that depends on the fitted treatment model is taken as given."]
+            notes.append("A rule that depends on the fitted treatment model is taken as given.")
+        if self._attributable:
+            notes.append(f"par and paf are against {self._labels()[self._unexposed]} for everyone.")
         if subgroups is None:
             return self._ask(self._title(), Parameters(overall), self._labels(), **more)
         members, levels, gaps = contrasts.by_subgroup(overall, len(self._rules), subgroups)

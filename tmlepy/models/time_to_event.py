@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tmlepy.estimators.survival.estimand import Risks
 from tmlepy.estimators.survival.follow_up import COMPETING, DROPOUT, HAZARD, OTHER
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.events import Events, cut_into_periods, read_events, read_times
+from tmlepy.inputs.events import Events, read_events, read_periods
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Term
 from tmlepy.inputs.hazard_models import read_hazard
@@ -25,6 +26,7 @@ from tmlepy.inputs.variables import listed, read_variables, variable
 from tmlepy.learners.glm import GLM
 from tmlepy.models import contrasts
 from tmlepy.models.effect import Effect, Slot, split_effect
+from tmlepy.results.over_time import MEAN_TIMES
 from tmlepy.results.question import Question
 from tmlepy.results.survival import SurvivalResults
 
@@ -42,6 +44,7 @@ MEASURES = {
         "survival_odds_ratio": "logit",
         "loglog_ratio": "loglog",
     },
+    "event_free": {"event_free_difference": "identity", "event_free_ratio": "log"},
 }
 HEADINGS = {"iptw": "IPCW", "iptw_ht": "IPCW (HT)", "aiptw": "A-IPCW"}
 
@@ -79,7 +82,7 @@ def survival(
         The number of periods, or their ends. By default the event times if they are few, and
         otherwise 30 periods. `times` are always among the ends.
     scale
-        ``"risk"``, or ``"survival"`` for one less the risk.
+        ``"risk"``, or ``"survival"`` for the chance of no event of any cause.
 
     Examples
     --------
@@ -89,7 +92,7 @@ def survival(
     >>> model.fit("glm").params.index[:2].tolist()
     ['risk[Lev] at 365', 'risk[Lev+5FU] at 365']
     """
-    check_choice("scale", scale, MEASURES)
+    check_choice("scale", scale, ("risk", "survival"))
     outcome, treatment, covariates = split_effect(formula, "Surv(time, status) ~ A | W1 + W2")
     source = Source.of(data, weights, cluster, missing, missing_outcome, design)
     treatments = listed(treatment, source.names).factors
@@ -137,11 +140,20 @@ class TimeToEvent(Effect):
         for name, rows in zip(self._labels(), cells, strict=True):
             if not rows.any():
                 raise TmlepyError(f"There is no row with {name}, so its risk is unknown.")
-        self._times = read_times(times, time, status, dict(zip(self._labels(), cells, strict=True)))
-        follow_up = cut_into_periods(time, status, self._times, grid, bool(study.covariates.terms))
+        cohorts, adjusted = (
+            dict(zip(self._labels(), cells, strict=True)),
+            bool(study.covariates.terms),
+        )
+        self._times, follow_up = read_periods(time, status, cohorts, times, grid, adjusted)
         pairs = [(other, self._arms.reference) for other in self._arms.others] if self._arms else []
         periods = np.searchsorted(follow_up.ends, self._times).tolist()
-        self._risks = Risks(follow_up, periods, OTHER in status, groups, pairs, scale == "survival")
+        competing = OTHER in status
+        if competing and scale == "survival":
+            self._scale = "event_free"
+        complement = self._scale == "survival"
+        self._risks = Risks(
+            follow_up, periods, competing, groups, pairs, complement, event_free=competing
+        )
 
     @property
     def grid(self) -> Any:
@@ -212,38 +224,53 @@ class TimeToEvent(Effect):
             if len(treatment.parts) == 2 and place < len(self._times):
                 members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
         time = self._times[min(place, size - 2)]
-        return [one.moved(place, stride=size).at(time, label(time)) for one in members]
+        start = self._study.sample.n_arms * size * level.startswith("event_free")
+        return [one.moved(start + place, stride=size).at(time, label(time)) for one in members]
 
-    def _restricted_means(self) -> Iterator[Parameter]:
+    def _mean_times(self, name: str) -> Iterator[Parameter]:
         """The last of each arm's means is the share of the time that is lost, or lived."""
         last = self._times[-1]
-        lived, slope = (last, -last) if self._scale == "risk" else (0, last)
-        for one in self._at(len(self._times), "rmst", {"rmst_difference": "identity"}):
+        lived, slope = (last, -last) if (name, self._scale) == ("rmst", "risk") else (0, last)
+        for one in self._at(len(self._times), name, {f"{name}_difference": "identity"}):
             terms = {mean: slope * sign for mean, sign in one.terms.items()}
             yield replace(one, terms=terms, constant=0 if one.tested else lived)
 
     def _question(self) -> Question:
         arms, times, measures = self._arms, [*self._times, self._times[-1]], MEASURES[self._scale]
-        members = [
-            one
-            for place in range(len(self._times))
-            for one in self._at(place, self._scale, measures)
-        ]
+        places, competing = range(len(self._times)), self._risks.competing
+        members = [one for place in places for one in self._at(place, self._scale, measures)]
         featured = next(iter(measures)) if arms else self._scale
         shown = [one.name for one in members if one.name.startswith(featured)]
-        members += self._restricted_means()
+        if competing and self._scale == "risk":
+            difference = {"event_free_difference": "identity"}
+            members += [
+                one for place in places for one in self._at(place, "event_free", difference)
+            ]
+        for name in ("time_lost", "event_free_time") if competing else ("rmst",):
+            members += self._mean_times(name)
         more: dict[str, Any] = {}
         if self._subgroups:
-            n_means = self._study.sample.n_arms * len(times)
+            n_means = self._study.sample.n_arms * len(times) * len(self._risks.parts)
             members, levels, gaps = contrasts.by_subgroup(members, n_means, self._subgroups)
             more["subgroups"] = self._subgroups.name, levels
-            more["modification"] = [gap for gap in gaps if not gap.startswith("rmst")]
+            more["modification"] = [
+                gap for gap in gaps if gap.startswith(featured) and not gap.startswith(MEAN_TIMES)
+            ]
         unadjusted = "Aalen-Johansen" if self._risks.competing else "Kaplan-Meier"
         return self._ask(
             self._title(),
             Parameters(members),
-            [f"{name} by time {label(time)}" for name in self._labels() for time in times],
-            notes=[*filter(None, [self._events.note]), self._grid_note()],
+            [
+                f"{name} by time {label(time)}"
+                for names in batched(self._labels(), self._study.sample.n_arms, strict=True)
+                for name in names * len(self._risks.parts)
+                for time in times
+            ],
+            notes=[
+                *filter(None, [self._events.note, competing and self._competing_note()]),
+                self._grid_note(),
+            ],
+            measure=self._scale,
             shown=shown,
             reference=(arms.reference if arms else 0) * len(times),
             role_names={HAZARD: "outcome", COMPETING: "competing event", DROPOUT: "censoring"},
@@ -254,11 +281,19 @@ class TimeToEvent(Effect):
 
     def _title(self) -> str:
         arms, event = self._arms, self._events.name
-        what = f"risk of {event}" if self._scale == "risk" else f"survival without {event}"
+        what = {"risk": f"risk of {event}", "survival": f"survival without {event}"}.get(
+            self._scale, "survival without any event"
+        )
         title = (
             f"Effect of {arms.name} ({arms.comparison}) on the {what}" if arms else f"The {what}"
         )
         return title + (f", by {self._subgroups.name}" if self._subgroups else "")
+
+    def _competing_note(self) -> str:
+        return (
+            f"time_lost is the mean time after {self._events.name}. event_free is the chance of "
+            "neither it nor a competing event, and event_free_time the mean time with neither."
+        )
 
     def _grid_note(self) -> str:
         ends = [f"{end:.4g}" if end % 1 else label(end) for end in self._risks.follow_up.ends]
@@ -269,12 +304,11 @@ class TimeToEvent(Effect):
         )
 
     def _estimand_in_words(self) -> str:
+        event = "any event" if self._scale == "event_free" else self._events.name
         what = "risk of" if self._scale == "risk" else "chance of being without"
         arms = f" everyone received each level of {self._arms.name} and" if self._arms else ""
-        return (
-            f"the {what} {self._events.name} by each time, had{arms} nobody been censored; rmst is "
-            "the mean time without it"
-        )
+        rmst = "" if self._risks.competing else "; rmst is the mean time without it"
+        return f"the {what} {event} by each time, had{arms} nobody been censored{rmst}"
 
     def _assumptions(self) -> str:
         censoring = "censoring says nothing about the event"

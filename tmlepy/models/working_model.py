@@ -90,7 +90,8 @@ def msm(
         for one in terms.columns
         if one != name and one not in Terms(tuple(modifiers)).columns
     ]
-    study = read_study(source, variables.adjusting_for(modifiers, modifiers=True), reference)
+    variables = replace(variables.adjusting_for(modifiers, modifiers=True), columns_only=True)
+    study = read_study(source, variables, reference)
     return MarginalStructuralModel(study, terms, working, link, projection)
 
 

@@ -30,7 +30,7 @@ def overlap(nuisances: Nuisances, truncated: Flags, question: Question) -> str:
     if TREATMENT in nuisances.fits:
         g, what = nuisances.fits[TREATMENT].values, "Propensity"
         if sample.n_arms == 2 and question.arms is not None:
-            treated = question.arms.treated
+            treated = question.arms.shown
             g, what = g[treated], f"Propensity of {question.arm(treated)}:"
         parts.append(f"{what} {numbers.span(g, 3)}")
     if CENSORING in nuisances.fits:

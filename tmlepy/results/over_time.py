@@ -20,6 +20,7 @@ from tmlepy.results.results import Results
 
 # Contrasts that would make the table too long to read.
 UNSHOWN = ("odds_ratio", "survival_odds_ratio", "loglog_ratio")
+MEAN_TIMES = ("rmst", "time_lost", "event_free_time")
 
 
 class Curves(NamedTuple):
@@ -103,7 +104,7 @@ class OverTime(Results):
         parameters, errors = self._question.parameters, self._reported.working.std_err
         rows: dict[str, list[int]] = {}
         for row, one in enumerate(parameters.members):
-            if one.tested and one.time is not None and not one.name.startswith("rmst"):
+            if one.tested and one.time is not None and not one.name.startswith(MEAN_TIMES):
                 rows.setdefault(one.timeless, []).append(row)
         if not rows:
             raise TmlepyError("There are no contrasts at several times to average.")

@@ -150,7 +150,7 @@ def steps(
         curve = curves.loc[label]
         x = np.r_[first, curve.index]
         value, low, high = (
-            np.r_[measure == "survival", curve[c]] for c in (measure, "band_lower", "band_upper")
+            np.r_[measure != "risk", curve[c]] for c in (measure, "band_lower", "band_upper")
         )
         ax.fill_between(
             x, low, high, step="post" if stepped else None, color=colour, alpha=0.15, linewidth=0
@@ -228,7 +228,7 @@ def overlap(ax: Any, nuisances: Nuisances, question: Question) -> Any:
         curves = {name: (score, rows) for name, rows in groups.items() if rows.any()}
         measure = "Estimated probability that the outcome is observed"
     elif sample.n_arms == 2:
-        treated = question.arms.treated
+        treated = question.arms.shown
         score = fits[TREATMENT].values[treated]
         curves = {question.arm(arm): (score, rows) for arm, rows in enumerate(sample.assigned)}
         measure = f"Estimated probability of {question.arm(treated)}"

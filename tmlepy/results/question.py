@@ -60,6 +60,7 @@ class Question:
     # Over time: the name of each arm's or regime's curve and, for regimes, the periods' times.
     curve_names: Sequence[str] = ()
     periods: Floats | Ints | None = None
+    measure: str = "risk"
     # The estimators' own names here.
     headings: Mapping[str, str] = field(default_factory=dict)
     design: Design = field(default_factory=Design)

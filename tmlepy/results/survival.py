@@ -37,12 +37,14 @@ class SurvivalResults(OverTime):
             )
         risks = self._analysis.estimand
         whole = replace(risks, periods=range(risks.periods[-1] + 1), restricted=False)
-        measure = "survival" if risks.complement else "risk"
+        measure = self._question.measure
+        whole = whole.parts[-1] if measure == "event_free" else replace(whole, event_free=False)
         return Curves(self._estimated(whole), whole.horizon.ends, measure, whole.horizon.exact)
 
     def _at_risk(self, times: Any) -> Any:
         risks = self._analysis.estimand
-        rows = risks.followers(self._analysis.sample)[:: len(risks.loadings)]
+        one_curve = replace(risks, event_free=False)
+        rows = one_curve.followers(self._analysis.sample)[:: len(risks.loadings)]
         return np.array([(risks.follow_up.time[own] >= np.c_[times]).sum(axis=1) for own in rows])
 
     @cached_property

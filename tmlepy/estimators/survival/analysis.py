@@ -49,19 +49,26 @@ class SurvivalAnalysis(Analysis):
         weights: Sequence[Weights] = ()
         if "truncation" in estimator.kind.options:
             weights = risks.weights(nuisances)
-        targeted, converged = chosen or (), True
-        if estimator.name == "tmle":
-            fits = [self._target(estimator, nuisances, arm, weights[arm]) for arm in arms]
-            targeted, converged = [curve for curve, _ in fits], all(done for _, done in fits)
-
-        parts = [
-            self._estimate_arm(estimator, self._arm(nuisances, arm, members), weights, targeted)
+        fits: list[list[tuple[Curve, bool]]] = [[] for _ in risks.parts]
+        for own, part in zip(fits, risks.parts, strict=True):
+            if chosen and part is risks:
+                own += [(curve, True) for curve in chosen]
+            elif estimator.name in ("tmle", "ctmle"):
+                own += [self._target(part, estimator, nuisances, arm, weights[arm]) for arm in arms]
+        converged = all(done for own in fits for _, done in own)
+        lines = [
+            self._estimate_arm(
+                part, estimator, self._arm(part, nuisances, arm, members), weights, own
+            )
             for members in risks.populations
+            for own, part in zip(fits, risks.parts, strict=True)
             for arm in arms
         ]
-        values, curves = map(np.concatenate, zip(*parts, strict=True))
-        if risks.complement:
-            values, curves = 1 - values, -curves
+        values, curves = map(np.concatenate, zip(*lines, strict=True))
+        flipped = [part.complement for part in risks.parts] * len(risks.populations)
+        flip = np.repeat(flipped, len(values) // len(flipped))
+        values[flip], curves[flip] = 1 - values[flip], -curves[flip]
+        targeted = [curve for curve, _ in fits[0]]
         if self.variance is None or self.why_no_interval(estimator):
             return Answer(Estimate.of(values, None, self.sample.sampling), nuisances, converged)
         fitted = np.array([risks.loadings @ curve.risk for curve in targeted]) if targeted else None
@@ -69,10 +76,10 @@ class SurvivalAnalysis(Analysis):
         return Answer(self.from_curves(values, curves), nuisances, converged, fitted, truncated)
 
     def _target(
-        self, estimator: Estimator, nuisances: Nuisances, arm: int, weights: Weights
+        self, risks: Risks, estimator: Estimator, nuisances: Nuisances, arm: int, weights: Weights
     ) -> tuple[Curve, bool]:
         """Target every period's risk in each subgroup, which also targets everyone's."""
-        risks, initial = self.estimand, self.estimand.initial(nuisances, arm).hazards
+        initial = risks.initial(nuisances, arm).hazards
         members = self.sample.assigned[arm] * self.sample.sampling.weights
         weighted, aimed = estimator.options.fluctuation != "covariate", np.eye(len(weights.h))
         hazards, converged = np.empty((len(initial), *weights.h.shape)), True
@@ -80,31 +87,40 @@ class SurvivalAnalysis(Analysis):
             nodes = [
                 Node(at_risk[:, people], happened[:, people]) for at_risk, happened in risks.nodes
             ]
-            own = [hazard[:, people] for hazard in initial]
-            hazards[..., people], done = target(
-                own, nodes, weights.h[:, people], members[people], aimed, weighted
-            )
-            converged &= done
-        return Curve(list(hazards)), converged
+            own = risks.curve([hazard[:, people] for hazard in initial])
+            own, done = target(own, nodes, weights.h[:, people], members[people], aimed, weighted)
+            hazards[..., people], converged = own.hazards, converged and done
+        return risks.curve(list(hazards)), converged
 
-    def _arm(self, nuisances: Nuisances, number: int, members: Floats) -> Arm:
-        risks, share = self.estimand, members / self.sample.sampling.mean(members)
+    def _arm(self, risks: Risks, nuisances: Nuisances, number: int, members: Floats) -> Arm:
+        share = members / self.sample.sampling.mean(members)
         return Arm(
-            number, nuisances, risks.nodes, risks.loadings, share, self.variance == "calibrated"
+            number,
+            nuisances,
+            risks.nodes,
+            risks.loadings,
+            share,
+            self.variance == "calibrated",
+            risks.any_cause,
         )
 
     def _estimate_arm(
-        self, estimator: Estimator, arm: Arm, weights: Sequence[Weights], targeted: Sequence[Curve]
+        self,
+        risks: Risks,
+        estimator: Estimator,
+        arm: Arm,
+        weights: Sequence[Weights],
+        targeted: Sequence[tuple[Curve, bool]],
     ) -> tuple[Floats, Floats]:
         """One arm's risks in one population, with their influence curves."""
-        risks, nuisances, number = self.estimand, arm.nuisances, arm.number
+        nuisances, number = arm.nuisances, arm.number
         roles = [role for role in risks.roles(estimator) if role not in (TREATMENT, DROPOUT)]
         models = [pooled_model(nuisances.fits, role) if self.variance else None for role in roles]
         match estimator.name:
             case "unadjusted":
                 ends = risks.follow_up.ends[list(risks.periods)]
                 until = ends[-1] if risks.restricted else None
-                values, curves = kaplan_meier(risks.follow_up, arm.members, ends, until)
+                values, curves = kaplan_meier(risks.counted, arm.members, ends, until)
                 return values, curves * arm.share
             case "gcomp" | "cox":
                 return arm.gcomp(risks.initial(nuisances, number, roles), models)
@@ -114,4 +130,4 @@ class SurvivalAnalysis(Analysis):
                 return arm.ipcw_ht(weights[number])
             case "aiptw":
                 return arm.aipcw(risks.initial(nuisances, number), weights[number], models)
-        return arm.tmle(targeted[number], weights[number], models)
+        return arm.tmle(targeted[number][0], weights[number], models)

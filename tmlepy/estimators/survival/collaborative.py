@@ -66,10 +66,10 @@ class CollaborativeRisks:
         losses = np.zeros(sampling.n_rows)
         for number, (initial, weights) in enumerate(zip(fit, self._weights(terms), strict=True)):
             arm = Arm(number, nuisances, nodes, aimed, np.ones(1), calibrated=False)
-            hazards, _ = target(initial, nodes, weights.h, arm.members, aimed, weighted=False)
-            targeted.append(hazards)
-            means.append(arm.tmle(Curve(hazards), weights, []))
-            for node, hazard in zip(nodes, hazards, strict=True):
+            curve, _ = target(Curve(initial), nodes, weights.h, arm.members, aimed, weighted=False)
+            targeted.append(curve.hazards)
+            means.append(arm.tmle(curve, weights, []))
+            for node, hazard in zip(nodes, curve.hazards, strict=True):
                 own = node.at_risk & sample.assigned[number]
                 losses += (log_loss(node.happened * 1.0, hazard) * own).sum(axis=0)
         values, curves = map(np.array, zip(*means, strict=True))

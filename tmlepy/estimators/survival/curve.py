@@ -58,3 +58,20 @@ class Curve:
         pairs = [(a * f, b * f) for (a, b), f in zip(self.stakes, factors, strict=True)]
         a, b = pairs[0] if len(pairs) == 1 else map(np.add, *pairs, strict=True)
         return [Product(None, a), Product(self.later, b)]
+
+
+class AnyCause(Curve):
+    """The risk of the first event of either kind, which is one less event-free survival."""
+
+    @property
+    def risk(self) -> Floats:
+        return 1 - self.survival
+
+    @cached_property
+    def later(self) -> Floats:
+        return self.survival
+
+    @cached_property
+    def stakes(self) -> list[tuple[Floats, Floats]]:
+        b = 1 / np.maximum(self.survival, TINY)
+        return [(0 * b, b * (1 - self.hazards[1])), (0 * b, b)]

@@ -13,7 +13,7 @@ from tmlepy.estimators.learning import TREATMENT, CrossFitting, Model
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
-from tmlepy.estimators.survival.curve import Curve
+from tmlepy.estimators.survival.curve import AnyCause, Curve
 from tmlepy.estimators.survival.follow_up import COMPETING, DROPOUT, EVENT, HAZARD, FollowUp, Node
 from tmlepy.estimators.survival.hazards import COX, learn_hazards
 from tmlepy.estimators.survival.weights import Weights, inverse_weights
@@ -27,7 +27,8 @@ class Risks(Estimand):
     """Each arm's risk by the end of some `periods` and, if `restricted`, its share of time lost.
 
     They come for everyone and then for each of the `groups`. With `complement`, each is one less
-    that: survival, and the share of time lived.
+    that: survival, and the share of time lived. That is no survival if events are `competing`, so
+    then the same means for `any_cause` may follow in each population, as `event_free`.
     """
 
     self_contained = False
@@ -39,6 +40,26 @@ class Risks(Estimand):
     pairs: Sequence[tuple[int, int]]
     complement: bool = False
     restricted: bool = True
+    any_cause: bool = False
+    event_free: bool = False
+
+    @cached_property
+    def parts(self) -> list[Risks]:
+        """The curves to estimate, each as an estimand of its own."""
+        free = replace(self, any_cause=True, complement=True, event_free=False)
+        return [self, free] if self.event_free else [self]
+
+    @property
+    def curve(self) -> type[Curve]:
+        return AnyCause if self.any_cause else Curve
+
+    @cached_property
+    def counted(self) -> FollowUp:
+        """The follow-up in which whatever counts here is the event."""
+        if not self.any_cause:
+            return self.follow_up
+        time, status, ends = self.follow_up.time, self.follow_up.status, self.follow_up.ends
+        return FollowUp.of(time, np.minimum(status, EVENT), ends)
 
     @cached_property
     def horizon(self) -> FollowUp:
@@ -47,8 +68,9 @@ class Risks(Estimand):
 
     @cached_property
     def loadings(self) -> Floats:
-        lost = [self.horizon.restricted_mean(self.periods[-1])] * self.restricted
-        return np.vstack([np.eye(self.periods[-1] + 1)[list(self.periods)], *lost])
+        last = self.periods[-1]
+        lost = [self.counted.until(last + 1).restricted_mean(last)] * self.restricted
+        return np.vstack([np.eye(last + 1)[list(self.periods)], *lost])
 
     @property
     def events(self) -> tuple[str, ...]:
@@ -79,16 +101,24 @@ class Risks(Estimand):
         return [
             rows & (members > 0)
             for members in self.populations
+            for _ in self.parts
             for rows in sample.assigned
             for _ in self.loadings
         ]
 
     def support(self, sample: Sample, followers: Flags) -> Support:
         ends = [*self.periods, *[self.periods[-1]] * self.restricted]
-        by_end = (self.follow_up.status == EVENT) & (self.follow_up.exit <= np.c_[ends])
-        people = followers.sum(axis=1)
-        events = (followers.reshape(-1, *by_end.shape) & by_end).sum(axis=2).ravel()
-        return Support(people, people - events if self.complement else events, binary=True)
+        by_end = np.array(
+            [
+                (one.counted.status == EVENT) & (one.counted.exit <= np.c_[ends])
+                for one in self.parts
+            ]
+        )[:, None]
+        rows = followers.reshape(-1, len(self.parts), sample.n_arms, *by_end.shape[2:])
+        events = np.where(
+            np.c_[[one.complement for one in self.parts]][..., None, None], ~by_end, by_end
+        )
+        return Support(followers.sum(axis=1), (rows & events).sum(axis=-1).ravel(), binary=True)
 
     def learn(
         self, sample: Sample, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
@@ -111,4 +141,4 @@ class Risks(Estimand):
         ]
         if (clip := nuisances.clip) is not None:
             hazards = [np.where(one > 0, np.clip(one, clip, 1 - clip), 0) for one in hazards]
-        return Curve(hazards)
+        return self.curve(hazards)

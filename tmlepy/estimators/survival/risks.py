@@ -8,7 +8,7 @@ import numpy as np
 from tmlepy.arrays import Floats, running
 from tmlepy.estimators.learning import TREATMENT
 from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.estimators.survival.curve import Curve
+from tmlepy.estimators.survival.curve import AnyCause, Curve
 from tmlepy.estimators.survival.follow_up import DROPOUT, Node
 from tmlepy.estimators.survival.hazards import pooled_model
 from tmlepy.estimators.survival.pooled import Pooled, Product
@@ -31,6 +31,7 @@ class Arm:
     loadings: Floats
     share: Floats
     calibrated: bool
+    any_cause: bool = False
 
     @cached_property
     def members(self) -> Floats:
@@ -58,7 +59,9 @@ class Arm:
             / np.maximum(np.einsum("tn,tn->t", h, node.at_risk), 1e-300)
             for node in self.nodes
         ]
-        curve = Curve([np.minimum(hazard, 1)[:, None] for hazard in hazards])
+        curve = (AnyCause if self.any_cause else Curve)(
+            [np.minimum(h, 1)[:, None] for h in hazards]
+        )
         errors = self._residual(curve, weights, [None] * len(hazards), normalized=True)
         return self.loadings @ curve.risk[:, 0], errors
 
@@ -66,7 +69,7 @@ class Arm:
         """One less the weighted share who are known to be free of the event, as in the book."""
         h = weights.h * self.nuisances.sample.assigned[self.number]
         free = h * (self.nodes[-1].at_risk & ~self.nodes[-1].happened)
-        for other in self.nodes[1:]:
+        for other in () if self.any_cause else self.nodes[1:]:
             free += running(h * other.happened)
         return self._average(1 - free)
 

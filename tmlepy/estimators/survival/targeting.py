@@ -55,29 +55,29 @@ class Clever(Implicit):
 
 
 def target(
-    hazards: Sequence[Floats],
+    curve: Curve,
     nodes: Sequence[Node],
     h: Floats,
     weights: Floats,
     aimed: Floats,
     weighted: bool,
-) -> tuple[list[Floats], bool]:
+) -> tuple[Curve, bool]:
     """Update one arm's hazards until the `aimed` combinations of its risks have no bias left.
 
     `h` is 1 / (g G), and `weights` are zero in the other arms. A hazard of 0 or 1 stays.
     """
-    own, current = np.flatnonzero(weights), np.array(hazards)
+    own, current = np.flatnonzero(weights), np.array(curve.hazards)
     free = (current > 0) & (current < 1)
     y = np.array([node.happened[:, own] for node in nodes], dtype=float).ravel()
     at_risk = np.array([node.at_risk[:, own] for node in nodes]) & free[..., own]
     emphasis = (at_risk * weights[own] * (h[:, own] if weighted else 1)).ravel()
     if not emphasis.any():
-        return list(current), True
+        return type(curve)(list(current)), True
     eta = BINOMIAL.link(np.where(free, current, 0.5))
     # In units of the likelihood, whose weights are not those of the variance.
     settled = TOLERANCE**2 * emphasis.sum() / np.count_nonzero(emphasis)
     for _ in range(MOST_ROUNDS):
-        curve = Curve(list(current))
+        curve = type(curve)(list(current))
         a, b = map(np.array, zip(*curve.stakes, strict=True))
         if not weighted:
             a, b = a * h, b * h
@@ -89,5 +89,5 @@ def target(
         eta += clever.times(root.coef).reshape(eta.shape)
         np.copyto(current, BINOMIAL.mean(eta), where=free)
         if emphasis @ ((y - BINOMIAL.mean(offset)) * (root.eta - offset)) <= 100 * settled:
-            return list(current), root.converged
-    return list(current), False
+            return type(curve)(list(current)), root.converged
+    return type(curve)(list(current)), False

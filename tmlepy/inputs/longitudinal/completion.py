@@ -7,14 +7,16 @@ import numpy as np
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
-from tmlepy.inputs.longitudinal.records import Records
+from tmlepy.inputs.longitudinal.records import Records, persons
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.study import Source
 
 
 def settle(source: Source, records: Records) -> tuple[Records, Outcome]:
-    records, outcome = _with_outcome(source, _complete(source, _with_earlier_outcomes(records)))
+    records, outcome = _with_outcome(
+        source, _complete(source, _with_earlier_outcomes(_unpadded(records)))
+    )
     if source.missing_outcome == "drop":
         records = records.without(records.lost | records.left, "without an outcome")
         records, outcome = _with_outcome(source, records)
@@ -26,6 +28,45 @@ def settle(source: Source, records: Records) -> tuple[Records, Outcome]:
     return records.keeping(order), replace(
         outcome, y=outcome.y[order], observed=outcome.observed[order]
     )
+
+
+def _unpadded(records: Records) -> Records:
+    """Blank rows at the end say no more than absent ones, if they have no outcome either."""
+    roles, untreated = records.roles, records.gaps(records.roles.treated)
+    unknown = records.lost
+    if roles.final:
+        unknown = records.gaps([roles.final.columns] * len(untreated))
+    # Without covariates that change, only the treatment and the outcome can show it.
+    blank = (records.blank & (untreated | unknown)) | (untreated & unknown & ~records.lost)
+    blank = np.logical_and.accumulate((blank | ~records.present)[::-1])[::-1] & records.present
+    blank[0] = False
+    records = records.ending_before(blank & ~records.event.any(axis=0))
+    _check_no_event(records)
+    return records
+
+
+def _check_no_event(records: Records) -> None:
+    """Whoever stops early is censored, unless a yes-or-no outcome shows that it was the event."""
+    final, table = records.roles.final, records.rows.table
+    if final is None or len(final.columns) > 1 or not records.left.any():
+        return
+    (name,), early = final.columns, records.left.any(axis=0)
+    codes = np.where(records.present, table.identifiers(name)[records.row], -1)
+    own = codes.max(axis=0)
+    once = ((codes == own) | (codes < 0)).all() and len(np.unique(own[own >= 0])) == 2
+    if once and (known := early & (own >= 0)).any():
+        remedy = "Event(...) with a column for each period"
+        if records.time:
+            person, time = (f"data[{str(key)!r}]" for key in (records.ids.name, records.time))
+            remedy = (
+                f"Event(({final.label}) & last), after data['last'] = {time} == "
+                f"{time}.groupby({person}).transform('max')"
+            )
+        raise TmlepyError(
+            f"{name!r} is known for {persons(int(known.sum()))} whose follow-up stops early, first "
+            f"{records.first(known)}. If it is an event that ends follow-up, write {remedy}. If "
+            "they were lost, set it to missing for them or mark them with censored=."
+        )
 
 
 def _with_earlier_outcomes(records: Records) -> Records:
@@ -67,12 +108,6 @@ def _complete(source: Source, records: Records) -> Records:
         if isinstance(weights, np.ndarray):
             records = records.without(weights[records.row[:1]] == 0, "with weight zero")
     covariates = [terms.columns for terms in records.roles.covariates]
-    untreated = records.gaps(records.roles.treated)
-    # Blank rows at the end say no more than absent ones.
-    trailing = np.logical_and.accumulate((untreated | ~records.present)[::-1])[::-1]
-    blank = trailing & records.gaps(covariates) & ~records.event.any(axis=0)
-    blank[0] = False
-    records = records.ending_before(blank)
     records = replace(records, lost_first=_lost_first(records))
     if source.missing != "drop":
         return records

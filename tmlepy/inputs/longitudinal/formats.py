@@ -1,6 +1,7 @@
 """Read a long or a wide frame into the same records of who did what in each period."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple
 
@@ -9,18 +10,20 @@ import pandas as pd
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, listing
-from tmlepy.inputs.columns import Levels, not_dates
+from tmlepy.inputs.codes import check_codes, check_known
+from tmlepy.inputs.columns import Dates, Levels, as_levels
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.longitudinal.records import Records, persons
 from tmlepy.inputs.longitudinal.roles import Roles
-from tmlepy.inputs.outcome import EVENTS, NON_EVENTS
+from tmlepy.inputs.meanings import meanings
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.spelling import as_literal, written
 from tmlepy.inputs.table import Table
+from tmlepy.inputs.times import snapped
 
 MOST_PERIODS = 200
-YES_OR_NO = dict.fromkeys(NON_EVENTS, 0) | dict.fromkeys(EVENTS, 1)
-CENSORED_OR_NOT = YES_OR_NO | {"censored": 1, "uncensored": 0}
+CENSORING_WORDS = {"censored": 1, "lost": 1, "uncensored": -1, "not censored": -1, "observed": -1}
 
 
 class Endings(NamedTuple):
@@ -34,9 +37,9 @@ class Endings(NamedTuple):
     def of(cls, roles: Roles, table: Table) -> Endings:
         """A line for each period that `roles` describe, and a column for each row of the table."""
         return cls(
-            np.array([_marks(one, table, CENSORED_OR_NOT) for one in roles.censored]),
-            np.array([_marks(one, table, YES_OR_NO) for one in roles.events]),
-            np.array([_marks(one, table, YES_OR_NO) for one in roles.competing]),
+            np.array([_marks(one, table, CENSORING_WORDS) for one in roles.censored]),
+            np.array([_marks(one, table, {}) for one in roles.events]),
+            np.array([_marks(one, table, {}) for one in roles.competing]),
         )
 
     @property
@@ -56,16 +59,23 @@ def _marks(factor: Factor | None, table: Table, words: Mapping[str, int]) -> Flo
     seen = ~Rows(table).missing_any(factor.columns)
     values[~seen] = np.nan
     if seen.any():
+        check_known([factor], table)
+        check_codes([factor], table)
         column = evaluate(factor, table.take(seen), capture([factor], table.names))
-        if isinstance(column, Levels):
-            marks = [words.get(one.strip().casefold(), -1) for one in column.labels]
-            column = np.array(marks)[column.codes]
-        if not np.isin(column, (0, 1)).all():
+        levels = as_levels(column)
+        signs = [
+            words.get(one.strip().casefold(), sign)
+            for one, sign in zip(levels.labels, meanings(levels.labels), strict=True)
+        ]
+        if signs in ([0, -1], [-1, 0]) and isinstance(column, Levels):
+            signs = [sign or 1 for sign in signs]
+        if not all(signs):
+            example = as_literal(levels.levels[len(signs) - 1 - signs[::-1].index(0)])
             raise TmlepyError(
-                f"{factor.label!r} must be 0 or 1. Write an expression, such as "
-                f"{factor.label} == 2."
+                f"{factor.label!r} must be 0 or 1, unlike {listing(levels.labels)}. Write an "
+                f"expression, such as {written(factor)} == {example}."
             )
-        values[seen] = column
+        values[seen] = np.greater(signs, 0)[levels.codes]
     return values
 
 
@@ -77,6 +87,27 @@ def _refuse(faulty: Flags, records: Records, before: str, after: str = "") -> No
             f"{records.first(people)} has {before} {period}{after} "
             f"({persons(int(people.sum()))} in all)."
         )
+
+
+def _check_flag(records: Records, marks: Endings) -> None:
+    """Refuse a censoring flag whose 1 marks those who stayed."""
+    roles, treated = records.roles, ~records.gaps(records.roles.treated) & ~records.blank
+    went_on, treats = marks.event == 1, np.c_[[*map(bool, roles.treated)]][1:]
+    went_on[:-1] |= (records.present & treated)[1:] & treats
+    telling = records.present & treated
+    if roles.final:
+        went_on[-1] = ~records.gaps([roles.final.columns] * len(went_on))[-1]
+    else:
+        went_on[:-1] |= ~np.isnan(marks.event[1:]) & ~treats
+        telling[-1] &= len(telling) == 1
+    for factor in dict.fromkeys(filter(None, roles.censored)):
+        own = telling & np.c_[[one == factor for one in roles.censored]]
+        flagged, others = (went_on[own & (marks.censored == value)] for value in (1, 0))
+        if len(flagged) > len(others) and flagged.mean() > others.sum() / max(len(others), 1) + 0.1:
+            raise TmlepyError(
+                f"In {factor.label!r}, 1 must mean censored, but it marks those who were still "
+                f"observed. Give {f'!{written(factor)}'!r} in its place."
+            )
 
 
 def _unambiguous(records: Records) -> Records:
@@ -91,6 +122,10 @@ def read_long(table: Table, roles: Roles, person: str, time: str) -> Records:
     for name, role in ((person, "id"), (time, "time")):
         table.groups([name], role)  # Refuses gaps.
     periods, (who, ids) = _periods(table, time), table.stored(person).factorize(sort=True)
+    numbers = isinstance(table[time], np.ndarray)
+    table = table.with_columns(
+        {time: np.array(periods.levels)[periods.codes] if numbers else periods}
+    )
     size = len(periods.levels)
     cells = periods.codes * len(ids) + who
     counts = np.bincount(cells, minlength=size * len(ids)).reshape(size, len(ids))
@@ -105,7 +140,7 @@ def read_long(table: Table, roles: Roles, person: str, time: str) -> Records:
     left[:-1] &= ~present[1:]
     left[-1] = False
     records = Records(
-        rows=rows,
+        rows=replace(rows, table=table),
         roles=roles.repeated(size),
         ids=pd.Index(ids, name=person),
         times=_times(periods),
@@ -120,18 +155,36 @@ def read_long(table: Table, roles: Roles, person: str, time: str) -> Records:
     _refuse(counts > 1, records, f"more than one row with {time} =")
     later = np.logical_or.accumulate(present[::-1])[::-1]
     _refuse(later & ~present, records, f"no row with {time} =", ", but has later ones")
-    after = "rows after an event, censoring or an unknown outcome in period"
-    _refuse(marks.ended[:-1] & present[1:], records, after)
-    return _unambiguous(records)
+    _check_flag(records, marks)
+    over = np.zeros_like(present)
+    over[1:] = np.logical_or.accumulate(marks.ended)[:-1] & present[1:]
+    # Blank rows after the end say no more than absent ones.
+    after = "rows after an event, censoring or an unknown outcome, as in period"
+    _refuse(over & ~records.blank, records, after)
+    present &= ~over
+    lost, event = marks.lost & present, records.event & present
+    return _unambiguous(
+        replace(records, present=present, lost=lost, event=event, left=left & present)
+    )
 
 
 def _periods(table: Table, time: str) -> Levels:
-    if isinstance(column := not_dates(table[time], time), Levels) and not column.declared:
+    column = table[time]
+    if isinstance(column, Dates):
+        codes, dates = column.series.factorize(sort=True)
+        periods = Levels(codes, dates.astype(str).tolist(), ranked=True)
+    elif isinstance(column, np.ndarray):
+        periods = as_levels(snapped(column))
+    elif column.ranked:
+        periods = column
+    elif all(isinstance(level, Real) for level in column.levels):
+        periods = column.keeping(np.argsort(column.levels))
+    else:
         raise TmlepyError(
-            f"The periods in {time!r} must be numbers or ordered categories, not "
-            f"{listing(column.labels, 3)}."
+            f"The periods in {time!r} must be numbers, dates or ordered categories, not "
+            f"{listing(column.labels, 3)}. Put them in order, as in data[{time!r}] = "
+            f"pd.Categorical(data[{time!r}], [...], ordered=True)."
         )
-    periods = table.levels(time)
     if len(periods.levels) > MOST_PERIODS:
         raise TmlepyError(
             f"{time!r} has {len(periods.levels):,} values, and the limit is {MOST_PERIODS} "
@@ -166,4 +219,5 @@ def read_wide(table: Table, roles: Roles) -> Records:
         left=np.zeros_like(present),
         time=None,
     )
+    _check_flag(replace(records, present=np.ones_like(present)), marks)
     return _unambiguous(records)

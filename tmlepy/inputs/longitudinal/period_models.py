@@ -16,7 +16,7 @@ from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms, main_terms, parse, split_model
 from tmlepy.inputs.known import KnownValue, PerPeriod, read_known
 from tmlepy.inputs.longitudinal.timeline import Timeline
-from tmlepy.inputs.models import ONLY_THE_DESIGN, as_model, on_own_columns
+from tmlepy.inputs.models import ONLY_THE_DESIGN, as_model, not_a_covariate, on_own_columns
 from tmlepy.inputs.table import Table
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner
@@ -161,7 +161,7 @@ class ModelReader:
         right, table, lags = timeline.with_lags(split_model(formula)[1])
         periods = range(period + self._with_arm)
         arms = {name: Assignment(t, name, 0) for t in periods for name in roles.treated[t]}
-        dot = (term for study in timeline.studies[: period + 1] for term in study.covariates.terms)
+        dot = tuple(t for study in timeline.studies[: period + 1] for t in study.covariates.terms)
         terms = parse(right, table.names, (*dict.fromkeys(dot), *main_terms(arms)))
         arms |= {
             key: Assignment(0, *lag) for key, lag in lags.items() if lag[0] in roles.treated[0]
@@ -176,6 +176,9 @@ class ModelReader:
                 f"The {self.kind} model {formula!r} cannot use {listing(misplaced)}, which is not "
                 "known by then."
             )
+        named = {*lags, *arms, timeline.records.time, *Terms(dot).columns}
+        if self.kind == TREATMENT and (others := [n for n in terms.columns if n not in named]):
+            raise not_a_covariate(others, self.kind)
         if terms.offsets or not terms.intercept:
             raise TmlepyError(
                 f"Here a model's formula needs an intercept and no offset, unlike {formula!r}."

@@ -95,6 +95,25 @@ class Records:
         rows = self.rows.noting(f"{persons(int(unwanted.sum()))} {why} left out.")
         return replace(self, rows=rows).keeping(np.flatnonzero(~unwanted))
 
+    @property
+    def blank(self) -> Flags:
+        """Rows after the first on which nothing was measured, as padding leaves them."""
+        covariates, table = [terms.columns for terms in self.roles.covariates], self.rows.table
+        holed = {name for name in self.roles.measured() if table.missing(name).any()}
+        if self.time is not None:  # What never changes may have been copied to every row.
+            holed = {name for name in holed if self._changes(name)}
+        blank = self.gaps(self.roles.treated) & self.gaps(covariates)
+        missing = {name: table.missing(name) for name in holed}
+        for line, own, row in zip(blank, covariates, self.row, strict=True):
+            if names := holed.intersection(own):
+                line |= np.all([missing[name][row] for name in names], axis=0)
+        blank[0] = False
+        return blank & self.present
+
+    def _changes(self, name: str) -> bool:
+        codes = self.rows.table.identifiers(name)[self.row]
+        return bool((self.present & (codes != codes[0])).any())
+
     def gaps(self, names: Sequence[Sequence[str]]) -> Flags:
         """Who, while present, lacks any of each period's columns."""
         found = {key: self.rows.missing_any(key) for key in set(map(tuple, names))}

@@ -125,8 +125,8 @@ def _columns(rule: Any, names: tuple[str, ...]) -> Iterator[str]:
     """What the rules read, which must be adjusted for."""
     if isinstance(rule, StartWhen):
         yield from _columns(rule.condition, names)
-    elif isinstance(rule, list | tuple):
-        for one in rule:
+    elif isinstance(rule, list | tuple | Mapping):
+        for one in rule.values() if isinstance(rule, Mapping) else rule:
             yield from _columns(one, names)
     elif isinstance(rule, str):
         with suppress(TmlepyError):  # It may be a level; if not, reading it says so.

@@ -1,5 +1,6 @@
 """Regimes over time: one rule for every period, a list of rules, or a rule for when to start."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from tmlepy.errors import TmlepyError, listing
 from tmlepy.estimators.longitudinal.panel import Regime
 from tmlepy.inputs.expressions import expression
 from tmlepy.inputs.formula import Terms, main_terms
+from tmlepy.inputs.longitudinal.records import Records
 from tmlepy.inputs.longitudinal.timeline import Timeline
 from tmlepy.inputs.regimes import Feasible, StartWhen, read_regime
 from tmlepy.inputs.table import Table
@@ -60,7 +62,8 @@ def _staying_on(
                 f"start_when, in the regime {name!r}, needs a yes-or-no condition and a treatment "
                 "with two levels."
             )
-        started = np.maximum(started, line[on := study.treatment.arms.treated])
+        on = 1 - study.treatment.arms.baseline("start_when", by_reference=False)
+        started = np.maximum(started, line[on])
         lines.append(np.array([1 - started, started] if on else [started, 1 - started]))
     return lines
 
@@ -83,15 +86,46 @@ def _policy(
     table, known = study.rows.table, _known(timeline, period)
     if isinstance(rule, str) and not arms.has(rule):
         rule, table = _checked(name, rule, timeline, period)
-    view = replace(
-        study,
-        source=replace(study.source, table=table),
-        rows=replace(study.rows, table=table),
-        treatment=replace(treatment, arms=arms),
-        variables=replace(study.variables, covariates=Terms(main_terms(known))),
-    )
-    target = read_regime(name, rule, view)
-    return None if target.keep is not None else target.over_all(len(arms.labels)).policy
+    if isinstance(rule, Mapping):
+        _check_known(
+            name, [v for v in rule.values() if isinstance(v, str)], known, timeline, period
+        )
+    variables = replace(study.variables, covariates=Terms(main_terms(known)))
+
+    def read(rule: Any, table: Table) -> Floats | None:
+        view = replace(
+            study,
+            source=replace(study.source, table=table),
+            rows=replace(study.rows, table=table),
+            treatment=replace(treatment, arms=arms),
+            variables=variables,
+        )
+        target = read_regime(name, rule, view)
+        return None if target.keep is not None else target.over_all(len(arms.labels)).policy
+
+    policy, records = read(rule, table), timeline.records
+    computed = callable(rule) or (isinstance(rule, str) and "(" in rule)
+    if records.time and computed and policy is not None and policy.shape[1] > 1:
+        # A function sees every row. Its first choices must stand when people swap their futures,
+        # unless it draws them at random.
+        first, other = records.row[0], read(*_with_swapped_futures(rule, table, records))
+        moved = other is not None and not np.allclose(policy[:, first], other[:, first])
+        if moved and np.array_equal(policy, np.asarray(read(rule, table))):
+            raise TmlepyError(
+                f"The regime {name!r} reads other rows than a person's present and past. For an "
+                "earlier value, write lag(x)."
+            )
+    return policy
+
+
+def _with_swapped_futures(rule: Any, table: Table, records: Records) -> tuple[Any, Table]:
+    swapped = np.arange(len(table))
+    for row, present in zip(records.row[1:], records.present[1:], strict=True):
+        swapped[row[present]] = np.roll(row[present], 1)
+    names = records.roles.measured()
+    if not callable(rule):
+        return rule, table.with_columns({name: table[name][swapped] for name in names})
+    return lambda d: rule(d.assign(**{n: d[n].array[swapped] for n in names if n in d})), table
 
 
 def _joint_policy(name: str, rules: tuple[Any, ...], timeline: Timeline, period: int) -> Floats:
@@ -122,15 +156,23 @@ def _known(timeline: Timeline, period: int) -> list[str]:
 def _checked(name: str, rule: str, timeline: Timeline, period: int) -> tuple[str, Table]:
     """A rule that reads nothing from the future, and a table with its lags."""
     rule, table, lags = timeline.with_lags(rule)
-    # Anything else was meant as a level, and reading it says so.
-    if rule in table.names or any(sign in rule for sign in "<>=(`*"):
-        factor, current = expression(rule, table.names), timeline.treatments(period)
-        known = _known(timeline, period)
-        known += [key for key, (column, _) in lags.items() if column in known + current]
-        unknown = [column for column in factor.columns if column not in known]
-        if unknown and not (factor.plain and unknown == current):
-            raise TmlepyError(
-                f"The regime {name!r} uses {listing(unknown)}, which is not among the "
-                f"covariates known in period {timeline.records.labels[period]}."
-            )
+    try:
+        factor = expression(rule, table.names)
+    except TmlepyError:
+        return rule, table  # It was meant as a level, and reading it says so.
+    current, known = timeline.treatments(period), _known(timeline, period)
+    known += [key for key, (column, _) in lags.items() if column in known + current]
+    if not (factor.plain and list(factor.columns) == current):
+        _check_known(name, factor.columns, known, timeline, period)
+    timeline.check_start(lags)
     return rule, table
+
+
+def _check_known(
+    name: str, columns: Sequence[str], known: Sequence[str], timeline: Timeline, period: int
+) -> None:
+    if unknown := [column for column in columns if column not in known]:
+        raise TmlepyError(
+            f"The regime {name!r} uses {listing(unknown)}, which is not among the "
+            f"covariates known in period {timeline.records.labels[period]}."
+        )

@@ -138,6 +138,7 @@ def _eligible(model: WorkingModel, timeline: Timeline) -> Floats:
     text, table, lags = timeline.with_lags(model.eligible or "")
     if not text:
         return np.ones(len(table))
+    timeline.check_start(lags)
     factor = expression(text, table.names)
     known = [*timeline.records.roles.measured(0), *lags, timeline.records.time]
     values = evaluate(factor, table, capture([factor], table.names))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +49,10 @@ class Timeline:
                     "lag() is for a long frame. In a wide one, name the earlier column."
                 )
             name, back = unquote(match[1]) if "`" in match[1] else match[1], int(match[2] or 1)
+            if not back:
+                raise TmlepyError(
+                    f"{match[0]} is the present. Write {match[1]}, or go back a period."
+                )
             lags[written := f"lag({name}, {back})"] = table.find(name, "lag"), back
             return f"`{written}`"
 
@@ -64,6 +68,13 @@ class Timeline:
                 raise TmlepyError(f"{name!r} has no earlier values among those still followed.")
             table = table.with_columns({written: column})
         return text, table, lags
+
+    def check_start(self, lags: Mapping[str, tuple[str, int]]) -> None:
+        """A rule that reads the last treatment needs the level that came before any."""
+        treatment = self.studies[0].treatment
+        for name, _ in lags.values():
+            if treatment and name in self.treatments(0):
+                treatment.arms.baseline(f"lag({name}) in the first period", by_reference=False)
 
     def treatments(self, period: int) -> list[str]:
         return self.records.roles.treated[period]
@@ -95,7 +106,9 @@ def _studies(source: Source, records: Records) -> list[Study]:
     bare = Source(
         table.with_columns(_stand_ins(records)), None, None, source.missing, "model", None
     )
-    variables = Variables(Factor.column(ROW), [], roles.covariates[0], censored=True)
+    variables = Variables(
+        Factor.column(ROW), [], roles.covariates[0], censored=True, columns_only=True
+    )
     if records.time is not None:
         study = read_study(bare, replace(variables, treatments=roles.treatments[0]))
         return [study] * len(records.row)
