@@ -11,7 +11,7 @@ from tmlepy.inference.intervals import joint_test, simultaneous_alpha, z_scores
 from tmlepy.inference.reported import Reported
 from tmlepy.inputs.rows import Alignment
 from tmlepy.results import numbers
-from tmlepy.results.hypotheses import WaldTest, linear_hypotheses, smooth_function
+from tmlepy.results.hypotheses import WaldTest, linear_hypotheses, null_note, smooth_function
 from tmlepy.results.table import Summarized, Table
 
 FIGURES = ["estimate", "std_err", "ci_lower", "ci_upper", "p_value"]
@@ -107,14 +107,20 @@ class Estimates(Summarized):
         """Test linear hypotheses jointly, as in ``"mean[a] = mean[b], mean[a] = mean[c]"``."""
         return WaldTest(*joint_test(linear_hypotheses(self._reported, hypotheses).departure))
 
-    def contrast(self, function: Callable[[pd.Series], Any]) -> Estimates:
+    def contrast(
+        self, function: Callable[[pd.Series], Any], *, null: float | Mapping[str, float] = 0
+    ) -> Estimates:
         """Estimate a smooth function of the parameters, by the delta method.
 
         `function` takes `params` and returns a number or a dict of numbers, as in
-        ``lambda p: {"nnt": 1 / p["ate"]}``. The p-values test that each is zero.
+        ``lambda p: {"nnt": 1 / p["ate"]}``. The p-values test that each equals `null`:
+        a number, such as 1 for a ratio, or a dict by name, in which those left out are 0.
         """
-        columns = {label: smooth_function(one, function) for label, one in self._columns.items()}
-        return Estimates(columns, self._main, self._alignment, self._title, self._headings)
+        columns = {
+            label: smooth_function(one, function, null) for label, one in self._columns.items()
+        }
+        notes = [null_note(columns[self._main])]
+        return Estimates(columns, self._main, self._alignment, self._title, self._headings, notes)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every figure, indexed by parameter and estimator. Keep results in this form."""
@@ -176,7 +182,7 @@ class Estimates(Summarized):
 
     def __getitem__(self, label: str) -> Estimates:
         columns = {label: self._columns[self._checked(label)]}
-        return Estimates(columns, label, self._alignment, self._title, self._headings)
+        return Estimates(columns, label, self._alignment, self._title, self._headings, self._notes)
 
     def _checked(self, label: str) -> str:
         check_choice("estimator", label, self._columns)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from decimal import Decimal
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 from formulaic.utils.constraints import LinearConstraints
 
 from tmlepy.arrays import Floats
-from tmlepy.errors import TmlepyError, listing, unknown
+from tmlepy.errors import TmlepyError, check_between, check_choice, listing, unknown
 from tmlepy.inference.estimate import numerical_jacobian
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inference.reported import Reported
@@ -77,8 +78,8 @@ def _constraints(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
     if isinstance(hypotheses, str):
         pattern = rf"(?<![\w.])(?:(?:{known})(?![\w\[])|[^\W\d]\w*(?:\[[^]]*\])?)"
         written = re.sub(pattern, numbered, hypotheses)
-        # formulaic reads no exponents, and no sign straight after '='.
-        written = re.sub(r"=+([^,]*)", r"= (\1)", written)
+        written = ", ".join(map(_equations, written.split(",")))
+        # formulaic reads no exponents.
         written = re.sub(r"[\d.]+[eE][-+]?\d+", lambda n: f"{Decimal(n[0]):f}", written)
     try:
         constraints = LinearConstraints.from_spec(written, variable_names=list(aliases.values()))
@@ -92,7 +93,15 @@ def _constraints(hypotheses: Any, names: list[str]) -> tuple[Floats, Floats]:
     return constraints.constraint_matrix * 1.0, constraints.constraint_values * 1.0
 
 
-def smooth_function(reported: Reported, function: Callable[[pd.Series], Any]) -> Reported:
+def _equations(chain: str) -> str:
+    """`a = b = c` is two. The brackets let formulaic read a sign straight after '='."""
+    sides = re.split("==?", chain)
+    return ", ".join(f"({left}) = ({right})" for left, right in pairwise(sides)) or chain
+
+
+def smooth_function(
+    reported: Reported, function: Callable[[pd.Series], Any], null: float | Mapping[str, float]
+) -> Reported:
     """The delta method, or the bootstrap, for a function of the named parameters."""
     names = pd.Index(reported.parameters.names)
     if not callable(function):
@@ -118,4 +127,22 @@ def smooth_function(reported: Reported, function: Callable[[pd.Series], Any]) ->
     natural = reported.natural
     members = [Parameter(str(name), {}) for name in named(natural.values).index]
     estimate = natural.transform(evaluate, numerical_jacobian(evaluate, natural))
-    return reported.derived(Parameters(members), estimate)
+    parameters = Parameters(members)
+    return reported.derived(parameters, estimate, _null_values(null, parameters.names))
+
+
+def _null_values(null: float | Mapping[str, float], names: list[str]) -> Floats:
+    given = null if isinstance(null, Mapping) else dict.fromkeys(names, null)
+    for name, value in given.items():
+        check_choice("contrast in null", name, names)
+        check_between("null", value, -np.inf, np.inf)
+    return np.array([given.get(name, 0) for name in names], dtype=float)
+
+
+def null_note(reported: Reported) -> str:
+    """What the p-values of a smooth function test."""
+    assert reported.null is not None
+    pairs = zip(reported.parameters.names, reported.null, strict=True)
+    tests = ", ".join(f"{name} = {value:g}" for name, value in pairs)
+    advice = "" if reported.null.any() else " For a ratio, give null=1."
+    return f"P-values test against the null {tests}.{advice}"
