@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Flags, Ints
-from tmlepy.errors import TmlepyError, count, unknown
+from tmlepy.errors import TmlepyError, count
 from tmlepy.inputs.columns import (
     Column,
     Levels,
@@ -22,6 +22,7 @@ from tmlepy.inputs.columns import (
     not_dates,
     read_column,
 )
+from tmlepy.inputs.header import Header, unknown_column
 from tmlepy.inputs.text import check_levels
 from tmlepy.record import record
 
@@ -62,7 +63,7 @@ class Table:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return tuple(self.keys)
+        return Header(self)
 
     @property
     def labels(self) -> pd.Index:
@@ -95,7 +96,7 @@ class Table:
         if not isinstance(name, str | int):
             raise TmlepyError(f"{role} must be the name of a column, not {type(name).__name__}.")
         if normalized(name) not in self.keys:
-            raise unknown(f"column for {role}", name, self.keys)
+            raise unknown_column(name, self.names, f"column for {role}")
         return normalized(name)
 
     def take(self, kept: Flags) -> Table:
@@ -177,7 +178,7 @@ class Table:
 
     def _series(self, name: str) -> pd.Series:
         if name not in self.keys:
-            raise unknown("column", name, self.keys)
+            raise unknown_column(name, self.names)
         if name in self.repeated:
             times = count([normalized(key) for key in self.frame.columns].count(name), "column")
             raise TmlepyError(f"{times} are named {name!r}. Rename or drop all but one.")
