@@ -22,6 +22,7 @@ from tmlepy.inference.intervals import wald_p_values
 from tmlepy.inputs.adjustment_rules import FLANK, Correlated, Flanking
 from tmlepy.inputs.exposures import Exposures, exposure_names, read_map
 from tmlepy.inputs.expressions import TOKEN
+from tmlepy.inputs.scopes import carrying
 from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.variables import read_variables
 from tmlepy.learners.glm import GLM
@@ -204,7 +205,8 @@ class Importance(Model):
         crude = [scan.univariate(values[block], sample) for block in self._blocks(size)]
         slopes, p_values = np.concatenate(crude, axis=1)
         passed = adjusted(p_values, "fdr_bh") <= (self._screen or 1)
-        work = partial(self._block, z, shared, passed, {"learners": learners, **options})
+        fit = partial(self._block, z, shared, passed, {"learners": learners, **options})
+        work = carrying(fit, learners, options, study.covariates)
         blocks = self._blocks(size if shared and not self._gaps.any() else 1)
         rows = [row for block in replicate(work, blocks, resources, "exposure") for row in block]
 

@@ -18,6 +18,9 @@ from tmlepy.errors import (
     reason,
     warn,
 )
+from tmlepy.inputs.expressions import UNKNOWN_NAME
+from tmlepy.inputs.scopes import carrying
+from tmlepy.lazy import load
 from tmlepy.parallel import Resources, replicate
 from tmlepy.results.estimates import Estimates
 from tmlepy.simulation.performance import Key, Replicate, Simulation
@@ -67,7 +70,13 @@ def simulate(
         raise TmlepyError("The analysis must be a function that takes a data frame and fits it.")
     seeds = np.random.SeedSequence(seed).generate_state(reps).tolist()
     one = partial(_replicate, scenario, analysis, n, alpha)
-    replicates = replicate(one, seeds, Resources(n_jobs, progress), "replicate")
+    # Whatever the backend, the analysis and its names must go in one cloudpickle.
+    sent = load("joblib").wrap_non_picklable_objects(carrying(one, scenario, analysis))
+    replicates = [
+        # A name that could not be foreseen or sent may still be known here.
+        one(outcome.seed) if UNKNOWN_NAME in (outcome.failure or "") else outcome
+        for outcome in replicate(sent, seeds, Resources(n_jobs, progress), "replicate")
+    ]
     if failures := [outcome.failure for outcome in replicates if outcome.failure]:
         message = f"{len(failures):,} of {reps:,} replicates failed, the first with {failures[0]}"
         if len(failures) == reps:
