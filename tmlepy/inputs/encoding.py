@@ -30,7 +30,7 @@ from tmlepy.inputs.evaluation import (
 )
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Term, Terms
-from tmlepy.inputs.functions import FUNCTIONS
+from tmlepy.inputs.functions import NAMESPACE
 from tmlepy.inputs.limits import check_size
 from tmlepy.inputs.table import Table
 from tmlepy.inputs.text import check_not_identifier, check_not_numbers
@@ -144,7 +144,7 @@ def _materialize(
 ) -> Any:
     frame = pd.DataFrame(variables(factors, table), copy=False)
     with explained(factors):
-        matrix = spec.get_model_matrix(frame, context={**FUNCTIONS, **context})
+        matrix = spec.get_model_matrix(frame, context={**NAMESPACE, **context})
         np.asarray(matrix, dtype=float)
     return matrix
 

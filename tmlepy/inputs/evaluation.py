@@ -13,7 +13,7 @@ from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing, unknown
 from tmlepy.inputs.columns import Levels, as_series, not_dates, read_column
 from tmlepy.inputs.expressions import Factor, alias, unalias
-from tmlepy.inputs.functions import FUNCTIONS
+from tmlepy.inputs.functions import NAMESPACE
 from tmlepy.inputs.table import Table
 
 # Squared ratios of larger numbers would overflow.
@@ -26,10 +26,13 @@ def evaluate(factor: Factor, table: Table, context: Mapping[str, Any]) -> Floats
         column = not_dates(table[factor.columns[0]], factor.label)
     else:
         check_comparisons([factor], table)
-        scope = {**FUNCTIONS, **context, **variables([factor], table)}
+        scope = {**NAMESPACE, **context, **variables([factor], table)}
         with explained([factor]):
             # A formula is code, as the docs say.
-            series = pd.Series(eval(factor.code, scope))
+            value = eval(factor.code, scope)
+            # formulaic's wrapper would hide the order of categories.
+            value = getattr(value, "__wrapped__", value)
+            series = pd.Series(value.ravel() if np.shape(value)[1:] == (1,) else value)
         if len(series) != len(table):
             raise TmlepyError(f"{factor.label!r} must give one value for each row.")
         column = not_dates(read_column(series, factor.label), factor.label)
@@ -64,8 +67,19 @@ def variables(factors: Iterable[Factor], table: Table) -> dict[str, pd.Series]:
 
 
 def check_comparisons(factors: Iterable[Factor], table: Table) -> None:
-    """Refuse a test against a level that does not exist: it would be false in every row."""
+    """Refuse a test against a level that does not exist: it would be false in every row.
+
+    Also refuse as.numeric() of a categorical column, which to R means its levels' positions.
+    """
     for factor in factors:
+        for name in factor.converted:
+            column = table[name]
+            if isinstance(column, Levels) and column.declared:
+                raise TmlepyError(
+                    f"{factor.label!r} is ambiguous, since {name!r} is categorical. Write "
+                    f"as.numeric(as.character({name})) for the numbers in its labels, or "
+                    f"as.numeric(factor({name})) for 1, 2, ... in the order of its levels."
+                )
         for name, literal in factor.comparisons:
             column = table[name]
             if isinstance(column, Levels) and literal not in column.levels:
@@ -92,5 +106,6 @@ def explained(factors: Iterable[Factor]) -> Iterator[None]:
             reason = "it is undefined in some rows, as the logarithm of a negative number is"
         raise TmlepyError(
             f"{listing(labels or [factor.label for factor in factors if not factor.plain], 3)} "
-            f"cannot be evaluated: {unalias(reason)}"
+            f"cannot be evaluated: {unalias(reason).rstrip('.')}. "
+            "Correct it, or make it a column of the data."
         ) from error

@@ -8,49 +8,52 @@ import ast
 import builtins
 import keyword
 import re
-from collections import ChainMap
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
-from types import FrameType
+from itertools import pairwise
+from numbers import Number
 from typing import Any
 
 import pandas as pd
 
-from tmlepy.errors import TmlepyError, caller, unknown
-from tmlepy.inputs.functions import FUNCTIONS
+from tmlepy.errors import TmlepyError
+from tmlepy.inputs.functions import CATEGORICAL, FUNCTIONS
+from tmlepy.inputs.header import unknown_column
+from tmlepy.inputs.precedence import bracketed
+from tmlepy.inputs.scopes import scopes
 
 TOKEN = re.compile(
     r"""(?P<text>"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')
       | (?P<quoted>`[^`]*`|Q\((?:"[^"]*"|'[^']*')\))
-      | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
+      | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?L?)
       | (?P<name>(?:\w+::)?\.?[^\W\d][\w.]*)
       | (?P<sign>\*\*|%in%|%%|%/%|[<>=!]=|&&|\|\||\S)""",
     re.VERBOSE,
 )
 ALIAS = re.compile(r"\b[vu]_((?:[0-9a-f]{2})*)_\b")
-# R's 1:3, or text or an index, in which a colon is something else.
-RANGE = re.compile(r"""("[^"]*"|'[^']*'|\[[^]]*\])|\b(\d+) : (\d+)""")
 SPELLINGS = {
     "^": "**",
-    "%in%": "in",
-    "%%": "%",
-    "%/%": "//",
+    "NULL": "None",
     "TRUE": "True",
     "FALSE": "False",
     "&": "and",
     "&&": "and",
     "|": "or",
     "||": "or",
-    "!": "not",
     "{": "I(",
     "}": ")",
-    "factor": "C",
-    "as.factor": "C",
+    "as.factor": "factor",
+    "as.ordered": "ordered",
+    "as.character": "as_character",
+    "as.double": "as_numeric",
     "as.numeric": "as_numeric",
     "as.integer": "as_integer",
 }
-SHORT_BOOLEANS = {"T": "True", "F": "False"}
+KEYWORDS = {"from": "from_", "length": "length_out"}
+COMPARISONS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
+TESTS = re.compile(r"_(both|compare|either|negate|within)|np\.(isin|logical_\w+)")
+UNKNOWN_NAME = "column or function"
 MISPLACED = {
     "offset": "offset() belongs in a GLM given as outcome_model, as a term of its own.",
     "Surv": "Surv() is the whole left side of tp.survival or tp.super_learner.",
@@ -62,7 +65,10 @@ SUMMARY = re.compile(r"(nan)?(mean|median|std|sd|var|min|max|sum|quantile|percen
 
 @dataclass(frozen=True)
 class Factor:
-    """`plain` says that it is a column as it stands or, if `declared`, as categories."""
+    """`plain` says that it is a column as it stands or, if `declared`, as categories.
+
+    `converted` are the columns that it gives to as.numeric() as they stand.
+    """
 
     label: str
     code: str
@@ -71,6 +77,7 @@ class Factor:
     declared: bool = False
     names: tuple[str, ...] = ()
     comparisons: tuple[tuple[str, Any], ...] = ()
+    converted: tuple[str, ...] = ()
 
     @property
     def outermost(self) -> ast.expr:
@@ -79,14 +86,17 @@ class Factor:
     @property
     def is_test(self) -> bool:
         """Whether it is true or false, which the translation turns into 1 or 0."""
-        node = self.outermost
-        while isinstance(node, ast.Call) and ast.unparse(node.func) in ("I", "np.float64"):
-            node = node.args[0]
-        if isinstance(node, ast.BinOp):
-            return isinstance(node.left, ast.Compare)
-        return isinstance(node, ast.Call) and ast.unparse(node.func).startswith(
-            ("np.logical", "np.isin")
-        )
+        return bool(TESTS.fullmatch(_called(_unwrapped(self.outermost))))
+
+    @property
+    def orders_levels(self) -> bool:
+        """Whether its outermost call states the order of its levels."""
+        node = _unwrapped(self.outermost, ("I", "C", "factor", "ordered"))
+        if not isinstance(node, ast.Call):
+            return False
+        name, named = _called(node), {keyword.arg for keyword in node.keywords}
+        stated = bool(named & {"levels", "labels"}) or (name != "C" and len(node.args) > 1)
+        return name == "relevel" or (name in ("C", "factor", "ordered") and stated)
 
     @classmethod
     def column(cls, name: str, declared: bool = False) -> Factor:
@@ -106,13 +116,6 @@ def unquote(token: str) -> str:
     return token[1:-1] if token.startswith("`") else token[3:-2]
 
 
-def unknown_column(name: str, columns: Iterable[str]) -> TmlepyError:
-    error = unknown("column", name, columns)
-    if any(name in column and not column.replace(".", "_").isidentifier() for column in columns):
-        return TmlepyError(f"{error} Write a name with spaces or signs in `backticks`.")
-    return error
-
-
 @lru_cache(maxsize=1024)
 def expression(text: str, columns: tuple[str, ...]) -> Factor:
     """Translate one expression over these columns."""
@@ -126,9 +129,7 @@ def expression(text: str, columns: tuple[str, ...]) -> Factor:
         for token, before, after in zip(tokens, ["", *words], [*words[1:], ""], strict=False)
     ]
     try:
-        tree = _Vectorize(translation.comparisons).visit(
-            ast.parse(RANGE.sub(_sequence, " ".join(code)), mode="eval")
-        )
+        tree = _Vectorize(translation, text).visit(ast.parse(bracketed(iter(code)), mode="eval"))
     except SyntaxError as error:
         raise TmlepyError(f"{text!r} in the formula cannot be read: {error.msg}.") from None
     source, used, names = ast.unparse(tree), tuple(translation.used), tuple(translation.names)
@@ -136,12 +137,10 @@ def expression(text: str, columns: tuple[str, ...]) -> Factor:
         raise unknown_column(next((name for name in names if name not in FUNCTIONS), text), columns)
     if source == alias(used[0]):
         return Factor.column(used[0])
-    declared = source == f"C({alias(used[0])})"
-    return Factor(text, source, used, declared, declared, names, tuple(translation.comparisons))
-
-
-def _sequence(match: re.Match[str]) -> str:
-    return match[1] or f"seq({match[2]}, {match[3]})"
+    if source in (f"C({alias(used[0])})", f"factor({alias(used[0])})"):
+        return replace(Factor.column(used[0], declared=True), label=text)
+    noted = tuple(translation.comparisons), tuple(translation.converted)
+    return Factor(text, source, used, False, False, names, *noted)
 
 
 class _Translation:
@@ -152,28 +151,32 @@ class _Translation:
         self.used: dict[str, None] = {}
         self.names: dict[str, None] = {}
         self.comparisons: list[tuple[str, Any]] = []
+        self.converted: list[str] = []
 
     def word(self, token: re.Match[str], before: str, after: str) -> str:
         word = token[0]
         if token.lastgroup == "quoted":
             return self._column(unquote(word))
+        if token.lastgroup == "number":
+            return word.removesuffix("L")
         if token.lastgroup != "name":
             return SPELLINGS.get(word, word)
         if word.startswith(".") and before[-1:] in (")", "]", "`"):
             return word
         if after == "=":
-            return word.replace(".", "_")
+            return KEYWORDS.get(word, word.replace(".", "_"))
         word = word.rpartition("::")[2]
         if word in self.columns and after != "(":
             return self._column(word)
         for end in reversed([i for i, letter in enumerate(word) if letter == "."]):
             if word[:end] in self.columns and hasattr(pd.Series, word[end + 1 :].split(".")[0]):
                 return self._column(word[:end]) + word[end:]
-        word = SPELLINGS.get(word) or SHORT_BOOLEANS.get(word, word)
+        word = SPELLINGS.get(word, word)
         if keyword.iskeyword(word):
             return word
         self.names[word] = None
-        return word if word.partition(".")[0] in FUNCTIONS else alias(word, "u")
+        ours = word.partition(".")[0] in FUNCTIONS and (after == "(" or "." in word)
+        return word if ours else alias(word, "u")
 
     def _column(self, name: str) -> str:
         if name not in self.columns:
@@ -185,48 +188,121 @@ class _Translation:
 class _Vectorize(ast.NodeTransformer):
     """Make logic work on whole columns, and have summaries remembered."""
 
-    def __init__(self, comparisons: list[tuple[str, Any]]) -> None:
-        self.comparisons = comparisons
+    def __init__(self, notes: _Translation, text: str) -> None:
+        self.notes, self.text = notes, text
+        self.calls: set[str] = set()
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
-        name = "np.logical_and" if isinstance(node.op, ast.And) else "np.logical_or"
+        name = "_both" if isinstance(node.op, ast.And) else "_either"
         return reduce(lambda left, right: _call(name, left, right), map(self.visit, node.values))
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        operand = self.visit(node.operand)
         if isinstance(node.op, ast.Not | ast.Invert):
-            return _call("np.logical_not", self.visit(node.operand))
-        return self.generic_visit(node)
+            return _call("_negate", operand)
+        return ast.UnaryOp(node.op, _counted(operand))
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return ast.BinOp(_counted(self.visit(node.left)), node.op, self.visit(node.right))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        left, right, test = node.left, node.comparators[0], node.ops[0]
+        tests = map(self._test, node.ops, pairwise([node.left, *node.comparators]), strict=True)
+        return reduce(lambda left, right: _call("_both", left, right), tests)
+
+    def _test(self, test: ast.cmpop, sides: tuple[ast.expr, ast.expr]) -> ast.expr:
+        left, right = sides
+        if isinstance(test, ast.Is | ast.IsNot):
+            raise self._refusal("'is' does not compare values. Write == or !=.")
         if isinstance(test, ast.Eq | ast.NotEq | ast.In | ast.NotIn):
             self._note_literals(left, right)
             self._note_literals(right, left)
-        # Numbers, not booleans: in R the sum of two tests counts them.
-        if isinstance(test, ast.In | ast.NotIn):
-            inverted = ast.Constant(False), ast.Constant(isinstance(test, ast.NotIn))
-            return _call("np.float64", _call("np.isin", left, right, *inverted))
-        return ast.BinOp(node, ast.Mult(), ast.Constant(1.0))
+        if name := COMPARISONS.get(type(test).__name__):
+            return _call("_compare", left, ast.Constant(name), right)
+        within = _call("_within", left, right)
+        return within if isinstance(test, ast.In) else _call("_negate", within)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if TESTS.fullmatch(_called(node.slice)):
+            node.slice = _call("np.equal", node.slice, ast.Constant(1))
+        elif _is_column(node.value) or _is_vector(node.value):
+            raise self._refusal(
+                "R counts positions from 1 and Python from 0. Select by a test, as in x[z == 1], "
+                "or ask for the one value, as in quantile(x, 0.25)."
+            )
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         # Missing values never reach a formula.
         node.keywords = [keyword for keyword in node.keywords if keyword.arg != "na_rm"]
-        if SUMMARY.fullmatch(unalias(ast.unparse(node.func)).rpartition(".")[2]):
+        name = _called(node)
+        if name in FUNCTIONS and node.keywords and node.keywords[0].arg == "x":
+            node.args.insert(0, node.keywords.pop(0).value)
+        given = [*map(_unwrapped, [*node.args, *(keyword.value for keyword in node.keywords)])]
+        if name in ("as_numeric", "as_integer") and len(given) == 1:
+            if _called(given[0]) == "interaction":
+                raise self._refusal("To number the combinations, put factor() around them.")
+            if _called(given[0]) in CATEGORICAL:
+                return _call("_positions", given[0])
+            if _is_column(given[0]):
+                self.notes.converted.append(unalias(ast.unparse(given[0])))
+        if name == "ifelse" and not CATEGORICAL.isdisjoint(map(_called, given)):
+            raise self._refusal(
+                "In ifelse(), R drops a factor's labels. Put as.character() or as.numeric() "
+                "around the factor."
+            )
+        if name == "np.where" and len(given) == 3:
+            return _call("_where", *given)
+        # Of two calls that are written alike, formulaic gives only one its state for new rows.
+        if node.args and hasattr(FUNCTIONS.get(name), "__is_stateful_transform__"):
+            while ast.unparse(node) in self.calls:
+                node.args[0] = _call("I", node.args[0])
+            self.calls.add(ast.unparse(node))
+        if SUMMARY.fullmatch(unalias(name).rpartition(".")[2]):
             return _call("_remember", ast.Constant(ast.unparse(node)), node)
         return node
 
+    def _refusal(self, reason: str) -> TmlepyError:
+        return TmlepyError(f"{self.text!r} in the formula is ambiguous. {reason}")
+
     def _note_literals(self, column: ast.expr, other: ast.expr) -> None:
-        if isinstance(column, ast.Name) and column.id.startswith("v_"):
-            listed = isinstance(other, ast.Call) and ast.unparse(other.func) == "c"
-            items = getattr(other, "args" if listed else "elts", [other])
+        if _is_column(column):
+            items = getattr(other, "args" if _called(other) == "c" else "elts", [other])
             literals = [item.value for item in items if isinstance(item, ast.Constant)]
-            self.comparisons += [(unalias(column.id), literal) for literal in literals]
+            self.notes.comparisons += [(unalias(ast.unparse(column)), one) for one in literals]
 
 
 def _call(function: str, *arguments: ast.expr) -> ast.Call:
     return ast.Call(ast.parse(function, mode="eval").body, list(arguments), [])
+
+
+def _called(node: ast.expr) -> str:
+    return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+
+
+def _is_column(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name) and node.id.startswith("v_")
+
+
+def _is_vector(node: ast.expr) -> bool:
+    """Whether it is a call of one of R's functions."""
+    if isinstance(node, ast.Call) and _called(node) == "_remember":
+        node = node.args[1]
+    return _called(node) in (*FUNCTIONS, "_range")
+
+
+def _unwrapped(node: ast.expr, wrappers: Collection[str] = ("I",)) -> ast.expr:
+    match node:
+        case ast.Call(args=[inner], keywords=[]) if _called(node) in wrappers:
+            return _unwrapped(inner, wrappers)
+    return node
+
+
+def _counted(node: ast.expr) -> ast.expr:
+    """A method or the user's own function may give booleans."""
+    return _call("_counted", node) if isinstance(node, ast.Call | ast.Attribute) else node
 
 
 class Memory(dict[str, Any]):
@@ -239,34 +315,31 @@ class Memory(dict[str, Any]):
 def capture(factors: Iterable[Factor], columns: Collection[str]) -> dict[str, Any]:
     """What the factors' other names mean where the user called us."""
     context: dict[str, Any] = {"_remember": Memory()}
-    for name in {name for factor in factors for name in factor.names}:
-        if name.partition(".")[0] not in FUNCTIONS:
-            context[alias(name, "u")] = _look_up(name, columns)
-            continue
-        # The user's own `log` wins, but one that was merely imported, as from math, does not.
-        own = next(_scopes()).get(name)
-        if getattr(own, "__globals__", None) is caller()[0].f_globals:
-            context[name] = own
+    for factor in factors:
+        for name in factor.names:
+            if alias(name, "u") in factor.code:
+                context[alias(name, "u")] = _look_up(name, columns)
+            # The user's own `log` wins, but one that was merely imported, as from math, does not.
+            if name in FUNCTIONS and callable(own := (scope := next(scopes(), {})).get(name)):
+                home = getattr(own, "__globals__", None)
+                if home is not None and home.get("__name__") == scope.get("__name__"):
+                    context[name] = own
     return context
-
-
-def _scopes() -> Iterator[Mapping[str, Any]]:
-    """The caller's names, then those of its callers: the formula may come through a helper."""
-    frame: FrameType | None = caller()[0]
-    while frame:
-        yield ChainMap(frame.f_locals, frame.f_globals)
-        frame = frame.f_back
 
 
 def _look_up(name: str, columns: Collection[str]) -> Any:
     root, *attributes = name.split(".")
-    if root in MISPLACED and root not in next(_scopes()):
+    if root in MISPLACED and root not in next(scopes(), {}):
         raise TmlepyError(MISPLACED[root])
-    scope = next((scope for scope in _scopes() if root in scope), vars(builtins))
+    holders = (scope for scope in scopes() if root in scope)
+    if root in FUNCTIONS:
+        # As in R, a constant named `c` or `T` hides ours.
+        holders = (one for one in holders if isinstance(one[root], Number | Collection))
+    scope = next(holders, vars(builtins) | FUNCTIONS)
     try:
         value = reduce(getattr, attributes, scope[root])
     except KeyError, AttributeError:
-        raise unknown("column or function", name, [*columns, *FUNCTIONS]) from None
+        raise unknown_column(name, columns, UNKNOWN_NAME, FUNCTIONS) from None
     if isinstance(value, pd.Series | pd.DataFrame):
         raise TmlepyError(
             f"{name!r} in the formula is not a column of the data, so its rows might not line "

@@ -9,7 +9,8 @@ from formulaic import Formula
 from formulaic.errors import FormulaicError
 
 from tmlepy.errors import TmlepyError
-from tmlepy.inputs.expressions import TOKEN, Factor, expression, unknown_column, unquote
+from tmlepy.inputs.expressions import TOKEN, Factor, expression, unquote
+from tmlepy.inputs.header import unknown_column
 from tmlepy.inputs.limits import check_expansion
 from tmlepy.inputs.table import normalized
 from tmlepy.record import record
@@ -106,15 +107,16 @@ def parse(text: str, columns: tuple[str, ...], dot: tuple[Term, ...] = ()) -> Te
     factors, source = list(symbols), " ".join(algebra)
     if SUM.fullmatch(source):  # formulaic's parser takes time in the square of a sum's length.
         return Terms(tuple((factor,) for factor in factors), True, tuple(offsets))
+    # R's `a %in% b` is a:b alone, where formulaic adds b. With a sum for b, R's is neither.
+    if re.search(r"%in% (f\d+ (:|%in%) )*\(", source):
+        raise TmlepyError(f"%in% takes no brackets or '.' after it in {text!r}. Write a:b:c.")
+    source = source.replace("%in%", ":")
     check_expansion(source)
+    named = {name: factor for factor, name in symbols.items()}
     try:
         parsed = [[factor.expr for factor in term.factors] for term in Formula(source)]  # type: ignore
-        terms = [
-            tuple(factors[int(name.removeprefix("f"))] for name in term)
-            for term in parsed
-            if term != ["1"]
-        ]
-    except FormulaicError, ValueError, TypeError, IndexError, StopIteration:
+        terms = [tuple(named[name] for name in term) for term in parsed if term != ["1"]]
+    except FormulaicError, ValueError, TypeError, LookupError, StopIteration:
         raise TmlepyError(
             f"{text!r} in the formula cannot be read. Join terms with +, -, *, : or ^, and put "
             "arithmetic inside I(), as in I(2 * x)."
