@@ -4,8 +4,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -93,6 +94,11 @@ class Threads:
             self.bar.update(steps)
 
 
+def _scikit_config() -> dict[str, Any]:
+    """scikit-learn's settings, which no other thread or process inherits."""
+    return load("sklearn").get_config() if "sklearn" in sys.modules else {}
+
+
 @contextmanager
 def threads(resources: Resources, steps: int) -> Iterator[Threads]:
     """Open the pool for a fit of `steps` learners."""
@@ -101,7 +107,9 @@ def threads(resources: Resources, steps: int) -> Iterator[Threads]:
         shared = Threads(size=size, bar=stack.enter_context(resources.bar(steps, "learner")))
         if size > 1:
             stack.enter_context(load("threadpoolctl").threadpool_limits(1, "blas"))
-            shared.pool = stack.enter_context(ThreadPoolExecutor(size))
+            config = _scikit_config()
+            start = partial(load("sklearn").set_config, **config) if config else None
+            shared.pool = stack.enter_context(ThreadPoolExecutor(size, initializer=start))
         try:
             yield shared
         finally:
@@ -115,17 +123,21 @@ def replicate[Item, Result](
     joblib = load("joblib")
     # Batches keep the data that `function` holds from being sent once per item.
     size = -(-len(items) // max(MOST_BATCHES, 4 * joblib.effective_n_jobs(resources.n_jobs)))
-    jobs = (
-        joblib.delayed(_apply)(function, items[start : start + size])
-        for start in range(0, len(items), size)
-    )
+    apply = joblib.delayed(partial(_apply, function, _scikit_config()))
+    jobs = (apply(items[start : start + size]) for start in range(0, len(items), size))
+    # A backend that cannot yield results as they come leaves the bar still.
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    parallel = joblib.Parallel(resources.n_jobs, return_as="generator" if streams else "list")
     results: list[Result] = []
     with resources.bar(len(items), unit) as bar:
-        for batch in joblib.Parallel(resources.n_jobs, return_as="generator")(jobs):
+        for batch in parallel(jobs):
             results += batch
             bar.update(len(batch))
     return results
 
 
-def _apply[Item, Result](function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    return [function(item) for item in items]
+def _apply[Item, Result](
+    function: Callable[[Item], Result], config: dict[str, Any], items: Sequence[Item]
+) -> list[Result]:
+    with load("sklearn").config_context(**config) if config else nullcontext():
+        return [function(item) for item in items]
