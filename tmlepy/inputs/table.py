@@ -187,6 +187,8 @@ class Table:
             return series
         if series.dtype.is_nested():
             return pd.Series(series.to_list())
+        if series.dtype in (nw.Int128, nw.UInt128):  # numpy has no such type.
+            return pd.Series(series.to_list(), dtype=object).infer_objects()
         if series.dtype == nw.Enum:
             return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories, True))
         return pd.Series(
