@@ -1,5 +1,7 @@
 """A design matrix that knows what it would be under each treatment."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -25,10 +27,30 @@ class Columns:
         names = tuple(self.names[index] for index in kept)
         return Columns(names, self.origin[kept], np.flatnonzero(np.isin(kept, self.varying)))
 
+    @property
+    def order(self) -> Ints:
+        """As other libraries get them: treatment first, then covariates, and no intercept."""
+        return np.r_[self.varying, np.setdiff1d(np.arange(1, len(self.names)), self.varying)]
+
     def raw(self, x: Floats) -> Floats:
-        """The columns in the user's units: treatment first, then covariates, and no intercept."""
-        order = np.r_[self.varying, np.setdiff1d(np.arange(1, len(self.names)), self.varying)]
+        """The columns in that order, in the user's units."""
+        order = self.order
         return x[:, order] + self.origin[order]
+
+    def labels(self, for_xgboost: bool) -> list[str]:
+        """Their names. Of a variable's several periods, the latest is L and the one before L.1."""
+        rejected = str.maketrans({"[": "(", "]": ")", "<": "lt"} if for_xgboost else {})
+        labels, later = {}, Counter[str]()
+        for column, name in reversed([*enumerate(self.names)]):
+            # The one dummy of a 0/1 variable is that variable.
+            stem = re.sub(r"\[T\.(1|True)\]$", "", name)
+            if stem != name and all(
+                one == name for one in self.names if one.startswith(stem + "[")
+            ):
+                name = stem
+            labels[column] = name.translate(rejected) + f".{later[name]}" * bool(later[name])
+            later[name] += 1
+        return [labels[column] for column in self.order]
 
 
 @record

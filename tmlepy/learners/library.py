@@ -102,7 +102,8 @@ def as_learner(given: Any) -> Learner:
         return SuperLearner(given)
     if isinstance(given, type):
         raise TmlepyError(f"Give a learner, not its class: {given.__name__}().")
-    if hasattr(given, "fit") and hasattr(given, "predict"):
+    # Until a stack is fitted, only its class has `predict`.
+    if hasattr(given, "fit") and (hasattr(given, "predict") or hasattr(type(given), "predict")):
         return Foreign(given)
     raise TmlepyError(
         f"{given!r} is not a learner. Give a name such as 'glm', a formula, a scikit-learn "
