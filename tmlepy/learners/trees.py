@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tmlepy.arrays import Floats
-from tmlepy.errors import check_between, check_count
+from tmlepy.arrays import Floats, Ints
+from tmlepy.errors import TmlepyError, check_between, check_count
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
 from tmlepy.record import record
@@ -14,6 +14,18 @@ from tmlepy.record import record
 ROUNDS_PER_CHECK = 10
 PATIENCE = 30
 MOST_ROUNDS = 1000
+# Given both names of a parameter, xgboost would not say which it used.
+ALIASES = {"learning_rate": "eta", "random_state": "seed", "n_jobs": "nthread"}
+# Parameters whose meaning depends on the outcome's units.
+IN_UNITS = {
+    "objective",
+    "base_score",
+    "gamma",
+    "min_split_loss",
+    "alpha",
+    "reg_alpha",
+    "max_delta_step",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +39,8 @@ class XGBoost(Learner):
     max_depth, learning_rate, min_child_weight, max_bin
         As in xgboost.
     params
-        Any other xgboost parameters.
+        Any other xgboost parameters, such as an ``objective``. Constraints go by the columns'
+        names, or by their order: the treatment first, then the covariates.
 
     Examples
     --------
@@ -53,6 +66,14 @@ class XGBoost(Learner):
         check_count("max_depth", self.max_depth, 1)
         check_count("max_bin", self.max_bin, 2)
         check_between("learning_rate", self.learning_rate, 0, np.inf)
+        if "n_estimators" in self.params:
+            raise TmlepyError("Give n_estimators to XGBoost itself, not in params.")
+        objective = self.params.get("objective", "reg:squarederror")
+        if not str(objective).startswith(("reg:", "count:", "binary:logistic")):
+            raise TmlepyError(
+                f"The objective {objective!r} is not one that predicts the outcome. Use a 'reg:' "
+                "one, 'count:poisson' or 'binary:logistic'; a function needs xgboost.XGBRegressor."
+            )
 
     @property
     def tunes(self) -> bool:
@@ -61,12 +82,13 @@ class XGBoost(Learner):
     def fit(self, task: Task) -> Fit:
         grove = _Grove(
             task,
+            task.columns.order,
+            {ALIASES.get(name, name): value for name, value in self.params.items()},
             objective="binary:logistic" if task.binary else "reg:squarederror",
             max_depth=self.max_depth,
             eta=self.learning_rate,
             min_child_weight=self.min_child_weight,
             max_bin=self.max_bin,
-            **self.params,
         )
         if self.n_estimators is not None:
             grove.grow(self.n_estimators)
@@ -115,6 +137,8 @@ class Forest(Learner):
     def fit(self, task: Task) -> Fit:
         grove = _Grove(
             task,
+            np.arange(1, task.x.shape[1]),
+            {},
             # Also for probabilities, which one logistic step would shrink toward their mean.
             objective="reg:squarederror",
             num_parallel_tree=self.n_estimators,
@@ -133,14 +157,18 @@ class Forest(Learner):
 class _Grove:
     """One booster per fold, grown in step on shared bins with held-out rows weighted zero."""
 
-    def __init__(self, task: Task, **params: Any) -> None:
-        self.task, self.rounds = task, 0
-        self.params = {"nthread": 1, "seed": task.seed % 2**31, **params}
+    def __init__(self, task: Task, order: Ints, given: dict[str, Any], **defaults: Any) -> None:
+        self.task, self.rounds, self.order = task, 0, order
+        self.params = {"nthread": 1, "seed": task.seed % 2**31, **defaults, **given}
         # xgboost works in single precision, so a continuous outcome is standardized.
-        self.centre = 0.0 if task.binary else float(task.y.mean())
-        self.spread = 1.0 if task.binary else float(task.y.std()) or 1.0
+        as_it_is = task.binary or not IN_UNITS.isdisjoint(given)
+        self.centre = 0.0 if as_it_is else float(task.y.mean())
+        self.spread = 1.0 if as_it_is else float(task.y.std()) or 1.0
         self.y = (task.y - self.centre) / self.spread
-        self.x = _predictors(task.x)
+        self.x = _predictors(task.x, order)
+        # xgboost checks names in every round, so it gets them only where they may be used.
+        constrained = any(name.endswith("_constraints") for name in given)
+        self.names = task.columns.labels(for_xgboost=True) if constrained else None
         # Setting weights changes a matrix, and a booster caches its predictions per matrix. So
         # the folds are dealt into one lane per thread, and take turns on their lane's matrix.
         self.lanes = range(min(task.threads.size, len(task.models)))
@@ -150,7 +178,12 @@ class _Grove:
 
     def _matrix(self, reference: Any) -> Any:
         return load("xgboost").QuantileDMatrix(
-            self.x, self.y, max_bin=self.params["max_bin"], ref=reference, nthread=1
+            self.x,
+            self.y,
+            max_bin=self.params["max_bin"],
+            ref=reference,
+            nthread=1,
+            feature_names=self.names,
         )
 
     def grow(self, rounds: int) -> Floats:
@@ -186,21 +219,25 @@ class _Grove:
 
     def fits(self, rounds: int) -> Fit:
         return SeparateFits(
-            [_Trees(booster[:rounds], self.centre, self.spread) for booster in self.boosters]
+            [
+                _Trees(booster[:rounds], self.order, self.centre, self.spread)
+                for booster in self.boosters
+            ]
         )
 
 
 @record
 class _Trees:
     booster: Any
+    order: Ints
     centre: float
     spread: float
 
     def __call__(self, x: Floats) -> Floats:
-        predictions = self.booster.inplace_predict(_predictors(x)).astype(float)
+        predictions = self.booster.inplace_predict(_predictors(x, self.order)).astype(float)
         return self.centre + self.spread * predictions
 
 
-def _predictors(x: Floats) -> Floats:
+def _predictors(x: Floats, order: Ints) -> Floats:
     """The design without its intercept, unless there is nothing else."""
-    return np.ascontiguousarray(x[:, 1:] if x.shape[1] > 1 else x, dtype=np.float32)
+    return np.ascontiguousarray(x[:, order] if len(order) else x, dtype=np.float32)
