@@ -126,6 +126,7 @@ class Analysis:
             sample=self.sample.take(rows),
             estimand=self.estimand.take(rows),
             models={role: self.models[role].take(rows) for role in self.roles},
+            plan=self.plan.take(rows),
             variance=None,
         )
 
@@ -170,7 +171,7 @@ class Analysis:
 
     def search_folds(self, plan: CrossFitting) -> Ints:
         folds = plan.folds if plan.folds and plan.folds > 1 else FOLDS
-        return self.sample.folds(min(folds, self.sample.sampling.n_units), plan.seed)
+        return plan.fold(self.sample, min(folds, self.sample.sampling.n_units))
 
     def _answer(self, estimator: Estimator, nuisances: Nuisances, plan: CrossFitting) -> Answer:
         sampling, path = self.sample.sampling, None

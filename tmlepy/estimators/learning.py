@@ -12,7 +12,7 @@ from tmlepy.estimators.adjustment import NO_ADJUSTMENT, arm_means, least_varianc
 from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.estimators.sample import Sample
 from tmlepy.inference.sandwich import Regression
-from tmlepy.learners.base import ALL_ROWS, Fit, Learner, Task
+from tmlepy.learners.base import ALL_ROWS, Fit, Learner, Task, numbered
 from tmlepy.learners.ensemble import Ensemble, Risk
 from tmlepy.learners.families import Multinomial
 from tmlepy.learners.features import Features
@@ -76,12 +76,25 @@ class View(NamedTuple):
 
 @record
 class CrossFitting:
-    """How rows are split. One fold means none: learners are tuned on folds, then refitted."""
+    """How rows are split. One fold means none: learners are tuned on folds, then refitted.
+
+    `given` has each row's fold, where the user chose them.
+    """
 
     folds: int | None = None
     repeats: int = 1
     nested: bool = False
     seed: int = 0
+    given: Ints | None = None
+
+    @classmethod
+    def of(
+        cls, folds: int | Ints | None, repeats: int = 1, nested: bool = False, seed: int = 0
+    ) -> CrossFitting:
+        if not isinstance(folds, np.ndarray):
+            return cls(folds, repeats, nested, seed)
+        fold = numbered(folds)
+        return cls(int(fold.max()) + 1, repeats, nested, seed, fold)
 
     def __post_init__(self) -> None:
         if self.folds is not None:
@@ -90,9 +103,26 @@ class CrossFitting:
         check_count("seed", self.seed, 0)
         if self.nested and self.folds == 1:
             raise TmlepyError("nested=True is a form of cross-fitting, so it needs folds above 1.")
+        if self.repeats > 1 and self.given is not None:
+            raise TmlepyError(
+                "repeats needs new folds each time, but a column or a splitter gives one set. "
+                "Give a number of folds, or leave out repeats."
+            )
 
     def n_folds(self, sample: Sample) -> int:
         return self.folds if self.folds and self.folds > 1 else sample.sampling.default_folds()
+
+    def fold(self, sample: Sample, number: int | None = None) -> Ints:
+        """Each row's fold: the given one, or else one of the plan's or of this `number`."""
+        if self.given is not None:
+            return self.given
+        return sample.folds(number or self.n_folds(sample), self.seed)
+
+    def take(self, rows: Ints) -> CrossFitting:
+        """A row keeps its given fold, and so do its copies."""
+        if self.given is None:
+            return self
+        return self.of(self.given[rows], self.repeats, self.nested, self.seed)
 
     def splits(self) -> list[CrossFitting]:
         """One for each repeat. The first keeps the seed, so it is the fit without repeats."""
@@ -130,7 +160,7 @@ def learn(
     if not adaptive:
         return fits
 
-    shared = sample.folds(plan.n_folds(sample), plan.seed) if fold is None else fold
+    shared = plan.fold(sample) if fold is None else fold
     g = fits[TREATMENT].values if TREATMENT in fits else np.ones((1, 1))
     with threads(resources, sum(model.learner.size for model in adaptive.values())) as pool:
 

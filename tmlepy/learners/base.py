@@ -14,7 +14,7 @@ import numpy as np
 
 from tmlepy.arrays import Floats, Ints, take_rows
 from tmlepy.designs.sampling import Sampling
-from tmlepy.errors import check_count
+from tmlepy.errors import TmlepyError, check_count
 from tmlepy.learners.families import BINOMIAL, GAUSSIAN, Family
 from tmlepy.learners.features import Columns
 from tmlepy.learners.losses import log_loss, squared_error
@@ -66,13 +66,16 @@ class Task:
         columns: Columns,
         sampling: Sampling,
         binary: bool,
-        folds: int | None,
+        folds: int | Ints | None,
         seed: int,
     ) -> Task:
-        """A task with folds of its own."""
+        """A task with folds of its own: so many, or those given for its rows."""
+        check_count("seed", seed, 0)
+        if isinstance(folds, np.ndarray):
+            fold = numbered(folds)
+            return cls(x, y, columns, sampling, binary, fold, int(fold.max()) + 1, seed)
         folds = sampling.default_folds() if folds is None else folds
         check_count("folds", folds, 2)
-        check_count("seed", seed, 0)
         fold = sampling.folds(folds, outcome_strata(y, binary), seed)
         return cls(x, y, columns, sampling, binary, fold, folds, seed)
 
@@ -128,6 +131,14 @@ class Task:
             targets=None,
             share=self.share / len(self.models),
         )
+
+
+def numbered(fold: Ints) -> Ints:
+    """The user's folds, numbered from 0 without gaps."""
+    found, fold = np.unique(fold, return_inverse=True)
+    if len(found) < 2:
+        raise TmlepyError("All the rows fall in one fold. Give at least two.")
+    return fold
 
 
 def outcome_strata(y: Floats, binary: bool) -> Ints:

@@ -16,6 +16,7 @@ from tmlepy.estimators.survival.prediction import Observed
 from tmlepy.inputs.columns import label
 from tmlepy.inputs.events import read_periods
 from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.folds import read_folds
 from tmlepy.inputs.formula import main_terms
 from tmlepy.inputs.hazard_models import BASELINE, by_period, read_hazard
 from tmlepy.inputs.new_data import NewData
@@ -64,7 +65,7 @@ class CensoredPrediction(Model):
         censoring_model: Any = None,
         method: str | None = None,
         loss: str | Loss | None = None,
-        folds: int | None = None,
+        folds: Any = None,
         nested: bool = True,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -80,7 +81,7 @@ class CensoredPrediction(Model):
             with the IPCW loss.
         censoring_model
             For the IPCW loss, the hazard of being lost, as in `tp.survival`; ``"glm"`` by default.
-        learners, method, loss, nested
+        learners, method, loss, folds, nested
             As for an ordinary outcome.
         """
         check_choice("target", target, TARGETS)
@@ -91,6 +92,7 @@ class CensoredPrediction(Model):
             )
         study, resources = self._study, Resources(n_jobs, progress)
         features, sample = study.features, study.sample
+        folds = read_folds(folds, study, seed)
         people = Task.split(
             features.x, sample.y, features.columns, sample.sampling, True, folds, seed
         )
@@ -106,7 +108,7 @@ class CensoredPrediction(Model):
             forecast = replace(forecast, periods=len(self.grid))
             responses, note = self._hazards()
         else:
-            plan = CrossFitting(folds, seed=seed)
+            plan = CrossFitting.of(folds, seed=seed)
             responses, note = self._weighted(target, censoring_model, plan, resources)
         if not np.ptp(responses[0].y):
             raise TmlepyError(

@@ -14,6 +14,7 @@ from tmlepy.estimators.learning import Model as Nuisance
 from tmlepy.estimators.predictions import Fits
 from tmlepy.inference.parameters import Parameters
 from tmlepy.inputs.formula import Term, Terms, split
+from tmlepy.inputs.folds import read_folds
 from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import read_model
 from tmlepy.inputs.study import Study
@@ -117,7 +118,7 @@ class Effect(Model):
         fluctuation: str | None = None,
         clip: float | None = None,
         variance: str = "calibrated",
-        folds: int | None = None,
+        folds: Any = None,
         repeats: int = 1,
         nested: bool = False,
         seed: int = 0,
@@ -149,7 +150,8 @@ class Effect(Model):
         variance
             ``"calibrated"``, or ``"ic"`` for the textbook interval.
         folds, repeats, nested, seed
-            The cross-fitting of adaptive learners. ``folds=1`` turns it off.
+            The cross-fitting of adaptive learners. `folds` is a number, a column or a scikit-learn
+            splitter; ``folds=1`` turns it off.
         n_jobs, progress
             The number of workers, and whether a slow fit shows a progress bar.
         other_models
@@ -169,13 +171,15 @@ class Effect(Model):
         chosen = choose_estimators(
             self._default_estimators() if estimators is None else estimators, options
         )
+        # Only a question over periods has records, whose people may span several rows.
+        folds = read_folds(folds, self._study, seed, getattr(self, "_records", None))
         analysis = self._analysis(
             self._study.sample,
             self._estimand(),
             question.reference,
             self._models(self._read_models(slots, given, learners, extras), chosen.values()),
             chosen,
-            CrossFitting(folds, repeats, nested, seed),
+            CrossFitting.of(folds, repeats, nested, seed),
             variance,
         )
         self._check_estimators(analysis)

@@ -11,6 +11,7 @@ from tmlepy.arrays import take_rows
 from tmlepy.errors import TmlepyError, checks_keywords, count
 from tmlepy.estimators.learning import OUTCOME
 from tmlepy.inputs.encoding import Encoder
+from tmlepy.inputs.folds import read_folds
 from tmlepy.inputs.formula import split
 from tmlepy.inputs.models import read_library
 from tmlepy.inputs.new_data import NewData, check_repeatable
@@ -124,7 +125,7 @@ class OutcomePrediction(Model):
         *,
         method: str | None = None,
         loss: str | Loss | None = None,
-        folds: int | None = None,
+        folds: Any = None,
         nested: bool = True,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -138,6 +139,8 @@ class OutcomePrediction(Model):
             The candidates, as for `tp.tmle`; left out, the default library.
         method, loss
             As in `tp.learners.SuperLearner`: ``"convex"`` and ``"squared_error"`` by default.
+        folds
+            A number, a column or a scikit-learn splitter.
         nested
             Measure the ensemble's risk by building it anew without each fold. Without that,
             the fit is several times faster and the risk a little too low.
@@ -145,13 +148,14 @@ class OutcomePrediction(Model):
         study, sample = self._study, self._study.sample
         library, features, encoders = read_candidates(learners, method, loss, study)
         rows = np.flatnonzero(sample.observed)
+        folds = read_folds(folds, study, seed)
         task = Task.split(
             take_rows(features.x, rows),
             sample.y[rows],
             features.columns,
             sample.sampling.take(rows),
             binary=study.outcome.low >= 0 and study.outcome.high <= 1,
-            folds=folds,
+            folds=folds[rows] if isinstance(folds, np.ndarray) else folds,
             seed=seed,
         )
         ensemble, honest = fit_honestly(library, task, nested, Resources(n_jobs, progress))

@@ -87,11 +87,12 @@ def _model(role: str, fit: Prediction) -> str:
 
 def _cross_fitting(analysis: Analysis, estimator: Estimator) -> Iterator[str]:
     plan, folds = analysis.plan, analysis.plan.n_folds(analysis.sample)
+    given = "" if plan.given is None else "prespecified "
     if analysis.adaptive(estimator):
         how = (
             f"tuned on {folds} folds and refitted on all rows"
             if plan.folds == 1
-            else f"cross-fitted in {folds} {'nested ' * plan.nested}folds"
+            else f"cross-fitted in {folds} {given}{'nested ' * plan.nested}folds"
         )
         yield f"Learners were {how} (seed {plan.seed})"
     if estimator.name == "ctmle":

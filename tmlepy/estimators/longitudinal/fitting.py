@@ -42,7 +42,7 @@ class Fitting:
     @cached_property
     def fold(self) -> Ints:
         """Later periods have fewer people, but keep these folds."""
-        return self.sample.folds(self.plan.n_folds(self.sample), self.plan.seed)
+        return self.plan.fold(self.sample)
 
     def mechanism(self, kind: str, model: Stepwise) -> Mechanism:
         """The chances of the treatment received, or of the censoring, at every step."""
