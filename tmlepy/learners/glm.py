@@ -14,7 +14,7 @@ from tmlepy.learners.newton import newton, null_start
 from tmlepy.record import record
 
 # Enough to settle a dummy that is absent from a fold, or that separates its outcomes.
-RIDGE = 1e-5
+RIDGE = 1e-8
 
 
 @dataclass(frozen=True)
@@ -90,12 +90,15 @@ class GLM(Learner):
         return family
 
     def fit(self, task: Task) -> Fit:
-        return fit_folds(task.x, task, self.family_for(task.y, task.binary), ridge(task.x))
+        return fit_folds(task.x, task, self.family_for(task.y, task.binary), ridge(task.x, task))
 
 
-def ridge(x: Floats) -> Floats:
-    """A penalty too small to matter where the data speak, in each column's own units."""
-    return np.diag(RIDGE * x.var(axis=0))
+def ridge(x: Floats, task: Task) -> Floats:
+    """A penalty too small to matter where the data speak, in each column's own units.
+
+    As a share of the weighted sum of squares, it treats a weight of 2 like a repeated row.
+    """
+    return np.diag(RIDGE * task.weights @ (x - task.sampling.mean(x.T)) ** 2)
 
 
 def fit_folds(x: Floats, task: Task, family: Family, penalty: Floats) -> LinearFits:
@@ -144,7 +147,7 @@ class BasisFits(Fit):
 def fit_basis(basis: Basis, task: Task, penalties: float | Sequence[float]) -> Fit:
     """Lower the penalty for as long as the held-out risk falls."""
     x = basis.expand(task.x)
-    floor, roughness = ridge(x), basis.roughness()
+    floor, roughness = ridge(x, task), basis.roughness()
     fits: list[tuple[float, LinearFits]] = []
     for penalty in np.sort(np.atleast_1d(penalties))[::-1]:
         fit = fit_folds(x, task, task.family, floor + penalty * roughness)

@@ -1,16 +1,24 @@
 """The super learner as a scikit-learn estimator."""
 
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import (
+    _check_sample_weight,
+    check_consistent_length,
+    check_is_fitted,
+    check_random_state,
+    validate_data,
+)
 
 from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
+from tmlepy.inputs.folds import check_whole, partition
 from tmlepy.inputs.models import check_no_formula
 from tmlepy.learners.base import Task
 from tmlepy.learners.features import Columns, shift_to_origin
@@ -26,26 +34,40 @@ class _SuperLearner(BaseEstimator):
         *,
         method: str = "convex",
         loss: Any = "squared_error",
-        folds: int | None = None,
-        random_state: int = 0,
+        folds: Any = None,
+        cv: Any = None,
+        random_state: Any = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.learners = learners
         self.method = method
         self.loss = loss
         self.folds = folds
+        self.cv = cv
         self.random_state = random_state
         self.n_jobs = n_jobs
 
-    def _fit(self, X: Floats, y: Floats, binary: bool) -> Self:
+    def _fit(self, X: Floats, y: Floats, binary: bool, sample_weight: Any, groups: Any) -> Self:
         library = SuperLearner(self.learners, method=self.method, loss=self.loss)
         check_no_formula(library, "needs tp.super_learner")
-        x = _with_intercept(X)
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        weights = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
+        if groups is not None:
+            check_consistent_length(X, groups)
+            groups = np.unique(groups, return_inverse=True)[1]
+        kept = np.flatnonzero(weights)
+        sampling = Sampling.of(weights, groups).take(kept)
+        folds = self.folds if self.cv is None else self.cv
+        if folds is not None and not np.isscalar(folds):
+            folds = partition(folds, X, y, groups, seed)[kept]
+            check_whole(folds, sampling)
+        x = _with_intercept(X[kept])
         self._origin = shift_to_origin(x)
         names = getattr(self, "feature_names_in_", [f"x{i}" for i in range(X.shape[1])])
         columns = Columns(("Intercept", *names), self._origin, np.arange(0))
-        sampling = Sampling(np.ones(len(y)))
-        task = Task.split(x, y, columns, sampling, binary, self.folds, self.random_state)
+        task = Task.split(x, y[kept], columns, sampling, binary, folds, seed)
         with threads(Resources(self.n_jobs), library.size) as pool:
             self._ensemble = library.fit(replace(task, refit=True, threads=pool))
         self.learners_ = risk_frame({"": self._ensemble.risks}).droplevel("model")
@@ -65,7 +87,7 @@ def _with_intercept(X: Floats) -> Floats:
 class SuperLearnerRegressor(RegressorMixin, _SuperLearner):
     """A super learner of a number. After `fit`, `learners_` is the table of risks and weights.
 
-    It takes no sample weights; `tp.super_learner` does.
+    `fit` takes `sample_weight`, and `groups` of rows that must share a fold.
 
     Parameters
     ----------
@@ -73,8 +95,11 @@ class SuperLearnerRegressor(RegressorMixin, _SuperLearner):
         The candidates, as a list or a dict that names them.
     method, loss
         As in `tp.learners.SuperLearner`.
-    folds, random_state, n_jobs
-        The number of folds, their seed, and the number of threads.
+    folds, cv
+        A number of folds, a splitter, or a list of splits. `cv`, scikit-learn's name for
+        it, comes before `folds`.
+    random_state, n_jobs
+        The seed of the folds and the learners, and the number of threads.
 
     Examples
     --------
@@ -85,9 +110,9 @@ class SuperLearnerRegressor(RegressorMixin, _SuperLearner):
     (654,)
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=float, y_numeric=True, ensure_min_samples=2)
-        return self._fit(X, y.astype(float), binary=self.loss == "log")
+        return self._fit(X, y.astype(float), self.loss == "log", sample_weight, groups)
 
     def predict(self, X: Any) -> Floats:
         return self._predict(X)
@@ -96,7 +121,7 @@ class SuperLearnerRegressor(RegressorMixin, _SuperLearner):
 class SuperLearnerClassifier(ClassifierMixin, _SuperLearner):
     """A super learner of two classes. After `fit`, `learners_` is the table of risks and weights.
 
-    It takes no sample weights; `tp.super_learner` does.
+    `fit` takes `sample_weight`, and `groups` of rows that must share a fold.
 
     Parameters
     ----------
@@ -104,8 +129,11 @@ class SuperLearnerClassifier(ClassifierMixin, _SuperLearner):
         The candidates, as a list or a dict that names them.
     method, loss
         As in `tp.learners.SuperLearner`.
-    folds, random_state, n_jobs
-        The number of folds, their seed, and the number of threads.
+    folds, cv
+        A number of folds, a splitter, or a list of splits. `cv`, scikit-learn's name for
+        it, comes before `folds`.
+    random_state, n_jobs
+        The seed of the folds and the learners, and the number of threads.
 
     Examples
     --------
@@ -116,7 +144,7 @@ class SuperLearnerClassifier(ClassifierMixin, _SuperLearner):
     (1629, 2)
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y, dtype=float, ensure_min_samples=2)
         check_classification_targets(y)
         if type_of_target(y) != "binary":
@@ -124,7 +152,7 @@ class SuperLearnerClassifier(ClassifierMixin, _SuperLearner):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise TmlepyError("y has only one class, and two are needed.")
-        return self._fit(X, codes.astype(float), binary=True)
+        return self._fit(X, codes.astype(float), True, sample_weight, groups)
 
     def predict_proba(self, X: Any) -> Floats:
         probability = self._predict(X)
