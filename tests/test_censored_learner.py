@@ -60,11 +60,16 @@ def test_ipcw_mean_is_kaplan_meier():
 def test_predictions_and_ipcw_risk_are_near_the_truth(target, competing):
     data = exponential(8000, competing)
     model = tp.super_learner("Surv(time, status) ~ W", data, times=1, cause=1)
+    if competing and target == "rmst":
+        with pytest.raises(tp.TmlepyError, match="target='time_lost'"):
+            model.fit(target=target)
+        target = "time_lost"
     fit = model.fit(["mean", "glm", "~ W + I(W^2)"], target=target, folds=2, nested=False)
     w = np.linspace(-1, 1, 201)
     rate = np.exp(w) + competing
     risk = np.exp(w) / rate * (1 - np.exp(-rate))
-    truth = 1 - np.exp(w) / rate + risk / rate if target == "rmst" else risk
+    lost = (np.exp(w) - risk) / rate
+    truth = {"rmst": 1 - lost, "time_lost": lost}.get(target, risk)
     assert np.abs(fit.predict(pd.DataFrame({"W": w})).iloc[:, 0] - truth).mean() < 0.02
     if target == "risk":
         row = fit.summary_frame().iloc[-1]

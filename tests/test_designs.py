@@ -337,7 +337,7 @@ def test_other_questions_take_a_design():
     [
         (tp.Randomized(0.2), {}, "cannot have given these arms"),
         (tp.Randomized(pairs="S"), {}, "same arm twice"),
-        (tp.Randomized(strata="A"), {}, "differ between the strata"),
+        (tp.Randomized(strata="A"), {}, "lacks an arm"),
         (tp.Randomized(strata="site"), {}, "Unknown column for strata"),
         (tp.CaseControl(0.1), {}, "must be yes or no"),
         (tp.CaseControl(0.1, case="B"), {"weights": "G"}, "leave out weights"),

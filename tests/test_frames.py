@@ -208,7 +208,7 @@ REFUSED = {
         "group", lambda d: d["A"].map({0: "u", 1: "v"})
     ),
     r"treatment 'A' is determined exactly by 'K'": column("K", lambda d: d["A"] * d["K"]),
-    r"'Y' is coded 1 and 2 in 400 rows.*'2'": column("Y", lambda d: (d["B"] + 1).astype(str)),
+    r"'Y' is coded '1' and '2'": column("Y", lambda d: (d["B"] + 1).astype(str)),
     r"other arm has no rows": column("A", lambda d: 1),
     r"outcome is missing in all .* with A = 0": column("Y", lambda d: d["Y"].where(d["A"] == 1)),
     r"'Y' is constant": column("Y", lambda d: 3),
@@ -275,9 +275,9 @@ def test_refused_methods(data, method, message):
 
 def test_a_known_probability_of_the_wrong_level_is_noticed(data):
     data = data.assign(p=glm_fit("Y ~ A | W", data).predictions["g[1]"])
-    labelled = recode("A", ["placebo", "drug"])(data)
-    with pytest.raises(tp.TmlepyError, match="fits 'drug' far better"):
-        tp.tmle("Y ~ A | W", labelled).fit("glm", treatment_model=tp.known("p"))
+    labelled = recode("A", ["placebo", "drug"])(data.assign(q=1 - data["p"]))
+    with pytest.raises(tp.TmlepyError, match="fits 'placebo' far better"):
+        tp.tmle("Y ~ A | W", labelled).fit("glm", treatment_model=tp.known("q"))
     res = tp.tmle("Y ~ A | W", labelled, reference="placebo").fit(
         "glm", treatment_model=tp.known("p")
     )

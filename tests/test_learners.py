@@ -186,7 +186,7 @@ def test_a_failing_learner_keeps_its_row(data):
 
 def test_duplicates_rare_dummies_and_separation(data):
     data.loc[0, "group"] = "east"
-    data["B"] = (data["W"] > 0.3).astype(int)
+    data["B"] = (data["W"] + (data["group"] == "west") > 0.3).astype(int)
     res = tp.tmle("B ~ A | W + group", data).fit(["glm", "glm", "lasso", "gam", "kernel"])
     assert not res.learners["error"].any()
     assert res.learners["weight"].groupby(level=0).sum().tolist() == pytest.approx([1, 1])

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from tmlepy.simulation.runner import simulate
     from tmlepy.simulation.scenarios import Scenario
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "AdaptiveTrial",
     "CaseControl",

@@ -12,10 +12,11 @@ from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.collaboration import FOLDS, Path, allowing_for_choice
 from tmlepy.estimators.estimands import Estimand
 from tmlepy.estimators.expansion import Expansion, calibrated, textbook
-from tmlepy.estimators.learning import OUTCOME, CrossFitting, Model, is_adaptive, learn
+from tmlepy.estimators.learning import CENSORING, OUTCOME, CrossFitting, Model, is_adaptive, learn
 from tmlepy.estimators.nuisances import Nuisances
 from tmlepy.estimators.predictions import Fits
 from tmlepy.estimators.sample import Sample
+from tmlepy.estimators.saturation import check_room
 from tmlepy.inference.calibration import Noise, Support, Tails
 from tmlepy.inference.estimate import Estimate, pool
 from tmlepy.parallel import ALONE, Resources, replicate
@@ -95,8 +96,17 @@ class Analysis:
             self.estimand.learn, self.sample, {role: self.models[role] for role in self.roles}
         )
         if self.plan.repeats == 1:
-            return [fit(self.plan, resources)]
-        return replicate(partial(fit, resources=ALONE), self.plan.splits(), resources, "repeat")
+            splits = [fit(self.plan, resources)]
+        else:
+            splits = replicate(
+                partial(fit, resources=ALONE), self.plan.splits(), resources, "repeat"
+            )
+        for role, one in splits[0].items():
+            if (glm := one.regression) is not None:
+                check_room(
+                    role, glm.features.x, glm.weights > 0, role != CENSORING and glm.is_exact
+                )
+        return splits
 
     def completed(self, nuisances: Nuisances) -> Nuisances:
         """Add the models that no estimator needed."""

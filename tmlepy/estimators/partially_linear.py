@@ -29,6 +29,8 @@ class Exposure:
     binary: bool
     origin: float = 0.0
     log: bool = False
+    # What to write in place of terms that are too far from 0.
+    remedy: str = ""
 
     @property
     def family(self) -> Family:

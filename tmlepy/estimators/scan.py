@@ -9,7 +9,8 @@ import numpy as np
 from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.estimators.sample import Sample
-from tmlepy.estimators.slope import NO_RESIDUALS, NO_VARIATION, NOTHING, SPARE_ROWS, too_wide
+from tmlepy.estimators.saturation import SPARE_ROWS, too_wide
+from tmlepy.estimators.slope import NO_RESIDUALS, NO_VARIATION, NOTHING
 from tmlepy.inference.calibration import MOST_LEVERAGE, Tails, residual_noise
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import wald_p_values

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
-from tmlepy.errors import TmlepyError, count
+from tmlepy.errors import TmlepyError
 from tmlepy.estimators.catalogue import Estimator
 from tmlepy.estimators.collaboration import Path
 from tmlepy.estimators.collaborative_slope import CollaborativeSlope
@@ -32,19 +32,13 @@ from tmlepy.record import record
 # The regression of the exposure on the covariates.
 EXPOSURE = "exposure"
 ROLES = {"unadjusted": (), "gcomp": (OUTCOME,), "tmle": (OUTCOME, EXPOSURE, CENSORING)}
-SPARE_ROWS = 5
+# The largest logarithm of a ratio whose variance is still a finite number.
+LARGEST_LOG = 100
 # The share of a variable's variance below which nothing of it is left.
 NOTHING = 1e-10
 NO_VARIATION = "The covariates determine the exposure, so its effect cannot be told from theirs."
 NO_RESIDUALS = "The outcome is fitted exactly, which leaves no standard error."
 STEP = 1e-30
-
-
-def too_wide(role: str, terms: int, rows: int) -> str:
-    return (
-        f"The {role} model has {count(terms, 'coefficient')} for {count(rows, 'row')}, too many "
-        "for a standard error. Adjust for fewer, or use 'lasso'."
-    )
 
 
 @record
@@ -74,13 +68,7 @@ class Slope(Estimand):
     ) -> Fits:
         exposure = self.exposure
         view = View(sample.with_outcome(exposure.a + exposure.origin, exposure.binary), OUTCOME)
-        fits = learn(sample, models, plan, resources, {EXPOSURE: view})
-        for role, fit in fits.items():
-            if (model := fit.regression) is not None:
-                x, rows = model.features.x, int(np.count_nonzero(model.weights))
-                if rows - x.shape[1] < SPARE_ROWS > rows - np.linalg.matrix_rank(x):
-                    raise TmlepyError(too_wide(role, x.shape[1], rows))
-        return fits
+        return learn(sample, models, plan, resources, {EXPOSURE: view})
 
     def collaborate(
         self, estimator: Estimator, nuisances: Nuisances, models: Mapping[str, Model], fold: Ints
@@ -101,6 +89,11 @@ class Slope(Estimand):
     def means(self, estimator: Estimator, nuisances: Nuisances) -> list[Expansion]:
         steps = Steps(self.exposure, nuisances, self.roles(estimator))
         beta = steps.fit.beta
+        if self.exposure.log and np.abs(beta).max() > LARGEST_LOG:
+            raise TmlepyError(
+                "A ratio is too large to write, as it is for a value of 0 or a step of 1 far "
+                f"outside the data. {self.exposure.remedy}"
+            )
         values = np.exp(beta) if self.exposure.log else beta
         slopes = values if self.exposure.log else np.ones(len(beta))
         return [

@@ -76,6 +76,6 @@ def check_known(factors: Iterable[Factor], table: Table) -> None:
                     raise TmlepyError(
                         f"{factor.label!r} would count {listing(unknown)} as an answer, though it "
                         f"looks like a missing value. Make it one, with data[{name!r}] = "
-                        f"data[{name!r}].mask(data[{name!r}].isin({unknown!r})), or rename the level "
-                        "if it is a real one."
+                        f"data[{name!r}].mask(data[{name!r}].isin({unknown!r})), or rename the "
+                        "level if it is a real one."
                     )

@@ -124,10 +124,11 @@ def _coding(time: Factor, status: Factor, levels: Levels, cause: Any) -> Events:
         censored, note = ["1"], f"{name} is read as R reads it: 1 is censored, and 2 the event."
     causes = [one for one in labels if one not in censored]
     if not censored and len(causes) > 1 and list(labels) != ["1", "2"]:
-        test = f"{code} == {as_literal(levels.levels[labels.index(wanted) if wanted in labels else -1])}"
+        example = levels.levels[labels.index(wanted) if wanted in labels else -1]
+        test = f"{code} == {as_literal(example)}"
         raise TmlepyError(
-            f"Which of {listing(labels)} in {name!r} means censored? Code it as 0 or 'censored'. Or, "
-            f"if all but one do, write Surv({time.label}, {test}); if none does, write "
+            f"Which of {listing(labels)} in {name!r} means censored? Code it as 0 or 'censored'. "
+            f"Or, if all but one do, write Surv({time.label}, {test}); if none does, write "
             f"Surv({time.label}, 2 - ({test})) with cause=1."
         )
     if not causes:

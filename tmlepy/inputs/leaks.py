@@ -51,7 +51,7 @@ class Covariates:
         return cls(x, [*sources, *([name] for name in hidden)])
 
     def check(self, role: str, y: Floats, observed: Flags, treatment: Treatment | None) -> None:
-        """Look at a spread of rows first: an exact relation holds there too. Most data stop there."""
+        """Look at a spread of rows first: a leak shows there too. Most data stop there."""
         rows = np.flatnonzero(observed)
         some = rows[:: max(1, len(rows) // (100 + 2 * self.x.shape[1]))]
         if not any(self._leaks(role, y, treatment, some, final=False)):
@@ -64,7 +64,7 @@ class Covariates:
                 f"The {whom} is determined exactly by {listing(names)} in all "
                 f"{count(len(rows), 'row')}, so the covariates hold it in disguise (as the row "
                 "numbers of a sorted file do). Adjust only for what came before the treatment: "
-                f"take the copy out of the formula or, after a '.', write '. - {as_code(names[-1])}'."
+                f"take it out of the formula or, after a '.', write '. - {as_code(names[-1])}'."
             )
 
     def _leaks(

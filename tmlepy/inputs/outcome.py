@@ -7,7 +7,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError, count, listing
-from tmlepy.inputs.codes import check_codes, check_known
+from tmlepy.inputs.codes import UNKNOWN, check_codes, check_known
 from tmlepy.inputs.columns import Levels, label
 from tmlepy.inputs.evaluation import LARGEST, evaluate
 from tmlepy.inputs.expressions import Factor, expression
@@ -80,7 +80,8 @@ def _event(column: Levels, factor: Factor, rows: Rows) -> tuple[Floats, str]:
     labels, name = column.labels, factor.label
     if len(labels) > 2:
         check_not_numbers(column, name)
-        test = f"{written(factor)} == {as_literal(column.levels[-1])}"
+        example = min(column.levels[::-1], key=lambda level: bool(UNKNOWN.fullmatch(str(level))))
+        test = f"{written(factor)} == {as_literal(example)}"
         check_known([expression(test, rows.table.names)], rows.table)
         raise TmlepyError(
             f"The outcome {name!r} has {len(labels):,} levels: {listing(labels, 4)}. Convert it "

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -106,7 +107,10 @@ class Study:
 
     def recast(self, variables: Variables, leaks: bool = True) -> Study:
         """The same rows and outcome, with the other variables in other parts."""
-        context = {**capture(variables.covariates.factors, self.source.names), **self.context}
+        old = self.variables
+        known = {*old.covariates.factors, *old.treatments, *chain(*old.others.values())}
+        new = [factor for factor in variables.covariates.factors if factor not in known]
+        context = {**capture(new, self.source.names), **self.context}
         sampling = self.sample.sampling
         study = _encode(self.source, variables, context, self.rows, self.outcome, sampling, None)
         return _without_leaks(study) if leaks else study

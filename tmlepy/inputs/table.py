@@ -123,6 +123,8 @@ class Table:
 
     def stored(self, name: str) -> pd.Series:
         """A column with the dtype that the user gave it."""
+        if name in self.columns and self.keys[name] not in self.frame.columns:
+            return as_series(self.columns[name])  # One that was derived, such as a lag.
         series = self._series(name)
         return series if self.rows is None else series.iloc[self.rows]
 

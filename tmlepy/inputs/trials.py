@@ -24,6 +24,8 @@ from tmlepy.record import record
 IMPOSSIBLE = 1e-6
 # The p-value above which strata have one allocation, without and with balancing.
 ALIKE = (0.001, 0.5)
+# No two allocations in use are closer than this, so a smaller spread is unfinished blocks.
+LEAST_DIFFERENCE = 0.04
 
 
 @record
@@ -129,8 +131,11 @@ def _own_allocations(sample: Sample, stratum: Ints, first: Ints) -> Learned:
     """A regression that gives each stratum its own shares of the arms. Strata with equal shares
     have one coefficient, and those that lack an arm count as the commonest kind."""
     counts = np.array([np.bincount(stratum[first], line[first]) for line in sample.assigned])
-    kind = np.unique(counts / counts.sum(axis=0), axis=1, return_inverse=True)[1].ravel()
+    shares = counts / counts.sum(axis=0)
+    kind = np.unique(shares, axis=1, return_inverse=True)[1].ravel()
     whole = counts.all(axis=0)
+    if np.ptp(shares[:, whole | ~whole.any()], axis=1).max() < LEAST_DIFFERENCE:
+        kind[:] = 0
     kind[~whole] = np.bincount(kind, counts.sum(axis=0) * whole).argmax()
     x = (kind[stratum] == np.unique(kind)[:, None]) * 1.0
     x[0] = 1

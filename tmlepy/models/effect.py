@@ -13,8 +13,8 @@ from tmlepy.estimators.learning import ANCOVA, CENSORING, OUTCOME, TREATMENT, Cr
 from tmlepy.estimators.learning import Model as Nuisance
 from tmlepy.estimators.predictions import Fits
 from tmlepy.inference.parameters import Parameters
-from tmlepy.inputs.formula import Term, Terms, split
 from tmlepy.inputs.folds import read_folds
+from tmlepy.inputs.formula import Term, Terms, split
 from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import read_model
 from tmlepy.inputs.study import Study
@@ -185,9 +185,8 @@ class Effect(Model):
         self._check_estimators(analysis)
         analysis = _without_idle_options(analysis, options, slots, given)
         censoring = given[CENSORING]
-        if extras[CENSORING] or (
-            isinstance(censoring, KnownValue) and isinstance(censoring.value, str)
-        ):
+        by_column = isinstance(censoring, KnownValue) and isinstance(censoring.value, str)
+        if (extras[CENSORING] or by_column) and analysis.sample.n_arms > 1:
             analysis = _only_weighted_by_censoring(analysis)
         if extras[OUTCOME]:  # What the outcome's formula adjusts for is checked for balance too.
             wider = self._study.recast(self._study.variables.adjusting_for(extras[OUTCOME]))

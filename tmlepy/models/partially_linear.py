@@ -13,10 +13,12 @@ from tmlepy.estimators.learning import CENSORING, OUTCOME, TREATMENT, Known, Lea
 from tmlepy.estimators.partially_linear import Exposure
 from tmlepy.estimators.slope import EXPOSURE, ROLES, Slope
 from tmlepy.inference.parameters import Parameter, Parameters
+from tmlepy.inputs.columns import label
 from tmlepy.inputs.encoding import check_distinct, encode
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Term, Terms
 from tmlepy.inputs.models import encode_model
+from tmlepy.inputs.spelling import as_code
 from tmlepy.inputs.study import Source, Study, read_study
 from tmlepy.inputs.treatment import read_dose
 from tmlepy.inputs.trials import read_trial
@@ -86,6 +88,18 @@ def semiparametric(
     return PartiallyLinearModel(read_study(source, variables), slopes, link, reference)
 
 
+def _centring(study: Study) -> str:
+    table = study.rows.table
+    far = [
+        f"I({as_code(name)} - {label(np.median(column).round())})"
+        for name in Terms(tuple(study.variables.modifiers)).columns
+        if isinstance(column := table[name], np.ndarray) and abs(column.mean()) > 2 * column.std()
+    ]
+    if far:
+        return f"Centre the modifiers, as in {' and '.join(far)}."
+    return "Measure the exposure and its modifiers in smaller units."
+
+
 class PartiallyLinearModel(Effect):
     """The question that `tp.semiparametric` asks. Print it to read it; `fit` answers it."""
 
@@ -121,7 +135,9 @@ class PartiallyLinearModel(Effect):
         v = np.ascontiguousarray(x.T[1:])
         # Predictions at 0 could lie far outside the data.
         origin = 0.0 if dose.binary else float(dose.values.mean())
-        self._exposure = Exposure(dose.values - origin, v, dose.binary, origin, link == "log")
+        self._exposure = Exposure(
+            dose.values - origin, v, dose.binary, origin, link == "log", _centring(study)
+        )
 
         variables = study.variables.adjusting_for(with_exposure(self._name))
         rows = replace(study.rows, table=table.with_columns({self._name: dose.values}))

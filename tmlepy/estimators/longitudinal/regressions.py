@@ -13,10 +13,12 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, take_rows
 from tmlepy.designs.sampling import Sampling
 from tmlepy.estimators import steps
+from tmlepy.estimators.learning import OUTCOME
 from tmlepy.estimators.longitudinal.designs import Stepwise
 from tmlepy.estimators.longitudinal.fitting import FEWEST_TO_LEARN, Fitting
 from tmlepy.estimators.longitudinal.weights import Weights
 from tmlepy.estimators.nuisances import SMALLEST_PROBABILITY
+from tmlepy.estimators.saturation import check_room
 from tmlepy.inference.sandwich import Regression
 from tmlepy.learners.base import ALL_ROWS, Fit, Task
 from tmlepy.learners.ensemble import Risk
@@ -122,6 +124,8 @@ class Regressions:
                 features, y, family, sampling, emphasis, self.starts.get(number)
             )
             by_fold, root = regression.predictions[None], regression.root
+            if 2 * rows.sum() > len(panel.x):  # A late period with few people counts for little.
+                check_room(OUTCOME, features.x, rows, regression.is_exact)
             if not (self.fitting.strata or root.separated) and np.abs(root.eta).max() < 10:
                 self.starts[number] = root.coef
             if family is BINOMIAL:

@@ -18,6 +18,7 @@ from tmlepy.estimators.learning import (
 )
 from tmlepy.estimators.predictions import Fits, Prediction
 from tmlepy.estimators.sample import Sample
+from tmlepy.estimators.saturation import check_room
 from tmlepy.estimators.survival.follow_up import COMPETING, HAZARD, HAZARDS, FollowUp, Node
 from tmlepy.estimators.survival.pooled import Baselines, Pooled, Written
 from tmlepy.learners.families import BINOMIAL, FAMILIES, Family, Grouped
@@ -124,6 +125,10 @@ def learn_hazards(
             fits[role] = with_baselines(
                 sample, node, model.features, family, by_arm=role not in COX
             )
+        if isinstance(model.learner, GLM) and role == HAZARD:
+            # However many periods there are, each person has one outcome at most.
+            people = len(sample.y)
+            check_room(OUTCOME, model.features.x[:people], np.ones(people, dtype=bool), exact=True)
     return fits
 
 
