@@ -9,7 +9,6 @@ from conftest import assert_same, confounded, glm_fit
 from scipy import stats
 
 import tmlepy as tp
-from tmlepy.results.results import PLOTS
 
 BOOK = "Y ~ A | W1 + W2 + W3"
 
@@ -208,7 +207,9 @@ def test_robustness_value_is_cinelli_and_hazletts_in_a_trial():
     )
 
 
-@pytest.mark.parametrize("kind", [kind for kind in PLOTS if kind != "path"])  # C-TMLE alone has it.
+@pytest.mark.parametrize(
+    "kind", ["forest", "overlap", "balance", "learners", "influence", "truncation", "sensitivity"]
+)
 @pytest.mark.parametrize("treatment", ["A", "arm", "1"])
 def test_plots_draw_on_given_axes_and_keep_text(kind, treatment):
     data = confounded(200).rename(columns={"W": r"$\bad$"})

@@ -395,9 +395,9 @@ def test_an_interval_has_no_more_freedom_than_the_followers_give():
     cohort = tp.scenarios.when_to_switch(10).sample(500, 12)
     formula = "Event(death) ~ switched | cd4 + viral_load"
     res = tp.longitudinal(formula, cohort, id="id", time="visit", censored="lost").fit("glm")
-    freedom = res._reported.working.freedom
+    df = res._reported.working.df
     effective = res.weights().loc["never", "effective"]
-    assert freedom[0] < effective.iloc[5] < freedom[1]
+    assert df[0] < effective.iloc[5] < df[1]
 
 
 def test_weighting_alone_can_be_resampled():

@@ -13,6 +13,7 @@ from statsmodels.sandbox.regression.gmm import IV2SLS
 
 import tmlepy as tp
 from tmlepy.inference import calibration
+from tmlepy.questions.tmle.estimand import target_q_and_g
 
 
 def world(n, seed=0):
@@ -94,8 +95,11 @@ def test_the_tmle_among_the_treated_moves_g_and_solves_both_equations(large):
     assert abs(res.influence["att"].mean()) < 1e-8
     # The initial g does not solve its equation, and the targeted one does.
     assert abs(np.average(effect, weights=q["g[1]"]) - res.params["att"]) > 0.3
-    mean, _ = res._analysis.estimand.means(tp.estimator("tmle"), res._nuisances)
-    targeted = np.average(effect, weights=mean.nuisances.propensity[1])
+    means = res._analysis.estimand
+    _, moved, _ = target_q_and_g(
+        tp.estimator("tmle"), res._nuisances, means.interventions, means.pairs
+    )
+    targeted = np.average(effect, weights=moved.propensity[1])
     assert targeted == pytest.approx(res.params["att"], abs=res.bse["att"] / np.log(len(large)))
 
 

@@ -14,7 +14,7 @@ from tmlepy.inputs.encoding import encode
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import capture, expression
 from tmlepy.inputs.formula import parse
-from tmlepy.inputs.table import Table
+from tmlepy.inputs.frame import Frame
 
 FRAME = pd.DataFrame(
     {
@@ -25,7 +25,7 @@ FRAME = pd.DataFrame(
         "dose": pd.Categorical([10, 20, 50, 10, 20, 50]),
     }
 )
-TABLE = Table.of(FRAME)
+TABLE = Frame.of(FRAME)
 LAST = 3
 
 
@@ -141,7 +141,7 @@ def test_refused(text, message):
 )
 def test_columns_of_a_new_row(text, last_row):
     encoder = design(text)
-    row = encoder.encode(Table.of(FRAME[-1:]))[0] + encoder.columns.origin
+    row = encoder.encode(Frame.of(FRAME[-1:]))[0] + encoder.columns.origin
     assert row[1:] == pytest.approx(last_row, abs=1e-6)
 
 

@@ -279,9 +279,9 @@ def test_the_usual_members(res):
     assert res.truncation_path([0.001, 0.2])["truncated"].iloc[[0, -1]].diff().iloc[1] > 0.1
     for kind in ("forest", "overlap", "influence"):
         assert res.plot(kind).has_data()
-    for refused in (res.eta_bias, res.sensitivity, res.trim):
+    for refused in ("eta_bias", "sensitivity", "trim"):
         with pytest.raises(tp.TmlepyError):
-            refused()
+            getattr(res, refused)()
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,7 @@ def test_the_explanation_typesets_formulas_but_not_labels(data):
     ["scale", "unscale", "clever_covariate", "epsilon", "update", "estimate", "weighted_residual"],
 )
 def test_fit_calls_the_public_steps(data, step, monkeypatch):
-    from tmlepy.estimators import steps
+    from tmlepy.core import steps
 
     calls, public = [], getattr(tp.steps, step)
     assert public is getattr(steps, step)

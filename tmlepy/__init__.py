@@ -11,29 +11,29 @@ from typing import TYPE_CHECKING, Any
 
 from tmlepy import datasets, learners
 from tmlepy.errors import TmlepyError, TmlepyWarning
-from tmlepy.estimators.catalogue import estimator
 from tmlepy.inputs.designs import CaseControl, Randomized, TwoPhase
 from tmlepy.inputs.known import known, per_period
+from tmlepy.inputs.options import estimator
 from tmlepy.inputs.regimes import WorkingModel, intention_to_treat, realistic, start_when
 from tmlepy.lazy import load as _load
-from tmlepy.models.point_treatment import tmle
-from tmlepy.models.prediction import super_learner
+from tmlepy.questions.super_learner.question import super_learner
+from tmlepy.questions.tmle.question import tmle
 from tmlepy.results.comparison import compare
 
 if TYPE_CHECKING:
     from tmlepy import book, steps
-    from tmlepy.models.instrumental import iv
-    from tmlepy.models.mediated import mediation
-    from tmlepy.models.over_periods import longitudinal
-    from tmlepy.models.partially_linear import semiparametric
-    from tmlepy.models.scan import importance
-    from tmlepy.models.scikit import SuperLearnerClassifier, SuperLearnerRegressor
-    from tmlepy.models.time_to_event import survival
-    from tmlepy.models.working_model import msm
+    from tmlepy.questions.importance.question import importance
+    from tmlepy.questions.iv import iv
+    from tmlepy.questions.longitudinal.question import longitudinal
+    from tmlepy.questions.mediation import mediation
+    from tmlepy.questions.msm import msm
+    from tmlepy.questions.semiparametric.question import semiparametric
+    from tmlepy.questions.super_learner.scikit import SuperLearnerClassifier, SuperLearnerRegressor
+    from tmlepy.questions.survival.question import survival
     from tmlepy.simulation import scenarios
     from tmlepy.simulation.adaptive import AdaptiveTrial
+    from tmlepy.simulation.drawing import Scenario
     from tmlepy.simulation.runner import simulate
-    from tmlepy.simulation.scenarios import Scenario
 
 __version__ = "0.2.0"
 __all__ = [
@@ -76,16 +76,16 @@ _MODULES = {"book": "book", "scenarios": "simulation.scenarios", "steps": "steps
 _MEMBERS = {
     "AdaptiveTrial": "simulation.adaptive",
     "Scenario": "simulation.scenarios",
-    "SuperLearnerClassifier": "models.scikit",
-    "SuperLearnerRegressor": "models.scikit",
-    "importance": "models.scan",
-    "iv": "models.instrumental",
-    "longitudinal": "models.over_periods",
-    "mediation": "models.mediated",
-    "msm": "models.working_model",
-    "semiparametric": "models.partially_linear",
+    "SuperLearnerClassifier": "questions.super_learner.scikit",
+    "SuperLearnerRegressor": "questions.super_learner.scikit",
+    "importance": "questions.importance.question",
+    "iv": "questions.iv",
+    "longitudinal": "questions.longitudinal.question",
+    "mediation": "questions.mediation",
+    "msm": "questions.msm",
+    "semiparametric": "questions.semiparametric.question",
     "simulate": "simulation.runner",
-    "survival": "models.time_to_event",
+    "survival": "questions.survival.question",
 }
 
 

@@ -5,6 +5,7 @@ curves (parameters, rows), so that they broadcast against the outcome. Only desi
 (rows, columns), stored column by column.
 """
 
+from collections.abc import Iterable
 from itertools import pairwise
 from typing import Any
 
@@ -34,3 +35,25 @@ def running(values: Floats, operation: np.ufunc = np.add) -> Floats:
 def evenly_spaced(size: int, most: int) -> Ints:
     """Up to `most` positions among `size`, from the first to the last."""
     return np.unique(np.linspace(0, size - 1, most).round().astype(int))
+
+
+def final(lines: Iterable[Floats], rows: int) -> Floats:
+    """Each row's value in the last line that is long enough to hold it; 0 if none is."""
+    values = np.zeros(rows)
+    for line in lines:
+        values[: len(line)] = line
+    return values
+
+
+ALL_LINES = slice(None)
+
+
+def padded(values: Floats, rows: int) -> Floats:
+    """Fill the last axis up to so many rows with zeros."""
+    return (
+        values
+        if values.shape[-1] == rows
+        else np.concatenate(
+            [values, np.zeros((*values.shape[:-1], rows - values.shape[-1]))], axis=-1
+        )
+    )

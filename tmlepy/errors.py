@@ -30,6 +30,10 @@ class TmlepyError(ValueError):
     """
 
 
+class Unavailable(TmlepyError, AttributeError):
+    """A member that other questions' results have, but these do not."""
+
+
 class TmlepyWarning(UserWarning):
     """The fit went on, but something about it needs attention.
 

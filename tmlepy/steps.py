@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.estimators.steps import (
+from tmlepy.core.steps import (
     clever_covariate,
     epsilon,
     estimate,
@@ -28,7 +28,7 @@ from tmlepy.estimators.steps import (
     update,
     weighted_residual,
 )
-from tmlepy.models.point_treatment import tmle
+from tmlepy.questions.tmle.question import tmle
 
 __all__ = [
     "clever_covariate",

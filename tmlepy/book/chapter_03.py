@@ -12,7 +12,7 @@ from tmlepy.arrays import Floats
 from tmlepy.book.recipe import Recipe, Run
 from tmlepy.lazy import load
 from tmlepy.learners import GAM, Forest, XGBoost
-from tmlepy.models.prediction import super_learner
+from tmlepy.questions.super_learner.question import super_learner
 from tmlepy.simulation.drawing import Scenario
 from tmlepy.simulation.scenarios import regression_curve
 

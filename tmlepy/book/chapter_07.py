@@ -1,6 +1,6 @@
 """Table 7.1: logistic and linear fluctuations of a continuous outcome."""
 
-from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle
+from tmlepy.book.recipe import Recipe, Run, Specifications, at_bounds, book_tmle
 from tmlepy.simulation.scenarios import bounded_outcome
 
 
@@ -19,7 +19,9 @@ def _runs(reps: int) -> list[Run]:
             f"sim{number}_q_correct": {},
             f"sim{number}_q_misspecified": {"outcome_model": "~ A"},
         }
-        runs.append(Run(bounded_outcome(number), Fits("Y ~ A | W1 + W2 + W3", models, estimators)))
+        runs.append(
+            Run(bounded_outcome(number), Specifications("Y ~ A | W1 + W2 + W3", models, estimators))
+        )
     return runs
 
 

@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from tmlepy.book.recipe import Fits, Recipe, Run, at_bounds, book_tmle, two_sided
+from tmlepy.book.recipe import Recipe, Run, Specifications, at_bounds, book_tmle, two_sided
 from tmlepy.learners import GLM
 from tmlepy.simulation.scenarios import freedman_berk
 
@@ -13,7 +13,7 @@ BOUNDS = {"unbounded": 0, "bound_0_025": 0.025, "bound_0_05": 0.05, "bound_0_1":
 DATA_SETS = 10
 
 
-def _fits(specifications: list[str], bounds: Mapping[str, float]) -> Fits:
+def _fits(specifications: list[str], bounds: Mapping[str, float]) -> Specifications:
     models = {
         f"{q}{g}_{{}}": {
             "outcome_model": "~ A + W1" + " + W2" * (q == "c"),
@@ -24,10 +24,10 @@ def _fits(specifications: list[str], bounds: Mapping[str, float]) -> Fits:
     estimators = at_bounds(
         two_sided(bounds), mle="gcomp", iptw="iptw", aiptw="aiptw", tmle=book_tmle(winsorize=0)
     )
-    return Fits("Y ~ A | W1 + W2", models, estimators)
+    return Specifications("Y ~ A | W1 + W2", models, estimators)
 
 
-def _diagnose(fits: Fits, draws: int, data: pd.DataFrame) -> dict[str, float]:
+def _diagnose(fits: Specifications, draws: int, data: pd.DataFrame) -> dict[str, float]:
     seed, figures = int(pd.util.hash_pandas_object(data).iloc[0]), {}
     for scenario, results in fits(data).items():
         for variant, row in results.eta_bias(draws, noise=1, seed=seed).loc["ate"].iterrows():

@@ -5,9 +5,9 @@ from functools import partial
 import pandas as pd
 
 from tmlepy.book.recipe import Recipe, Run
-from tmlepy.estimators.catalogue import LINEAR_ADJUSTMENTS
+from tmlepy.core.catalogue import LINEAR_ADJUSTMENTS
 from tmlepy.inputs.designs import Randomized
-from tmlepy.models.point_treatment import tmle
+from tmlepy.questions.tmle.question import tmle
 from tmlepy.results.results import Results
 from tmlepy.simulation.scenarios import small_trial
 

@@ -10,9 +10,9 @@ from numpy.random import Generator
 
 from tmlepy.arrays import Ints
 from tmlepy.book.recipe import Recipe, Run
-from tmlepy.estimators.catalogue import estimator
 from tmlepy.inputs.designs import CaseControl
-from tmlepy.models.point_treatment import tmle
+from tmlepy.inputs.options import estimator
+from tmlepy.questions.tmle.question import tmle
 from tmlepy.simulation.drawing import Scenario
 from tmlepy.simulation.scenarios import rare_disease
 

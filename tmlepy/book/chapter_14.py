@@ -11,7 +11,7 @@ from tmlepy.arrays import Ints
 from tmlepy.book.chapter_13 import POPULATIONS, QUESTION, Population, seeded, seeds
 from tmlepy.book.recipe import Recipe, Run
 from tmlepy.inputs.designs import CaseControl
-from tmlepy.models.point_treatment import tmle
+from tmlepy.questions.tmle.question import tmle
 from tmlepy.simulation.scenarios import matching_risks, nine_confounders
 
 PEOPLE, CASES = 35_000, 1045

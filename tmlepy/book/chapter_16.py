@@ -9,7 +9,7 @@ from numpy.random import Generator
 from tmlepy.book.recipe import Recipe, Run
 from tmlepy.datasets import load
 from tmlepy.learners import Forest
-from tmlepy.models.prediction import super_learner
+from tmlepy.questions.super_learner.question import super_learner
 from tmlepy.simulation.drawing import Scenario
 
 COVARIATES = ["age", "sex", "ph_ecog", "ph_karno", "pat_karno"]

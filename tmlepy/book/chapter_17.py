@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from tmlepy.book.recipe import Recipe, Run, book_survival, survival_figures, target_of
-from tmlepy.models.time_to_event import survival
+from tmlepy.questions.survival.question import survival
 from tmlepy.simulation.censored import survival_trial
 
 HAZARDS = {"correct": "~ A + I(W1^2) + W2", "w1_only": "~ A + W1", "w2_only": "~ A + W2"}

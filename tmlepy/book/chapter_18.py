@@ -6,8 +6,8 @@ from functools import partial
 import pandas as pd
 
 from tmlepy.book.recipe import Recipe, Run, book_survival, survival_figures, target_of
-from tmlepy.models.over_periods import longitudinal
-from tmlepy.models.time_to_event import survival
+from tmlepy.questions.longitudinal.question import longitudinal
+from tmlepy.questions.survival.question import survival
 from tmlepy.simulation.censored import drifting_covariates
 
 COVARIATES = "W1 + W2 + W3 + W4 + W5"

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.book.recipe import (
-    Fits,
     Recipe,
     Run,
+    Specifications,
     at_bounds,
     book_ctmle,
     book_tmle,
@@ -37,12 +37,12 @@ def _comparators(reps: int) -> list[Run]:
     for number in (1, 2, 3):
         scenario, key = collaborative(number), f"simulation_{number}_n1000"
         squared = {key: {"outcome_model": f"~ . + {SQUARES}"}}
-        runs.append(Run(scenario, Fits("Y ~ A | .", {key: {}}, estimators)))
-        runs.append(Run(scenario, Fits("Y ~ A | .", squared, search), share=0.25))
+        runs.append(Run(scenario, Specifications("Y ~ A | .", {key: {}}, estimators)))
+        runs.append(Run(scenario, Specifications("Y ~ A | .", squared, search), share=0.25))
     return runs
 
 
-def _with_counts(fits: Fits, data: pd.DataFrame) -> dict[str, object]:
+def _with_counts(fits: Specifications, data: pd.DataFrame) -> dict[str, object]:
     ((scenario, results),) = fits(data).items()
     g = results.predictions
     own = np.where(data["A"] == 1, g["g[1]"], g["g[0]"])
@@ -57,9 +57,11 @@ def _capped(reps: int) -> list[Run]:
     models = {"simulation_4_n1000_weight_cap_{}": {"treatment_model": "~ W1 + W2 + W3 + W5"}}
     estimators = at_bounds(CAPS, tmle={"name": "tmle", "fluctuation": "single_linear"})
     terms = {key: {"treatment_model": f"~ .^2 + {SQUARES}"} for key in models}
-    search = Fits("Y ~ A | .", terms, at_bounds({"none": 0}, c_tmle=LINEAR_SEARCH))
+    search = Specifications("Y ~ A | .", terms, at_bounds({"none": 0}, c_tmle=LINEAR_SEARCH))
     return [
-        Run(collaborative(4), partial(_with_counts, Fits("Y ~ A | .", models, estimators))),
+        Run(
+            collaborative(4), partial(_with_counts, Specifications("Y ~ A | .", models, estimators))
+        ),
         Run(collaborative(4), partial(_with_counts, search), share=0.06),
     ]
 
@@ -80,7 +82,7 @@ def _sparse(rivals: dict[str, Any], searches: dict[str, Any], reps: int) -> list
             runs.append(
                 Run(
                     sparse_bounded(),
-                    Fits("Y ~ A | .", models, variants, _known_bounds),
+                    Specifications("Y ~ A | .", models, variants, _known_bounds),
                     share=share,
                 )
             )

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from tmlepy.book.recipe import Recipe, Run, book_survival, interval_figures, survival_figures
-from tmlepy.models.time_to_event import survival
+from tmlepy.questions.survival.question import survival
 from tmlepy.results.results import Results
 from tmlepy.simulation.censored import sparse_limits, sparse_survival
 
@@ -26,7 +26,7 @@ SEARCH_SHARE, MOST_RESAMPLES = 0.1, 200
 
 
 @dataclass(frozen=True)
-class Analysis:
+class SurvivalFits:
     """One `part` of a table: the "rivals", the "search" or the "bootstrap".
 
     `culprit` is the covariate that some rivals leave out of g.
@@ -108,7 +108,7 @@ def _runs(parts: Sequence[str], violations: Sequence[str], reps: int) -> list[Ru
     culprit = "W1" if "confounder" in violations else "W4"
     shares = dict(zip(parts, (1, SEARCH_SHARE), strict=False))
     return [
-        Run(sparse_survival(one), Analysis(part, one, culprit, reps), ROWS, share=share)
+        Run(sparse_survival(one), SurvivalFits(part, one, culprit, reps), ROWS, share=share)
         for one in violations
         for part, share in shares.items()
     ]

@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from tmlepy.book.recipe import (
-    Fits,
     Recipe,
     Run,
+    Specifications,
     at_bounds,
     book_ctmle,
     book_tmle,
@@ -45,8 +45,8 @@ def _kang_schafer(modifications: list[int], bounds: tuple[float, ...], reps: int
             for q in "cm"
             for g in "cm"
         }
-        runs.append(Run(kang_schafer(number), Fits(MEAN, models, others)))
-        runs.append(Run(kang_schafer(number), Fits(MEAN, models, tmle, _widened_range)))
+        runs.append(Run(kang_schafer(number), Specifications(MEAN, models, others)))
+        runs.append(Run(kang_schafer(number), Specifications(MEAN, models, tmle, _widened_range)))
     return runs
 
 
@@ -58,7 +58,10 @@ def _super_learned(reps: int) -> list[Run]:
         c_tmle_sl=book_ctmle("covariate", scores=ALL_BOUNDS),
     )
     return [
-        Run(kang_schafer(), Fits(MEAN, {"ks_mm_n1000_bound_{}": learners}, tmle, _widened_range))
+        Run(
+            kang_schafer(),
+            Specifications(MEAN, {"ks_mm_n1000_bound_{}": learners}, tmle, _widened_range),
+        )
     ]
 
 
@@ -89,7 +92,8 @@ def _freedman_berk(number: int, reps: int) -> list[Run]:
         at_bounds(bounds, unadjusted="unadjusted"),
     )
     return [
-        Run(freedman_berk(number), Fits("Y ~ A | .", *fits)) for fits in (crude, (models, adjusted))
+        Run(freedman_berk(number), Specifications("Y ~ A | .", *fits))
+        for fits in (crude, (models, adjusted))
     ]
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from tmlepy.datasets import shipped
 from tmlepy.errors import TmlepyError, listing
-from tmlepy.models.scan import importance
+from tmlepy.questions.importance.question import importance
 from tmlepy.results.table import Table
 
 TITLE = "Leukaemia genes by univariate regression"

@@ -6,7 +6,7 @@ import pandas as pd
 from tmlepy.arrays import Floats
 from tmlepy.book.recipe import Recipe, Run
 from tmlepy.learners.glm import GLM
-from tmlepy.models.partially_linear import semiparametric
+from tmlepy.questions.semiparametric.question import semiparametric
 from tmlepy.simulation.drawing import Scenario
 
 POSITIONS = np.array([60, 80, 90, 100, 120, 140, 150])

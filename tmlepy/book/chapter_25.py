@@ -3,7 +3,7 @@
 import pandas as pd
 
 from tmlepy.book.recipe import Recipe, Run, interval_figures
-from tmlepy.models.over_periods import longitudinal
+from tmlepy.questions.longitudinal.question import longitudinal
 from tmlepy.simulation.cohorts import fertility
 
 STAND_IN = (

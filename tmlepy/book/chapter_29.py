@@ -10,7 +10,12 @@ from scipy.special import ndtri
 
 from tmlepy.arrays import Floats
 from tmlepy.book.recipe import Recipe, Run
-from tmlepy.estimators.adaptive import Allocation, Patients, randomize, targeted_means
+from tmlepy.questions.adaptive_trial.allocation import (
+    Allocation,
+    Patients,
+    randomize,
+    targeted_means,
+)
 from tmlepy.simulation.drawing import Scenario
 
 STRATA, SHARES = np.arange(1, 4), np.array([3, 2, 1]) / 6

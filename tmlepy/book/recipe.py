@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from tmlepy.estimators.catalogue import KINDS, Estimator, estimator
-from tmlepy.models.point_treatment import tmle
+from tmlepy.core.catalogue import KINDS, Estimator
+from tmlepy.inputs.options import estimator
+from tmlepy.questions.tmle.question import tmle
 from tmlepy.results.results import Results
 from tmlepy.simulation.drawing import Scenario
 
@@ -28,7 +29,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Fits:
+class Specifications:
     """The usual analysis: one question, fitted with each scenario's models."""
 
     question: str

@@ -113,6 +113,14 @@ class Sampling:
         weights = math.prod((one.draw(rng) for one in self.counted), start=self.weights)
         return replace(self, weights=weights / weights.mean())
 
+    def first(self, rows: int) -> Sampling:
+        """The weights and clusters of the first rows, as they stand."""
+        if rows == self.n_rows:
+            return self
+        return Sampling(
+            self.weights[:rows], None if self.clusters is None else self.clusters[:rows]
+        )
+
     def take(self, rows: Ints) -> Sampling:
         """Select rows. Copies of a row share a cluster, so no fold can train on its own rows."""
         clusters = None if self.clusters is None else self.clusters[rows]

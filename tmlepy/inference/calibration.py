@@ -5,14 +5,14 @@ own first-order error: it includes the error of each parametric model, and it un
 which a fit shrinks the residuals of the rows that pull on it most.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import ALL_LINES, Floats, Ints
 from tmlepy.designs.sampling import Sampling
-from tmlepy.inference.sandwich import Regression
+from tmlepy.inference.sandwich import FittedGLM
 
 # Leverage reaches 1 in a row that is fitted exactly. Held-out residuals need less repair.
 MOST_LEVERAGE = 0.99
@@ -21,13 +21,18 @@ FEWEST_DEGREES = 3
 
 
 class Dependence(NamedTuple):
-    """A parametric model, and an estimate's derivative in each of its predictions."""
+    """A GLM, and some sums' derivatives in its predictions on these `lines`.
 
-    model: Regression
+    If its rows are not the data's own, each belongs to a `person`.
+    """
+
+    glm: FittedGLM
     derivative: Floats
+    lines: slice = ALL_LINES
+    person: Ints | None = None
 
 
-class Support(NamedTuple):
+class EventCounts(NamedTuple):
     """How many outcomes each mean rests on, and how many of them are not zero."""
 
     outcomes: Ints
@@ -48,35 +53,90 @@ class Support(NamedTuple):
         return (np.where(self.scarcer == 0, 1.5, fitted_exactly) / self.outcomes) ** 2
 
 
-def calibrated_error(
-    residual: Floats | float,
-    leverage: Floats | float,
-    weights: Floats | None,
-    outcome: Dependence | None,
-    weighting: Sequence[Dependence],
-) -> Floats:
-    """Add up the errors beside the plug-in's; `leverage` and `weights` are its last step's."""
-    if outcome is None:
-        curve = residual / (1 - np.minimum(leverage, MOST_LEVERAGE_HELD_OUT))
-    else:
-        model, leverage = outcome.model, np.maximum(leverage, outcome.model.leverage)
-        curve = _unshrunk(residual + model.influence(outcome.derivative), leverage)
-        if model.sampling.clusters is not None:
-            # The model also shrinks what a cluster's residuals share. Restoring only that part
-            # leaves a comparison within clusters alone.
-            shared, cluster_leverage = model.shared
-            lost = _unshrunk(shared, np.maximum(cluster_leverage, leverage)) - _unshrunk(
-                shared, leverage
+class Shrinking(Protocol):
+    """A fitted model that draws its predictions toward its own outcomes."""
+
+    @property
+    def leverage(self) -> Floats: ...
+
+    @property
+    def shared(self) -> tuple[Floats, Floats] | None:
+        """With clusters: for each row, its cluster's mean residual and that one's leverage."""
+
+    @property
+    def roomy(self) -> bool:
+        """Whether it has so many rows for each coefficient that its leverages are small."""
+
+
+class Repair(NamedTuple):
+    """A residual as it was before the fits shrank it: times `factor`, plus any `shift`."""
+
+    factor: Floats
+    shift: Floats | None = None
+
+    def until(self, periods: int) -> Repair:
+        """That of the first periods, where it has a line for each."""
+        return Repair(
+            np.atleast_2d(self.factor)[:periods],
+            None if self.shift is None else self.shift[:periods],
+        )
+
+    def error(self, terms: Floats, weights: Floats | float) -> Floats:
+        """Repair some `terms`, which are `weights` times residuals."""
+        return (
+            terms * self.factor
+            if self.shift is None
+            else terms * self.factor + weights * self.shift
+        )
+
+
+def repair(
+    leverage: Floats | float, glm: Shrinking | None = None, one_of_many: bool = False
+) -> Repair:
+    """Undo the `leverage` of the last step or, where it is larger, that of the GLM before it.
+
+    If the GLM is `one_of_many`, small leverages are not worth their cost.
+    """
+    if glm is None or (one_of_many and glm.roomy):
+        return Repair(_restoring(leverage, MOST_LEVERAGE_HELD_OUT))
+    most = MOST_LEVERAGE_HELD_OUT if one_of_many else MOST_LEVERAGE
+    leverage = np.maximum(leverage, glm.leverage)
+    factor = _restoring(leverage, most)
+    if glm.shared is None:
+        return Repair(factor)
+    # The model also shrinks what a cluster's residuals share. Restoring only that part leaves a
+    # comparison within clusters alone.
+    shared, of_cluster = glm.shared
+    return Repair(factor, shared * (_restoring(np.maximum(of_cluster, leverage), most) - factor))
+
+
+def _restoring(leverage: Floats | float, most: float) -> Floats:
+    return 1 / (1 - np.minimum(leverage, most))
+
+
+def error_of_weights(
+    dependences: Iterable[Dependence], rows: int, repaired: bool = True, one_of_many: bool = False
+) -> Floats | float:
+    """Each row's effect on some sums through the GLMs behind their weights."""
+    by_glm: dict[FittedGLM, Dependence] = {}
+    for one in dependences:
+        other = by_glm.get(one.glm)
+        by_glm[one.glm] = (
+            one if other is None else one._replace(derivative=one.derivative + other.derivative)
+        )
+    total: Floats | float = 0.0
+    for glm, derivative, _, person in by_glm.values():
+        error = glm.influence(derivative)
+        if repaired and not (one_of_many and glm.roomy):
+            error *= _restoring(
+                glm.leverage, MOST_LEVERAGE_HELD_OUT if one_of_many else MOST_LEVERAGE
             )
-            direct = 0 if weights is None else weights.sum(axis=0)
-            curve += lost * (direct + model.outcome_weights(outcome.derivative))
-    for model, derivative in weighting:
-        curve = curve + _unshrunk(model.influence(derivative), model.leverage)
-    return curve
-
-
-def _unshrunk(score: Floats, leverage: Floats) -> Floats:
-    return score / (1 - np.minimum(leverage, MOST_LEVERAGE))
+        total += (
+            error
+            if person is None
+            else np.array([np.bincount(person, line, rows) for line in error])
+        )
+    return total
 
 
 class Noise(NamedTuple):
@@ -88,12 +148,12 @@ class Noise(NamedTuple):
 
 def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
     """From the weights that a mean gives to the outcomes."""
-    squares = (weights.sum(axis=0) * sampling.weights) ** 2
+    squares = (weights * sampling.weights) ** 2
     part = error * sampling.weights / sampling.n_rows
     return Noise(float(part @ part), float(squares @ squares / max(squares.sum() ** 2, 1e-300)))
 
 
-class Tails(NamedTuple):
+class DegreesOfFreedom(NamedTuple):
     """Why a variance is itself uncertain, which calls for Student's t.
 
     The degrees of freedom follow from each mean's `noise`, from the influence curve's `kurtosis`,
@@ -104,9 +164,7 @@ class Tails(NamedTuple):
     kurtosis: bool = False
 
 
-def weight_freedom(
-    noise: Sequence[Noise], loadings: Floats, variances: Floats, units: int
-) -> Floats:
+def weight_df(noise: Sequence[Noise], loadings: Floats, variances: Floats, units: int) -> Floats:
     """Satterthwaite's degrees of freedom for combinations of the means.
 
     Equal weights give infinity, since the repair for leverage has already paid for them.
@@ -125,7 +183,7 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / max(float(weights @ weights), 1e-300))
 
 
-def kurtosis_freedom(deviations: Floats, beyond_skewness: bool = False) -> Floats:
+def kurtosis_df(deviations: Floats, beyond_skewness: bool = False) -> Floats:
     """Degrees of freedom that are few when a few units carry most of the variance.
 
     `beyond_skewness` leaves out the part of the variance's error that follows from the mean's,

@@ -9,7 +9,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats
 from tmlepy.designs.sampling import Sampling
-from tmlepy.inference.calibration import Tails, kurtosis_freedom, weight_freedom
+from tmlepy.inference.calibration import DegreesOfFreedom, kurtosis_df, weight_df
 from tmlepy.record import record
 
 
@@ -18,7 +18,7 @@ class Estimate:
     """Values whose influence curves are `loadings @ curves`.
 
     `curves` include the sampling weights, and are None where no standard error is valid.
-    Without `tails`, quantiles are normal. `splits` holds the values from each
+    Without `df_rule`, quantiles are normal. `splits` holds the values from each
     repeat of the cross-fitting, and `draws` those from each bootstrap sample.
     """
 
@@ -27,20 +27,24 @@ class Estimate:
     loadings: Floats
     curves: Floats | None
     sampling: Sampling
-    tails: Tails | None = None
+    df_rule: DegreesOfFreedom | None = None
     splits: Floats | None = None
     draws: Floats | None = None
 
     @classmethod
     def of(
-        cls, values: Floats, curves: Floats | None, sampling: Sampling, tails: Tails | None = None
+        cls,
+        values: Floats,
+        curves: Floats | None,
+        sampling: Sampling,
+        df_rule: DegreesOfFreedom | None = None,
     ) -> Estimate:
         if curves is None:
             covariance = np.full((len(values),) * 2, np.nan)
         else:
             deviations = sampling.deviations(curves)
             covariance = deviations @ deviations.T
-        return cls(values, covariance, np.eye(len(values)), curves, sampling, tails)
+        return cls(values, covariance, np.eye(len(values)), curves, sampling, df_rule)
 
     @cached_property
     def std_err(self) -> Floats:
@@ -61,20 +65,20 @@ class Estimate:
         return self.sampling.deviations(self.influence)
 
     @cached_property
-    def freedom(self) -> Floats:
+    def df(self) -> Floats:
         """Student's degrees of freedom for each value."""
-        return self.freedom_of(slice(None))
+        return self.df_of(slice(None))
 
-    def freedom_of(self, chosen: Flags | slice, beyond_skewness: bool = False) -> Floats:
-        noise, kurtosis = self.tails or Tails()
+    def df_of(self, chosen: Flags | slice, beyond_skewness: bool = False) -> Floats:
+        noise, kurtosis = self.df_rule or DegreesOfFreedom()
         variances, sampling = self.covariance.diagonal()[chosen], self.sampling
-        freedom: Floats = np.full(len(variances), np.inf)
+        df: Floats = np.full(len(variances), np.inf)
         if noise:
-            freedom = weight_freedom(noise, self.loadings[chosen], variances, sampling.n_units)
+            df = weight_df(noise, self.loadings[chosen], variances, sampling.n_units)
         if kurtosis:
             deviations = sampling.deviations(self.curves_of(chosen))
-            freedom = np.minimum(freedom, kurtosis_freedom(deviations, beyond_skewness))
-        return freedom
+            df = np.minimum(df, kurtosis_df(deviations, beyond_skewness))
+        return df
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
         """The delta method. `function` works along the last axis; a NaN value stays apart."""
@@ -95,7 +99,7 @@ class Estimate:
         if draws is not None:
             covariance = _covariance_of_draws(draws)
         return Estimate(
-            values, covariance, loadings, self.curves, self.sampling, self.tails, splits, draws
+            values, covariance, loadings, self.curves, self.sampling, self.df_rule, splits, draws
         )
 
     def without_errors(self, blank: Flags) -> Estimate:

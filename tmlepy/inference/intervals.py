@@ -21,7 +21,7 @@ def wald_interval(
     outcomes' skewness is too poorly known for that.
     """
     values, std_err = estimate.values, estimate.std_err
-    reach = np.array([critical_value(estimate.freedom, alpha)] * 2)
+    reach = np.array([critical_value(estimate.df, alpha)] * 2)
     if skewed is not None:
         z, p, error = reach[0, skewed], values[skewed], std_err[skewed]
         skew = skewness(estimate.sampling.deviations(estimate.curves_of(skewed)), error)
@@ -31,14 +31,14 @@ def wald_interval(
             spread = np.where((p > 0) & (p < 1), p * (1 - p), np.inf)
             least = np.minimum(_score_reach(z, (1 - 2 * p) * error / spread), z)
             # A few events make for both skewness and few degrees of freedom: count them once.
-            rest = critical_value(estimate.freedom_of(skewed, beyond_skewness=True), alpha)
+            rest = critical_value(estimate.df_of(skewed, beyond_skewness=True), alpha)
             most = np.maximum(_score_reach(rest, skew), z)
         reach[:, skewed] = _score_reach(z, skew).clip(least, most)
     return values + SIDES * reach * std_err
 
 
-def critical_value(freedom: Floats, alpha: float) -> Floats:
-    return -special().stdtrit(freedom, alpha / 2)
+def critical_value(df: Floats, alpha: float) -> Floats:
+    return -special().stdtrit(df, alpha / 2)
 
 
 def _score_reach(z: Floats, skew: Floats) -> Floats:
@@ -49,7 +49,7 @@ def _score_reach(z: Floats, skew: Floats) -> Floats:
 
 def wald_p_values(estimate: Estimate) -> Floats:
     """Two-sided tests that each value is zero."""
-    return 2 * special().stdtr(estimate.freedom, -np.abs(z_scores(estimate)))
+    return 2 * special().stdtr(estimate.df, -np.abs(z_scores(estimate)))
 
 
 def z_scores(estimate: Estimate) -> Floats:
@@ -64,8 +64,8 @@ def joint_test(estimate: Estimate) -> tuple[float, int, float]:
     z, correlation = z_scores(estimate), _correlation(estimate.covariance)
     rank = int(np.linalg.matrix_rank(correlation, tol=1e-9, hermitian=True))
     statistic = float(z @ np.linalg.pinv(correlation, rcond=1e-9, hermitian=True) @ z)
-    if np.isfinite(freedom := estimate.freedom.min()):
-        return statistic, rank, float(special().fdtrc(rank, freedom, statistic / rank))
+    if np.isfinite(df := estimate.df.min()):
+        return statistic, rank, float(special().fdtrc(rank, df, statistic / rank))
     return statistic, rank, float(special().chdtrc(rank, statistic))
 
 
@@ -128,7 +128,7 @@ def fieller_interval(fraction: Estimate, alpha: float) -> Floats:
 
     It holds however near zero the denominator is, and has no limits if that may be zero.
     """
-    z = critical_value(fraction.freedom, alpha).max()
+    z = critical_value(fraction.df, alpha).max()
     (c, b), (_, a) = np.outer(fraction.values, fraction.values) - z**2 * fraction.covariance
     if a <= 0:
         return np.array([-np.inf, np.inf])

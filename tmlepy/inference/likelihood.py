@@ -22,7 +22,7 @@ class Likelihood:
 
     centre: float
     std_err: float
-    freedom: float
+    df: float
     ratio: bool
     limits: tuple[float, float]
     bend: Any = None
@@ -38,9 +38,9 @@ class Likelihood:
         if self.bend is not None:
             inside = score.clip(*self.bend.x[[0, -1]])
             score = self.bend(inside) * np.maximum(score / np.where(inside, inside, 1), 1)
-        if np.isinf(self.freedom):
+        if np.isinf(self.df):
             return -(score**2) / 2
-        return -(self.freedom + 1) / 2 * np.log1p(score**2 / self.freedom)
+        return -(self.df + 1) / 2 * np.log1p(score**2 / self.df)
 
     def shaped(self, effects: Floats, logs: Floats) -> Likelihood:
         """Take the shape of a submodel, tabulated with its maximum in the middle.

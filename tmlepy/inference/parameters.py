@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
-from tmlepy.inference.calibration import Support
+from tmlepy.inference.calibration import EventCounts
 from tmlepy.inference.estimate import Estimate
 from tmlepy.record import record
 
@@ -112,14 +112,14 @@ class Parameters:
     def _has_ratios(self) -> bool:
         return bool(self.ratios.any())
 
-    def derive(self, means: Estimate, support: Support) -> Estimate:
+    def derive(self, means: Estimate, event_counts: EventCounts) -> Estimate:
         """The parameters, with ratios as logarithms. A ratio needs events in each arm."""
         absent: Floats | float = 0.0
         p, jacobian = means.values, self._signs
         with np.errstate(divide="ignore", invalid="ignore"):
             if self._has_ratios:
-                no_events = support.events == 0
-                certain = no_events | (support.binary & (support.scarcer == 0))
+                no_events = event_counts.events == 0
+                certain = no_events | (event_counts.binary & (event_counts.scarcer == 0))
                 absent = self._sum(np.where([0 * certain, no_events, *[certain] * 3], np.nan, 0))
                 slopes = 1 / np.array(
                     [p**0, p, p * (1 - p), (p - 1) * np.log(1 - p), p * np.log(p)]

@@ -20,7 +20,7 @@ UNDERFLOW = (-800, -700)
 
 
 @record
-class Cells:
+class Histogram:
     """A distribution that is uniform between each two `edges`."""
 
     edges: Floats
@@ -34,13 +34,13 @@ class Cells:
         return np.interp(values, self.edges, np.r_[0, self.masses.cumsum()]).clip(0, 1)
 
     def above(self, values: Any) -> Any:
-        return Cells(-self.edges[::-1], self.masses[::-1]).below(np.negative(values))
+        return Histogram(-self.edges[::-1], self.masses[::-1]).below(np.negative(values))
 
     def quantile(self, levels: Any) -> Any:
         return np.interp(levels, np.r_[0, self.masses.cumsum()], self.edges)
 
 
-def update(prior: Any, likelihood: Likelihood) -> Cells:
+def update(prior: Any, likelihood: Likelihood) -> Histogram:
     """The posterior, from a prior with `support`, `cdf` and `logpdf`."""
     low, high = np.clip(prior.support(), *likelihood.limits)
     ends = [end for end in (low, high) if np.isfinite(end)]
@@ -50,7 +50,7 @@ def update(prior: Any, likelihood: Likelihood) -> Cells:
         for _ in range(MOST_ROUNDS):
             masses, rough, lost = _weigh(prior, likelihood, edges, cdf)
             inner = edges[:-1][rough] + np.diff(edges)[rough] * np.arange(1, PARTS)[:, None] / PARTS
-            cells, new = Cells(edges, masses), np.setdiff1d(inner, edges)
+            cells, new = Histogram(edges, masses), np.setdiff1d(inner, edges)
             if not len(new) or len(edges) > MOST_CELLS:
                 break
             edges, order = np.unique(np.r_[edges, new], return_index=True)

@@ -42,7 +42,7 @@ class Reported:
         if estimate.draws is not None:
             limits = intervals.bootstrap_interval(estimate, estimate.draws, alpha, self.bca)
         else:
-            means = ~self.tested if estimate.tails is not None else None
+            means = ~self.tested if estimate.df_rule is not None else None
             limits = intervals.wald_interval(estimate, alpha, means, proportion=self.binary)
         for row, fraction in self.fractions.items():
             fieller = intervals.fieller_interval(fraction, alpha)

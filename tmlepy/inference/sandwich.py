@@ -4,32 +4,35 @@ from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import ALL_LINES, Floats
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.families import Family
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import invert, leverage
-from tmlepy.learners.newton import Root, newton, quick_start
+from tmlepy.learners.newton import GLMSolution, newton, quick_start
 from tmlepy.record import record
+
+# Rows for each coefficient.
+ROOMY = 200
 
 
 @record
-class Regression:
-    """`emphasis` multiplies the sampling weights; it is zero where the outcome is missing."""
+class FittedGLM:
+    """`row_weights` multiplies the sampling weights; it is zero where the outcome is missing."""
 
     features: Features
     y: Floats
     family: Family
     sampling: Sampling
-    emphasis: Floats | float = 1.0
+    row_weights: Floats | float = 1.0
     start: Floats | None = None
 
     @property
     def weights(self) -> Floats:
-        return self.sampling.weights * self.emphasis
+        return self.sampling.weights * self.row_weights
 
     @cached_property
-    def root(self) -> Root:
+    def root(self) -> GLMSolution:
         x, offset = self.features.x, self.features.offset
         if offset is not None:
             return newton(x, self.y, self.weights, self.family, offset=offset)
@@ -56,11 +59,18 @@ class Regression:
         return self._leverage(None)
 
     @cached_property
-    def shared(self) -> tuple[Floats, Floats]:
+    def shared(self) -> tuple[Floats, Floats] | None:
         """For each row, its cluster's mean residual and the leverage that shrank it."""
-        sampling = self.sampling
+        if (sampling := self.sampling).clusters is None:
+            return None
         total, size = sampling.totals(np.array([sampling.weights * self._score[0], self.weights]))
         return sampling.by_row(total / np.where(size > 0, size, 1)), self._leverage(sampling)
+
+    @property
+    def roomy(self) -> bool:
+        return (
+            self.sampling.clusters is None and self.sampling.n_rows >= ROOMY * self.root.coef.size
+        )
 
     def _leverage(self, sampling: Sampling | None) -> Floats:
         weights = self.weights * self.family.curvature(self.y, self.root.eta, self.root.mean)
@@ -77,19 +87,22 @@ class Regression:
     @property
     def _score(self) -> Floats:
         root = self.root
-        return np.atleast_2d(self.emphasis * self.family.score(self.y, root.eta, root.mean))
+        return np.atleast_2d(self.row_weights * self.family.score(self.y, root.eta, root.mean))
 
     def influence(self, by_prediction: Floats) -> Floats:
-        """Each row's effect, through the coefficients, on a mean with these derivatives."""
-        return np.einsum("ln,ln->n", self._pull(by_prediction), self._score)
+        """Each row's effect, through the coefficients, on sums with these derivatives."""
+        return np.einsum("sln,ln->sn", self._pull(by_prediction, ALL_LINES), self._score)
 
-    def outcome_weights(self, by_prediction: Floats) -> Floats:
-        """How much each row's outcome moves that mean, under a canonical link."""
-        return self._pull(by_prediction)[0] * self.emphasis
+    def spread(self, by_prediction: Floats, lines: slice = ALL_LINES) -> tuple[Floats, Floats]:
+        """That effect and, under a canonical link, how much each row's outcome moves the sums."""
+        pull = self._pull(by_prediction, lines)[:, 0]
+        return pull * self._score[0], pull * self.row_weights
 
-    def _pull(self, by_prediction: Floats) -> Floats:
-        by_eta = self.family.chain(by_prediction, self.predictions)
+    def _pull(self, by_prediction: Floats, lines: slice) -> Floats:
+        """From (sums, lines, rows) derivatives to (sums, classes, rows)."""
+        by_eta = self.family.chain(by_prediction, self.predictions[lines])
         by_eta *= self.sampling.weights
-        lines, rows = np.atleast_2d(self.y).shape
-        gradient = self.features.gradient(by_eta.reshape(lines, -1, rows))
-        return (self._inverse @ gradient.ravel()).reshape(lines, -1) @ self.features.x.T
+        sums, (classes, rows) = len(by_eta), np.atleast_2d(self.y).shape
+        gradient = self.features.gradient(by_eta.reshape(sums * classes, -1, rows), lines)
+        coefs = (gradient.reshape(sums, -1) @ self._inverse).reshape(sums * classes, -1)
+        return (coefs @ self.features.x.T).reshape(sums, classes, rows)

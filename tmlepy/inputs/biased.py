@@ -13,9 +13,9 @@ from tmlepy.inputs.columns import Levels, as_levels
 from tmlepy.inputs.designs import CaseControl, TwoPhase
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, capture
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
-from tmlepy.inputs.table import Table
 from tmlepy.inputs.variables import variable
 from tmlepy.record import record
 
@@ -35,7 +35,7 @@ def _flags(marker: Outcome, what: str) -> Flags:
     return marker.y == 1
 
 
-def _chances(table: Table, name: str, argument: str, certain: bool) -> Floats:
+def _chances(table: Frame, name: str, argument: str, certain: bool) -> Floats:
     values = evaluate(Factor.column(table.find(name, argument)), table, {})
     if isinstance(values, Levels) or not 0 < values.min() <= values.max() < 1 + 1e-12 * certain:
         limits = "above 0 and at most 1" if certain else "between 0 and 1"
@@ -68,7 +68,7 @@ def case_control(design: CaseControl, rows: Rows, outcome: Outcome) -> tuple[Row
     return rows.noting(note), sampling
 
 
-def _matched(design: CaseControl, table: Table, case: Flags) -> Sampling:
+def _matched(design: CaseControl, table: Frame, case: Flags) -> Sampling:
     assert design.stratum_risk is not None
     risk = _chances(table, design.stratum_risk, "stratum_risk", certain=False)
     name = design.stratum_risk if design.sets is None else design.sets
@@ -115,7 +115,7 @@ class Cohort:
     """The first phase: everyone, with their strata."""
 
     design: TwoPhase
-    table: Table
+    table: Frame
     stratum: Ints
     names: Sequence[str]
     outcome: Sequence[str]

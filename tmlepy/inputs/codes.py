@@ -9,8 +9,8 @@ from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels, label
 from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.spelling import as_code
-from tmlepy.inputs.table import Table
 
 # 9, 99.9, 998, 777 and the like. A lone 7 or 8 is a code only beside a 9.
 CODE = re.compile(r"-[1-9]|-?(9+[6-9]?|77+|88+)(\.9+)?")
@@ -25,7 +25,7 @@ UNKNOWN = re.compile(
 FAR, RECURRING = 3, 3
 
 
-def check_codes(factors: Iterable[Factor], table: Table) -> None:
+def check_codes(factors: Iterable[Factor], table: Frame) -> None:
     """Refuse codes among numbers, unless the user has said how to take them."""
     for factor in factors:
         if not (factor.declared or "as_numeric(" in factor.code):
@@ -65,7 +65,7 @@ def _codes(column: Floats, side: int) -> list[float]:
     return []
 
 
-def check_known(factors: Iterable[Factor], table: Table) -> None:
+def check_known(factors: Iterable[Factor], table: Frame) -> None:
     """Refuse a test, such as y == 'Yes', that would count 'unknown' as no."""
     for factor in factors:
         for name in dict(factor.comparisons):

@@ -30,9 +30,9 @@ from tmlepy.inputs.evaluation import (
 )
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Term, Terms
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.functions import NAMESPACE
 from tmlepy.inputs.limits import check_size
-from tmlepy.inputs.table import Table
 from tmlepy.inputs.text import check_not_identifier, check_not_numbers
 from tmlepy.learners.features import Columns, Features, shift_to_origin
 from tmlepy.learners.linalg import invert
@@ -61,14 +61,14 @@ class Direct:
         # As in formulaic, the first factor varies fastest.
         return [":".join(reversed(names)) for names in itertools.product(*reversed(parts))]
 
-    def lines(self, table: Table) -> Floats:
+    def lines(self, table: Frame) -> Floats:
         product, *others = map(partial(_plain_lines, table), self.term, self.levels, strict=True)
         for lines in others:
             product = (lines[:, None] * product).reshape(-1, product.shape[1])
         return product
 
 
-def _plain_lines(table: Table, factor: Factor, levels: Sequence[str] | None) -> Floats:
+def _plain_lines(table: Frame, factor: Factor, levels: Sequence[str] | None) -> Floats:
     name = factor.columns[0]
     if levels is not None:
         return _recode(table.levels(name), levels, name) == np.arange(1, len(levels))[:, None]
@@ -97,7 +97,7 @@ class Materialized:
         written = [re.sub(r"(?<=\d)\.0]", "]", name) for name in names]
         return [written[position] for position in self.kept]
 
-    def lines(self, table: Table) -> Floats:
+    def lines(self, table: Frame) -> Floats:
         for name, levels in self.levels.items():
             known = Levels(np.arange(0), levels)
             codes = _recode(table.levels(name), known.labels, name)
@@ -140,7 +140,7 @@ def _recode(column: Levels, known: Sequence[str], name: str) -> Any:
 
 
 def _materialize(
-    spec: ModelSpec, factors: Sequence[Factor], table: Table, context: Mapping[str, Any]
+    spec: ModelSpec, factors: Sequence[Factor], table: Frame, context: Mapping[str, Any]
 ) -> Any:
     frame = pd.DataFrame(variables(factors, table), copy=False)
     with explained(factors):
@@ -167,7 +167,7 @@ class Encoder:
         order = self.in_order_of(terms)
         return (x + self.columns.origin)[:, order], [self.columns.names[i] for i in order]
 
-    def encode(self, table: Table) -> Floats:
+    def encode(self, table: Frame) -> Floats:
         """The design of new rows."""
         check_size(len(table), len(self.columns.names))
         lines = [np.ones((1, len(table))), *(block.lines(table) for block in self.blocks)]
@@ -182,7 +182,7 @@ def check_distinct(x: Floats, names: Sequence[str]) -> None:
 
 def encode(
     terms: Terms,
-    table: Table,
+    table: Frame,
     context: Mapping[str, Any],
     arms: Mapping[str, Floats | Levels] = NO_ARMS,
 ) -> tuple[Features, Encoder]:
@@ -226,7 +226,7 @@ def encode(
     return features, Encoder([block for block, _, _ in entries], columns, terms.columns)
 
 
-def _levels(factor: Factor, table: Table, is_covariate: bool) -> list[str] | None:
+def _levels(factor: Factor, table: Frame, is_covariate: bool) -> list[str] | None:
     """The levels of a column that enters as categories."""
     if not factor.plain:
         return None
@@ -269,7 +269,7 @@ def _width(term: Term, widths: Mapping[Factor, int]) -> int:
 def _through_formulaic(
     terms: Sequence[Term],
     intercept: bool,
-    table: Table,
+    table: Frame,
     context: Mapping[str, Any],
     treatments: Collection[str],
 ) -> list[_Entry]:
@@ -298,7 +298,7 @@ def _through_formulaic(
 
 
 def _settings(
-    varying: Sequence[Block], table: Table, arms: Mapping[str, Floats | Levels]
+    varying: Sequence[Block], table: Frame, arms: Mapping[str, Floats | Levels]
 ) -> Floats:
     """The varying columns under each arm, for one row where they depend on nothing else."""
     n_arms = max(map(len, arms.values()), default=1)
@@ -315,7 +315,7 @@ def _settings(
     return np.stack([lines(np.full(len(table), arm)) for arm in range(n_arms)])
 
 
-def _offset(factor: Factor, table: Table, context: Mapping[str, Any]) -> Floats:
+def _offset(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Floats:
     column = evaluate(factor, table, context)
     if isinstance(column, Levels):
         raise TmlepyError(f"The offset {factor.label!r} must be numbers.")

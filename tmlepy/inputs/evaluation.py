@@ -13,14 +13,14 @@ from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing, unknown
 from tmlepy.inputs.columns import Levels, as_series, not_dates, read_column
 from tmlepy.inputs.expressions import Factor, alias, unalias
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.functions import NAMESPACE
-from tmlepy.inputs.table import Table
 
 # Squared ratios of larger numbers would overflow.
 LARGEST = 1e50
 
 
-def evaluate(factor: Factor, table: Table, context: Mapping[str, Any]) -> Floats | Levels:
+def evaluate(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Floats | Levels:
     """One value per row, on a table without missing values in the factor's columns."""
     if factor.plain:
         column = not_dates(table[factor.columns[0]], factor.label)
@@ -54,7 +54,7 @@ def check_finite(values: Floats, name: str) -> None:
         )
 
 
-def variables(factors: Iterable[Factor], table: Table) -> dict[str, pd.Series]:
+def variables(factors: Iterable[Factor], table: Frame) -> dict[str, pd.Series]:
     """The columns that the factors use, under their aliases."""
     series = {}
     for factor in factors:
@@ -66,7 +66,7 @@ def variables(factors: Iterable[Factor], table: Table) -> dict[str, pd.Series]:
     return series
 
 
-def check_comparisons(factors: Iterable[Factor], table: Table) -> None:
+def check_comparisons(factors: Iterable[Factor], table: Frame) -> None:
     """Refuse a test against a level that does not exist: it would be false in every row.
 
     Also refuse as.numeric() of a categorical column, which to R means its levels' positions.

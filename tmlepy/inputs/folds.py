@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from numbers import Integral
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_count, count, reason
-from tmlepy.inputs.longitudinal.records import Records
-from tmlepy.inputs.study import Study
-from tmlepy.inputs.table import Table
+from tmlepy.inputs.encoded import EncodedData
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.spelling import as_code
 from tmlepy.lazy import load
 from tmlepy.learners.base import numbered, outcome_strata
 from tmlepy.learners.composite import seeded
@@ -19,37 +20,42 @@ from tmlepy.learners.composite import seeded
 WHOLE = "Give each one fold, as a group splitter such as GroupKFold does."
 
 
+class Visits(Protocol):
+    """A frame in which a person has several rows."""
+
+    @property
+    def rows(self) -> Rows: ...
+
+    def by_person(self, values: Ints, what: str) -> Ints:
+        """One value for each person, which all their rows must share."""
+
+
 def read_folds(
-    given: Any, study: Study, seed: int, records: Records | None = None
+    given: Any, encoded: EncodedData, seed: int, visits: Visits | None = None
 ) -> int | Ints | None:
-    """A number of folds as it is, or each row's fold. With `records`, the rows are people."""
+    """A number of folds as it is, or each row's fold. With `visits`, the rows are people."""
     if given is None or isinstance(given, Integral):
         return cast(int | None, given)
-    sample, table = study.sample, study.rows.table
+    data, table = encoded.data, encoded.rows.table
     if isinstance(given, str) or hasattr(given, "test_fold"):
-        fold = _listed(given, study, records.rows.table if records else table)
-        if records:
-            visits = fold[records.row]
-            fold = visits[0]
-            if (varies := ((visits != fold) & records.present).any(axis=0)).any():
-                raise TmlepyError(f"The folds split a person, {records.first(varies)}. {WHOLE}")
+        fold = _listed(given, encoded, visits.rows.table if visits else table)
+        if visits:
+            fold = visits.by_person(fold, "The folds split a person: a fold")
     elif hasattr(given, "split") and not isinstance(given, type):
         # The splitter meets the rows in the frame's order, which people over time have lost.
         order = np.argsort(_positions(table), kind="stable")
-        y = np.where(sample.observed, outcome_strata(sample.y, True), 2)
-        x, strata = study.features.columns.raw(study.features.x), y if sample.binary else sample.arm
+        y = np.where(data.observed, outcome_strata(data.y, True), 2)
+        x, strata = encoded.features.columns.raw(encoded.features.x), y if data.binary else data.arm
         fold = np.empty_like(order)
-        fold[order] = partition(
-            given, x[order], strata[order], _units(sample.sampling)[order], seed
-        )
+        fold[order] = partition(given, x[order], strata[order], _units(data.sampling)[order], seed)
     else:
         raise TmlepyError(
             "folds must be a whole number, the name of a column or a scikit-learn splitter, not "
             f"{type(given).__name__}. Put each row's fold in a column, and give its name."
         )
     fold = numbered(fold)
-    check_whole(fold, sample.sampling)
-    if sample.n_arms > 1 and any(len(np.unique(fold[arm > 0])) == 1 for arm in sample.received):
+    check_whole(fold, data.sampling)
+    if data.n_arms > 1 and any(len(np.unique(fold[arm > 0])) == 1 for arm in data.received):
         raise TmlepyError(
             "One fold holds all of an arm's outcomes, so the other folds cannot predict them. "
             "Spread each arm over the folds."
@@ -57,7 +63,7 @@ def read_folds(
     return fold
 
 
-def _positions(table: Table) -> Ints:
+def _positions(table: Frame) -> Ints:
     return np.arange(len(table)) if table.rows is None else table.rows
 
 
@@ -65,7 +71,7 @@ def _units(sampling: Sampling) -> Ints:
     return sampling.by_row(np.arange(sampling.n_units))
 
 
-def _listed(given: Any, study: Study, table: Table) -> Ints:
+def _listed(given: Any, encoded: EncodedData, table: Frame) -> Ints:
     """The folds of a column, or of a PredefinedSplit, which also has one for each row."""
     if not isinstance(given, str):
         if len(given.test_fold) != len(table.index) or (given.test_fold < 0).any():
@@ -74,12 +80,12 @@ def _listed(given: Any, study: Study, table: Table) -> Ints:
                 f"{count(len(table.index), 'row')}."
             )
         return given.test_fold[_positions(table)]
-    name, variables = table.find(given, "folds"), study.variables
+    name, variables = table.find(given, "folds"), encoded.variables
     roles = variables.outcome.columns, variables.covariates.columns, *variables.reserved.values()
     if any(name in columns for columns in roles):
         raise TmlepyError(
             f"{name!r} holds the folds, so it cannot be in the formula too. Take it out, or "
-            f"write '. - {name}' in place of '.'."
+            f"write '. - {as_code(name)}' in place of '.'."
         )
     return table.groups([name], "folds")
 

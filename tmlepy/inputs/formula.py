@@ -10,9 +10,9 @@ from formulaic.errors import FormulaicError
 
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import TOKEN, Factor, expression, unquote
+from tmlepy.inputs.frame import normalized
 from tmlepy.inputs.header import unknown_column
 from tmlepy.inputs.limits import check_expansion
-from tmlepy.inputs.table import normalized
 from tmlepy.record import record
 
 type Term = tuple[Factor, ...]

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import Floats
+from tmlepy.core.nuisance import OUTCOME, TREATMENT, Known
 from tmlepy.errors import TmlepyError, count, listing
-from tmlepy.estimators.learning import OUTCOME, TREATMENT, Known
 from tmlepy.inputs.columns import Levels
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor
-from tmlepy.inputs.study import Study
 
 # A gain in log-likelihood that chance does not give.
 DECISIVE = 10
@@ -52,70 +52,70 @@ def known(value: float | str | Mapping[Any, float | str]) -> KnownValue:
     return KnownValue(value)
 
 
-def read_known(given: KnownValue, role: str, study: Study) -> Known:
-    sample = study.sample
+def read_known(given: KnownValue, role: str, encoded: EncodedData) -> Known:
+    data = encoded.data
     if isinstance(given.value, Mapping):
-        values = by_level(given.value, study)
-    elif role == TREATMENT and sample.n_arms == 2:
-        values = _two_arms(_line(given.value, study), study)
-    elif role == OUTCOME and sample.n_arms > 1:
+        values = by_level(given.value, encoded)
+    elif role == TREATMENT and data.n_arms == 2:
+        values = _two_arms(_line(given.value, encoded), encoded)
+    elif role == OUTCOME and data.n_arms > 1:
         raise TmlepyError(
             "A known outcome model needs a value for each arm: tp.known({level: ...})."
         )
     else:
-        values = np.tile(_line(given.value, study), (sample.n_arms, 1))
+        values = np.tile(_line(given.value, encoded), (data.n_arms, 1))
     if role == OUTCOME:
-        if sample.binary and ((values < 0) | (values > 1)).any():
+        if data.binary and ((values < 0) | (values > 1)).any():
             raise TmlepyError("The known risks of a binary outcome must lie between 0 and 1.")
         return Known(values)
     if (outside := ((values <= 0) | (values > 1)).any(axis=0)).any():
-        rows = count(int(np.broadcast_to(outside, sample.y.shape).sum()), "row")
+        rows = count(int(np.broadcast_to(outside, data.y.shape).sum()), "row")
         raise TmlepyError(
             f"tp.known({given.value!r}) leaves some arm without a probability above 0 and at "
             f"most 1 in {rows}. Correct it, or remove rows that could not have had every arm."
         )
     if role == TREATMENT and np.abs(values.sum(axis=0) - 1).max() > 0.011:
         raise TmlepyError(
-            f"The known probabilities of the {sample.n_arms} arms do not add up to 1. Give one "
+            f"The known probabilities of the {data.n_arms} arms do not add up to 1. Give one "
             "for each arm: tp.known({level: probability, ...})."
         )
     return Known(values)
 
 
-def _line(value: Any, study: Study) -> Floats:
+def _line(value: Any, encoded: EncodedData) -> Floats:
     if not isinstance(value, str):
         if not (isinstance(value, Real) and math.isfinite(value)):
             raise TmlepyError(f"{value!r} is neither a finite number nor the name of a column.")
         return np.array([value], dtype=float)
-    table = study.rows.table
+    table = encoded.rows.table
     column = evaluate(Factor.column(table.find(value, "a given value")), table, {})
     if isinstance(column, Levels):
         raise TmlepyError(f"{value!r} must hold numbers.")
     return column
 
 
-def by_level(values: Mapping[Any, Any], study: Study) -> Floats:
+def by_level(values: Mapping[Any, Any], encoded: EncodedData) -> Floats:
     """A line for each arm, from a number or a column for each level."""
-    if study.treatment is None:
+    if encoded.treatment is None:
         raise TmlepyError("There are no arms here, so give tp.known a number or a column.")
-    arms = study.treatment.arms
-    lines = {arms.position(level, "level"): _line(one, study) for level, one in values.items()}
+    arms = encoded.treatment.arms
+    lines = {arms.position(level, "level"): _line(one, encoded) for level, one in values.items()}
     if absent := [label for arm, label in enumerate(arms.labels) if arm not in lines]:
         raise TmlepyError(f"There is no value for {listing(absent)}. Give one for each arm.")
     return np.stack(np.broadcast_arrays(*(lines[arm] for arm in sorted(lines))))
 
 
-def _two_arms(probability: Floats, study: Study) -> Floats:
-    assert study.treatment is not None
-    arms, values = study.treatment.arms, np.stack([1 - probability, probability])
+def _two_arms(probability: Floats, encoded: EncodedData) -> Floats:
+    assert encoded.treatment is not None
+    arms, values = encoded.treatment.arms, np.stack([1 - probability, probability])
     if arms.labels == ["0", "1"] or not ((values > 0) & (values < 1)).all():
         return values
     if (probability == 0.5).all():
         return values
     base = arms.reference if arms.chosen else arms.baseline("A single probability")
     values = values[::-1] if base else values
-    log = np.log(np.broadcast_to(values, study.sample.assigned.shape))
-    if study.sample.own(log[::-1] - log).sum() > DECISIVE:
+    log = np.log(np.broadcast_to(values, encoded.data.assigned.shape))
+    if encoded.data.own(log[::-1] - log).sum() > DECISIVE:
         other, reference = arms.labels[1 - base], arms.labels[base]
         raise TmlepyError(
             f"tp.known is read as the probability of {other!r}, but it fits {reference!r} far "

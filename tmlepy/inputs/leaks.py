@@ -8,8 +8,8 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints, take_rows
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.encoding import Encoder
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.spelling import as_code
-from tmlepy.inputs.table import Table
 from tmlepy.inputs.treatment import Treatment
 from tmlepy.lazy import special
 from tmlepy.learners.features import Features
@@ -34,7 +34,7 @@ class Covariates:
     sources: Sequence[Sequence[str]]
 
     @classmethod
-    def of(cls, features: Features, encoder: Encoder, table: Table) -> Covariates:
+    def of(cls, features: Features, encoder: Encoder, table: Frame) -> Covariates:
         """A spline's columns can hide a leak that their variable shows, so that is added."""
         width = features.x.shape[1] - len(features.columns.varying)
         terms = [term for block in encoder.blocks for term in block.terms][: width - 1]

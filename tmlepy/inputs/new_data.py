@@ -11,8 +11,8 @@ from tmlepy.arrays import Floats, evenly_spaced
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Levels, as_levels, as_series, not_dates
 from tmlepy.inputs.encoding import Direct, Encoder
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.rows import Alignment, Rows, describe_missing, fill, typical
-from tmlepy.inputs.table import Table
 from tmlepy.record import record
 
 GRID_POINTS = 60
@@ -31,7 +31,7 @@ class NewData:
     periods: Mapping[str, Floats] = field(default_factory=dict)
 
     def encode(self, data: Any) -> tuple[Floats, Alignment]:
-        rows = Rows(fill(Table.of(data), self.fills))
+        rows = Rows(fill(Frame.of(data), self.fills))
         names = [*dict.fromkeys(name for encoder in self.encoders for name in encoder.sources)]
         names = [name for name in names if name not in self.periods]
         if holed := [name for name in names if rows.table.missing(name).any()]:
@@ -50,7 +50,7 @@ class NewData:
         return np.hstack([encoder.encode(table) for encoder in self.encoders]), rows.alignment
 
 
-def check_repeatable(encoder: Encoder, table: Table) -> None:
+def check_repeatable(encoder: Encoder, table: Frame) -> None:
     """Refuse a term whose value in one row depends on the other rows, as a rank does."""
     some = np.arange(len(table)) < min(len(table) // 2, 100)
     for block in encoder.blocks:
@@ -90,7 +90,7 @@ class Grid:
 
 
 def effect_grid(
-    table: Table, arms: Mapping[str, Floats | Levels], modifiers: Sequence[str]
+    table: Frame, arms: Mapping[str, Floats | Levels], modifiers: Sequence[str]
 ) -> Grid:
     ((treatment, levels),) = arms.items()
     if not modifiers:

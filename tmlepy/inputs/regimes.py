@@ -9,15 +9,15 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
+from tmlepy.core.intervention import Intervention
 from tmlepy.errors import TmlepyError, check_between, check_choice, count, listing, reason
-from tmlepy.estimators.targets import Target
 from tmlepy.inputs.columns import Levels, as_levels, not_dates, read_column
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, capture, expression
 from tmlepy.inputs.formula import Terms, main_terms
+from tmlepy.inputs.frame import Frame, normalized
 from tmlepy.inputs.known import by_level
-from tmlepy.inputs.study import Study
-from tmlepy.inputs.table import Table, normalized
 from tmlepy.inputs.treatment import Arms
 from tmlepy.inputs.variables import Variables
 
@@ -33,19 +33,21 @@ class Feasible:
     def __post_init__(self) -> None:
         check_between("alpha", self.alpha, 0, 0.5)
 
-    def target(self, intended: Target, g: Floats) -> Target:
-        policy, possible = intended.over_all(len(g)).policy, g > self.alpha
+    def target(self, intended: Intervention, g: Floats) -> Intervention:
+        policy, possible = intended.over_all(len(g)).rule, g > self.alpha
         kept, moved = policy * possible, policy * ~possible
         if self.stays:
-            return Target.rule(
-                kept, moved.sum(axis=0) + (0 if intended.keep is None else intended.keep)
+            return Intervention.of(
+                kept,
+                moved.sum(axis=0)
+                + (0 if intended.stay_as_observed is None else intended.stay_as_observed),
             )
         arms = np.arange(len(g))[:, None]
         for arm, share in enumerate(moved):
             # Between two levels equally near, the likelier; with none possible, the likeliest.
             nearest = (np.where(possible, np.abs(arms - arm), len(g)) - g / 2).argmin(axis=0)
             kept = kept + share * (arms == nearest)
-        return Target.rule(kept, intended.keep)
+        return Intervention.of(kept, intended.stay_as_observed)
 
 
 def realistic(regime: Any, alpha: float = 0.05) -> Feasible:
@@ -98,7 +100,7 @@ def check_regimes(regimes: Any) -> dict[str, Any]:
     return {str(name): regime for name, regime in regimes.items()}
 
 
-def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Table) -> Variables:
+def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Frame) -> Variables:
     """A rule may only use what is adjusted for, so its columns join the covariates."""
     treatments = variables.treatments
     column = table[treatments[0].columns[0]]
@@ -134,10 +136,10 @@ def _plain(regime: Any) -> Any:
     return regime[0] if isinstance(regime, list) and len(regime) == 1 else regime
 
 
-def read_regime(name: str, regime: Any, study: Study) -> Target:
+def read_regime(name: str, regime: Any, encoded: EncodedData) -> Intervention:
     """The rule as it is intended, whether or not every row could follow it."""
-    assert study.treatment is not None
-    arms, table = study.treatment.arms, study.rows.table
+    assert encoded.treatment is not None
+    arms, table = encoded.treatment.arms, encoded.rows.table
     nearest = isinstance(regime, Feasible) and not regime.stays
     if nearest and len(arms.labels) > 2 and not arms.ordered:
         raise TmlepyError(
@@ -146,30 +148,30 @@ def read_regime(name: str, regime: Any, study: Study) -> Target:
         )
     regime = _plain(regime)
     if isinstance(regime, Mapping):
-        return Target.rule(_checked(by_level(regime, study), name))
+        return Intervention.of(_checked(by_level(regime, encoded), name))
     if callable(regime):
-        series = _call(regime, name, study)
+        series = _call(regime, name, encoded)
         column = not_dates(read_column(series, name), name)
         return _by_row(column, arms, name, is_test=series.dtype.kind == "b")
     if isinstance(regime, Real) and 0 < float(regime) < 1 and not arms.has(regime):
         return _by_row(np.array([regime], dtype=float), arms, name)
     if not isinstance(regime, str) or arms.has(regime):
-        return Target.static(arms.position(regime, f"level in the regime {name!r}"))
+        return Intervention.static(arms.position(regime, f"level in the regime {name!r}"))
     try:
-        factor = expression(normalized(regime), study.source.names)
+        factor = expression(normalized(regime), encoded.source.names)
     except TmlepyError as error:
         raise TmlepyError(
             f"The regime {regime!r} is neither a level ({listing(arms.labels)}) nor a rule. {error}"
         ) from None
-    if _is_treatment(factor, study.variables.treatments):
-        return Target.as_received(study.sample)
+    if _is_treatment(factor, encoded.variables.treatments):
+        return Intervention.as_received(encoded.data)
     column = evaluate(factor, table, capture([factor], table.names))
     return _by_row(column, arms, name, is_test=factor.is_test)
 
 
-def _call(rule: Any, name: str, study: Study) -> pd.Series:
-    frame = study.rows.frame(
-        [name for name in study.covariates.columns if name in study.source.names]
+def _call(rule: Any, name: str, encoded: EncodedData) -> pd.Series:
+    frame = encoded.rows.frame(
+        [name for name in encoded.covariates.columns if name in encoded.source.names]
     )
     try:
         chosen = rule(frame)
@@ -188,7 +190,7 @@ def _call(rule: Any, name: str, study: Study) -> pd.Series:
     return series
 
 
-def _by_row(column: Floats | Levels, arms: Arms, name: str, is_test: bool = False) -> Target:
+def _by_row(column: Floats | Levels, arms: Arms, name: str, is_test: bool = False) -> Intervention:
     """Levels or, with two arms, the chance of treatment, of which true and false are a case."""
     levels, two_arms = as_levels(column), len(arms.labels) == 2
     if is_test and not two_arms:
@@ -205,13 +207,13 @@ def _by_row(column: Floats | Levels, arms: Arms, name: str, is_test: bool = Fals
                 f"Give levels, as in ifelse(..., {arms.labels[1]!r}, {arms.labels[0]!r}), or a "
                 "dict of chances."
             )
-        return Target.rule(
+        return Intervention.of(
             np.array([column, 1 - column] if arms.untreated else [1 - column, column])
         )
     position = np.array(
         [arms.position(level, f"level in the regime {name!r}") for level in levels.levels]
     )
-    return Target.rule((position[levels.codes] == np.arange(len(arms.labels))[:, None]) * 1.0)
+    return Intervention.of((position[levels.codes] == np.arange(len(arms.labels))[:, None]) * 1.0)
 
 
 def _checked(policy: Floats, name: str) -> Floats:

@@ -14,7 +14,7 @@ from tmlepy.inputs.columns import Dates, Levels, as_series, read_column
 from tmlepy.inputs.evaluation import check_finite
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Terms
-from tmlepy.inputs.table import Table
+from tmlepy.inputs.frame import Frame
 from tmlepy.record import record
 
 
@@ -39,7 +39,7 @@ class Alignment:
 class Rows:
     """The rows so far. `notes` tell what was left out or filled in, and `fills` with what."""
 
-    table: Table
+    table: Frame
     notes: tuple[str, ...] = ()
     fills: dict[str, Any] = field(default_factory=dict)
 
@@ -120,7 +120,7 @@ def marker(name: str) -> str:
     return f"{name} (missing)"
 
 
-def typical(table: Table, name: str) -> Any:
+def typical(table: Frame, name: str) -> Any:
     column, missing = table[name], table.missing(name)
     if missing.all() or isinstance(column, Dates):
         raise TmlepyError(f"{name!r} has no numbers or levels to fill its gaps. Leave it out.")
@@ -129,7 +129,7 @@ def typical(table: Table, name: str) -> Any:
     return np.quantile(column[~missing], 0.5, method="lower")
 
 
-def fill(table: Table, fills: Mapping[str, Any]) -> Table:
+def fill(table: Frame, fills: Mapping[str, Any]) -> Frame:
     """Put a value in each column's gaps, and add a column that marks them."""
     for name, value in fills.items():
         missing = table.missing(name)
@@ -145,12 +145,12 @@ def fill(table: Table, fills: Mapping[str, Any]) -> Table:
     return table
 
 
-def describe_missing(table: Table, names: Sequence[str], most: int = 8) -> str:
+def describe_missing(table: Frame, names: Sequence[str], most: int = 8) -> str:
     counted = [f"{name!r} ({count(table.missing(name).sum(), 'row')})" for name in names[:most]]
     return ", ".join(counted) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _weights(table: Table, name: str) -> Floats:
+def _weights(table: Frame, name: str) -> Floats:
     weights = table[name]
     if not isinstance(weights, np.ndarray):
         raise TmlepyError(

@@ -5,10 +5,10 @@ import numpy as np
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Levels, as_levels
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, expression
-from tmlepy.inputs.study import Study
-from tmlepy.inputs.table import Table
+from tmlepy.inputs.frame import Frame
 from tmlepy.record import record
 
 MOST_SUBGROUPS = 50
@@ -27,8 +27,8 @@ class Subgroups:
         return [f"{self.name} = {level}" for level in self.levels]
 
 
-def read_subgroups(factor: Factor, study: Study) -> Subgroups:
-    levels = as_levels(evaluate(factor, study.rows.table, study.context))
+def read_subgroups(factor: Factor, encoded: EncodedData) -> Subgroups:
+    levels = as_levels(evaluate(factor, encoded.rows.table, encoded.context))
     if not 2 <= len(levels.levels) <= MOST_SUBGROUPS:
         raise _wrong_number(factor.label, len(levels.levels))
     members = levels.codes == np.arange(len(levels.levels))[:, None]
@@ -37,7 +37,7 @@ def read_subgroups(factor: Factor, study: Study) -> Subgroups:
     )
 
 
-def grouping(factor: Factor, table: Table) -> Factor:
+def grouping(factor: Factor, table: Frame) -> Factor:
     """The variable as categories, for the models."""
     if not factor.plain:
         return expression(f"C({factor.label})", table.names)

@@ -13,9 +13,9 @@ from tmlepy.errors import TmlepyError, count, listing, unknown
 from tmlepy.inputs.columns import Levels, as_levels, label
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.meanings import absent_level
 from tmlepy.inputs.spelling import written
-from tmlepy.inputs.table import Table
 from tmlepy.inputs.text import MOST_TEXT_LEVELS, check_not_identifier, check_not_numbers
 from tmlepy.record import record
 
@@ -124,7 +124,7 @@ class Treatment:
 
 def read_treatment(
     factors: Sequence[Factor],
-    table: Table,
+    table: Frame,
     context: Mapping[str, Any],
     reference: Any,
     columns_only: bool = False,
@@ -163,7 +163,7 @@ def read_treatment(
 
 
 def _read_one(
-    factor: Factor, table: Table, context: Mapping[str, Any], columns_only: bool
+    factor: Factor, table: Frame, context: Mapping[str, Any], columns_only: bool
 ) -> Treatment:
     source = factor.columns[0] if factor.plain else factor.label
     column = evaluate(factor, table, context)
@@ -205,7 +205,7 @@ class Dose:
     direction: str = ""
 
 
-def read_dose(factor: Factor, table: Table, context: Mapping[str, Any], reference: Any) -> Dose:
+def read_dose(factor: Factor, table: Frame, context: Mapping[str, Any], reference: Any) -> Dose:
     column = evaluate(factor, table, context)
     if isinstance(column, np.ndarray) and len(np.unique(column)) > 2 and not factor.declared:
         if reference is not None:

@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from tmlepy.arrays import Floats, Ints
+from tmlepy.core.data import Data
+from tmlepy.core.nuisance import TREATMENT, Known, Learned
 from tmlepy.designs.sampling import Sampling
 from tmlepy.designs.schemes import Blocks
 from tmlepy.errors import TmlepyError
-from tmlepy.estimators.learning import TREATMENT, Known, Learned
-from tmlepy.estimators.sample import Sample
 from tmlepy.inputs.designs import SCHEMES, Randomized
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.frame import normalized
 from tmlepy.inputs.known import known, read_known
-from tmlepy.inputs.study import Study
-from tmlepy.inputs.table import normalized
 from tmlepy.lazy import special
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
@@ -49,17 +49,17 @@ class Trial:
         return f"{'Clusters were randomized' if clusters else 'Randomized'} {how}{strata}."
 
 
-def read_trial(study: Study) -> tuple[Study, Trial | None]:
-    """The trial, and the study with the variance that its randomization calls for."""
-    design, table, sample = study.source.design.trial, study.rows.table, study.sample
+def read_trial(encoded: EncodedData) -> EncodedData:
+    """Add any trial, and the variance that its randomization calls for."""
+    design, table, data = encoded.source.design.trial, encoded.rows.table, encoded.data
     if design is None:
-        return study, None
-    if study.treatment is None:
+        return encoded
+    if encoded.treatment is None:
         raise TmlepyError("tp.Randomized describes a treatment, and this question has none.")
-    sampling = sample.sampling
+    sampling = data.sampling
     unit: Ints = np.arange(sampling.n_rows)
-    by_cluster = np.array_equal(sampling.by_row(sample.arm[sampling.first_rows]), sample.arm)
-    if study.source.cluster is not None and by_cluster:
+    by_cluster = np.array_equal(sampling.by_row(data.arm[sampling.first_rows]), data.arm)
+    if encoded.source.cluster is not None and by_cluster:
         unit = sampling.by_row(np.arange(sampling.n_units))
     names = list(design.strata or ()) if design.pairs is None else [design.pairs]
     group = table.groups(names, "strata" if design.pairs is None else "pairs")
@@ -68,56 +68,56 @@ def read_trial(study: Study) -> tuple[Study, Trial | None]:
         raise TmlepyError(f"Whole clusters were randomized, but {names[0]!r} varies within them.")
     allocation = None
     if design.probability is not None:
-        allocation = read_known(known(design.probability), TREATMENT, study)
+        allocation = read_known(known(design.probability), TREATMENT, encoded)
     if design.pairs is not None:
-        sampling = _paired(study, group, first)
-    elif SCHEMES[str(design.scheme)] and by_cluster and not study.source.design.sampling:
-        sampling = replace(sampling, scheme=Blocks(group, sample.arm, sample.n_arms))
-    if allocation is not None and not study.source.design.sampling:
-        _check_allocation(study, allocation, 0 * first, first)
+        sampling = _paired(encoded, group, first)
+    elif SCHEMES[str(design.scheme)] and by_cluster and not encoded.source.design.sampling:
+        sampling = replace(sampling, scheme=Blocks(group, data.arm, data.n_arms))
+    if allocation is not None and not encoded.source.design.sampling:
+        _check_allocation(encoded, allocation, 0 * first, first)
         if design.strata:
-            _check_allocation(study, allocation, group[first], first)
+            _check_allocation(encoded, allocation, group[first], first)
     if design.pairs is not None and allocation is not None and np.ptp(allocation.values) > 0.02:
         raise TmlepyError(
             "In matched pairs every arm is equally likely. Leave out the probability."
         )
     if allocation is None:
         stratum = group if design.strata else 0 * group
-        _check_mixed(study, stratum, first)
+        _check_mixed(encoded, stratum, first)
         uniform = (
-            _pearson(study, None, stratum[first], first)[0]
+            _pearson(encoded, None, stratum[first], first)[0]
             > ALIKE[SCHEMES.get(str(design.scheme), False)]
         )
-        trial = Trial(design, _own_allocations(sample, stratum, first), uniform, unit, group)
+        trial = Trial(design, _own_allocations(data, stratum, first), uniform, unit, group)
         if not uniform:  # The strata then confound, also for g-computation.
             terms = [
                 (Factor.column(name, declared=True),)
                 for name in map(normalized, names)
-                if name not in study.covariates.columns
+                if name not in encoded.covariates.columns
             ]
-            study = replace(
-                study.recast(study.variables.adjusting_for(terms)), treatment=study.treatment
+            encoded = replace(
+                encoded.recast(encoded.variables.adjusting_for(terms)), treatment=encoded.treatment
             )
     else:
         if allocation.values.shape[1] > 1:
             group = np.unique(np.vstack([group, allocation.values]), axis=1, return_inverse=True)[1]
         uniform = not np.ptp(allocation.values, axis=1).any()
         trial = Trial(design, allocation, uniform, unit, group.ravel())
-    rows = study.rows.noting(trial.note)
-    return replace(study, rows=rows, sample=replace(sample, sampling=sampling)), trial
+    rows = encoded.rows.noting(trial.note)
+    return replace(encoded, rows=rows, data=replace(data, sampling=sampling), trial=trial)
 
 
-def _paired(study: Study, pair: Ints, first: Ints) -> Sampling:
+def _paired(encoded: EncodedData, pair: Ints, first: Ints) -> Sampling:
     """The pair is the independent unit. One that has lost a member stays in."""
-    sample, name = study.sample, str(study.source.design.trial.pairs)  # type: ignore[union-attr]
-    sampling = sample.sampling
+    data, name = encoded.data, str(encoded.source.design.trial.pairs)  # type: ignore[union-attr]
+    sampling = data.sampling
     if len(first) != sampling.n_units:
         raise TmlepyError(
             "The arm varies within clusters, which already hold their pairs. Leave out pairs."
         )
-    cell = pair * sample.n_arms + sample.arm
+    cell = pair * data.n_arms + data.arm
     if (twice := np.bincount(cell[first]) > 1).any():
-        where = study.rows.table.describe([name], twice[cell].argmax())
+        where = encoded.rows.table.describe([name], twice[cell].argmax())
         raise TmlepyError(
             f"The pair with {where} has the same arm twice. If its rows are people in clusters, "
             "give cluster=; if it is a block or a stratum, give strata= in place of pairs=."
@@ -127,10 +127,10 @@ def _paired(study: Study, pair: Ints, first: Ints) -> Sampling:
     return Sampling.of(sampling.weights, pair)
 
 
-def _own_allocations(sample: Sample, stratum: Ints, first: Ints) -> Learned:
+def _own_allocations(data: Data, stratum: Ints, first: Ints) -> Learned:
     """A regression that gives each stratum its own shares of the arms. Strata with equal shares
     have one coefficient, and those that lack an arm count as the commonest kind."""
-    counts = np.array([np.bincount(stratum[first], line[first]) for line in sample.assigned])
+    counts = np.array([np.bincount(stratum[first], line[first]) for line in data.assigned])
     shares = counts / counts.sum(axis=0)
     kind = np.unique(shares, axis=1, return_inverse=True)[1].ravel()
     whole = counts.all(axis=0)
@@ -143,9 +143,9 @@ def _own_allocations(sample: Sample, stratum: Ints, first: Ints) -> Learned:
     return Learned(GLM(), Features.fixed(x.T, names, np.zeros(len(x))))
 
 
-def _check_mixed(study: Study, stratum: Ints, first: Ints) -> None:
+def _check_mixed(encoded: EncodedData, stratum: Ints, first: Ints) -> None:
     """Refuse a large stratum without one of the arms, which no randomization gives."""
-    assigned = study.sample.assigned[:, first]
+    assigned = encoded.data.assigned[:, first]
     counts = np.array([np.bincount(stratum[first], line) for line in assigned])
     chance = (1 - assigned.mean(axis=1, keepdims=True)) ** counts.sum(axis=0)
     lacking = (counts == 0).any(axis=0)
@@ -159,10 +159,10 @@ def _check_mixed(study: Study, stratum: Ints, first: Ints) -> None:
 
 
 def _pearson(
-    study: Study, allocation: Known | None, group: Ints, first: Ints
+    encoded: EncodedData, allocation: Known | None, group: Ints, first: Ints
 ) -> tuple[float, Floats, Floats]:
     """Test the arms' sizes within groups of units: the p-value, and those found and expected."""
-    assigned = study.sample.assigned[:, first]
+    assigned = encoded.data.assigned[:, first]
     shares: Floats = assigned.mean(axis=1, keepdims=True)
     if allocation is not None:
         shares = allocation.take(first).values
@@ -174,9 +174,9 @@ def _pearson(
     return special().chdtrc((len(found) - 1) * found.shape[1], statistic), found, expected
 
 
-def _check_allocation(study: Study, allocation: Known, group: Ints, first: Ints) -> None:
-    assert study.treatment is not None
-    p_value, found, expected = _pearson(study, allocation, group, first)
+def _check_allocation(encoded: EncodedData, allocation: Known, group: Ints, first: Ints) -> None:
+    assert encoded.treatment is not None
+    p_value, found, expected = _pearson(encoded, allocation, group, first)
     if p_value > IMPOSSIBLE:
         return
     if group.any():
@@ -185,10 +185,10 @@ def _check_allocation(study: Study, allocation: Known, group: Ints, first: Ints)
             "probability, or give a column with each row's own; if whole groups were randomized, "
             "give cluster=."
         )
-    sizes = zip(study.treatment.arms.labels, found[:, 0], expected[:, 0], strict=True)
+    sizes = zip(encoded.treatment.arms.labels, found[:, 0], expected[:, 0], strict=True)
     raise TmlepyError(
         f"The probability given to tp.Randomized cannot have given these arms of "
-        f"{study.treatment.arms.name}: "
+        f"{encoded.treatment.arms.name}: "
         + "; ".join(f"{label} has {n:,.0f} for an expected {e:,.0f}" for label, n, e in sizes)
         + ". Correct the probability, or leave it out."
     )

@@ -7,7 +7,7 @@ from dataclasses import field, replace
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.formula import Term, Terms, main_terms, parse
-from tmlepy.inputs.table import normalized
+from tmlepy.inputs.frame import normalized
 from tmlepy.record import record
 
 

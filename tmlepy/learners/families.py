@@ -61,7 +61,7 @@ class Binomial(Family):
         return mean * (1 - mean)
 
 
-class Grouped(Family):
+class CLogLog(Family):
     """The complementary log-log link: proportional hazards, seen only at the ends of periods."""
 
     limits = (0.0, 1.0)

@@ -120,12 +120,12 @@ class Features:
         varying = self.columns.varying
         return observed - coef[varying] @ self.x.T[varying] + coef[varying] @ self.settings
 
-    def gradient(self, by_eta: Floats) -> Floats:
+    def gradient(self, by_eta: Floats, arms: slice) -> Floats:
         """The derivative in the coefficients, from (parameters, arms, rows) derivatives in eta."""
         gradient = by_eta.sum(axis=1) @ self.x
         if self.settings.shape[2] == 1:
             by_eta = by_eta.sum(axis=2, keepdims=True)
-        gradient[:, self.columns.varying] = np.einsum("pkn,kvn->pv", by_eta, self.settings)
+        gradient[:, self.columns.varying] = np.einsum("pkn,kvn->pv", by_eta, self.settings[arms])
         return gradient
 
     def take(self, rows: Ints) -> Features:
@@ -136,8 +136,8 @@ class Features:
 
 def shift_to_origin(x: Floats) -> Floats:
     """Subtract, in place, a middling observed value from each column but the intercept."""
-    sample = np.sort(x[:: max(1, len(x) // 32)], axis=0)
-    origin = sample[len(sample) // 2]
+    data = np.sort(x[:: max(1, len(x) // 32)], axis=0)
+    origin = data[len(data) // 2]
     origin[0] = 0
     x -= origin
     return origin

@@ -8,12 +8,12 @@ from typing import Any
 from tmlepy.errors import TmlepyError, check_choice, unknown
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.ensemble import Ensemble, Risk, fit_ensemble, mean_risk
-from tmlepy.learners.foreign import Foreign
 from tmlepy.learners.gam import GAM
 from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.kernel import Kernel
 from tmlepy.learners.lasso import ElasticNet, Lasso
 from tmlepy.learners.losses import LOSSES, Loss
+from tmlepy.learners.sklearn_learner import SklearnLearner
 from tmlepy.learners.trees import Forest, XGBoost
 from tmlepy.learners.wrappers import Nested
 
@@ -104,7 +104,7 @@ def as_learner(given: Any) -> Learner:
         raise TmlepyError(f"Give a learner, not its class: {given.__name__}().")
     # Until a stack is fitted, only its class has `predict`.
     if hasattr(given, "fit") and (hasattr(given, "predict") or hasattr(type(given), "predict")):
-        return Foreign(given)
+        return SklearnLearner(given)
     raise TmlepyError(
         f"{given!r} is not a learner. Give a name such as 'glm', a formula, a scikit-learn "
         "estimator or a list of these; a known probability is written tp.known(...)."

@@ -16,7 +16,7 @@ BLOCK_CELLS = 2**16
 SMALL_CELLS = 2**13
 
 
-class Implicit(ABC):
+class ImplicitDesign(ABC):
     """A design matrix that is too large to build, but knows its products."""
 
     # Makes numpy leave `array @ design` to us.
@@ -36,11 +36,11 @@ class Implicit(ABC):
     def gram(self, weights: Floats) -> Floats: ...
 
 
-type Matrix = Floats | Implicit
+type Matrix = Floats | ImplicitDesign
 
 
 def predictor(x: Matrix, coef: Floats) -> Floats:
-    return x.times(coef) if isinstance(x, Implicit) else coef @ x.T
+    return x.times(coef) if isinstance(x, ImplicitDesign) else coef @ x.T
 
 
 def _blocks(x: Floats) -> Iterator[slice]:
@@ -51,7 +51,7 @@ def _blocks(x: Floats) -> Iterator[slice]:
 
 def gram(x: Matrix, weights: Floats) -> Floats:
     """X'WX for weights that are not negative."""
-    if isinstance(x, Implicit):
+    if isinstance(x, ImplicitDesign):
         return x.gram(weights)
     if x.size <= SMALL_CELLS:
         return (x.T * weights) @ x

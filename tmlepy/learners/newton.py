@@ -18,7 +18,7 @@ THINNINGS = (7, 23)
 
 
 @record
-class Root:
+class GLMSolution:
     """Coefficients that solve the score equations, with the fit that they give.
 
     Least squares also has the `inverse` of its information, which does not change with the fit.
@@ -43,7 +43,7 @@ def newton(
     start: Floats | None = None,
     information: Floats | None = None,
     tolerance: float = 1e-18,
-) -> Root:
+) -> GLMSolution:
     """Maximize the weighted log-likelihood less `coef' penalty coef / 2`.
 
     `information` stands in for the first Hessian, and must be exact for least squares.
@@ -75,7 +75,9 @@ def newton(
         move = predictor(x, step)
         if isinstance(family, Gaussian):
             eta = eta + move
-            return Root(coef + step, eta, eta, converged=True, separated=False, inverse=inverse)
+            return GLMSolution(
+                coef + step, eta, eta, converged=True, separated=False, inverse=inverse
+            )
 
         # Under separation the fit keeps moving although the likelihood has nothing left to gain.
         separated = separable and gain < 1e-10 * size and _moving(move, weights)
@@ -100,8 +102,8 @@ def newton(
             direction = inverse @ gradient
             gain = float(gradient @ direction)
         if separated or gain < tolerance * size:
-            return Root(coef, eta, mean, converged=True, separated=separated)
-    return Root(coef, eta, mean, converged=False, separated=False)
+            return GLMSolution(coef, eta, mean, converged=True, separated=separated)
+    return GLMSolution(coef, eta, mean, converged=False, separated=False)
 
 
 def _moving(move: Floats, weights: Floats) -> bool:

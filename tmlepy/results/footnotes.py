@@ -5,31 +5,26 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tmlepy.arrays import Flags
+from tmlepy.core.analysis import Analysis, Answer
+from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.nuisance import CENSORING, TREATMENT, NuisanceFit
 from tmlepy.errors import capitalized, count, listing
-from tmlepy.estimators.analysis import Analysis, Answer
-from tmlepy.estimators.learning import CENSORING, TREATMENT
-from tmlepy.estimators.nuisances import Nuisances
-from tmlepy.estimators.predictions import Prediction
 from tmlepy.inference.reported import Reported
 from tmlepy.results import numbers
-from tmlepy.results.question import Question
+from tmlepy.results.labels import Labels
 
 HELD = "The bootstrap held Q and g fixed, which leaves g-computation no interval."
-CAVEATS = {
-    "targeted_ancova": "shrinks the effect toward zero, by about the covariates' share of the rows",
-    "iptw_rare": "fits g among the controls, which suits only a rare disease",
-}
 
 
-def models(fits: Mapping[str, Prediction]) -> str:
+def models(fits: Mapping[str, NuisanceFit]) -> str:
     return " ".join(f"{capitalized(role)} model: {fit.description}." for role, fit in fits.items())
 
 
-def overlap(nuisances: Nuisances, truncated: Flags, question: Question) -> str:
-    sample, parts = nuisances.sample, []
+def overlap(nuisances: BoundedFits, truncated: Flags, question: Labels) -> str:
+    data, parts = nuisances.data, []
     if TREATMENT in nuisances.fits:
         g, what = nuisances.fits[TREATMENT].values, "Propensity"
-        if sample.n_arms == 2 and question.arms is not None:
+        if data.n_arms == 2 and question.arms is not None:
             treated = question.arms.shown
             g, what = g[treated], f"Propensity of {question.arm(treated)}:"
         parts.append(f"{what} {numbers.span(g, 3)}")
@@ -53,20 +48,20 @@ def estimators(
 ) -> Iterator[str]:
     """What a reader of each column needs to know."""
     for label, estimator in analysis.estimators.items():
-        heading, options = headings[label], estimator.options
+        heading, options, kind = headings[label], estimator.options, estimator.kind
         if reason := analysis.why_no_interval(estimator):
             yield f"{heading} has no interval: {reason}."
         resampled = answers[label].means.draws is not None
-        if estimator.name.startswith("iptw") and analysis.adaptive(estimator) and not resampled:
+        if kind.mean and not kind.uses_q and analysis.adaptive(estimator) and not resampled:
             yield f"{heading}'s interval takes the learned weights as given; prefer the TMLE."
-        if (options.fluctuation or "").startswith("single"):
+        if estimator.submodel.single:
             yield f"{heading} targets only the difference, not the means or ratios."
         if (path := answers[label].path) is not None:
             kept = path.term[1 : path.chosen + 1]
             steps = listing(kept[-1:] if options.search == "truncation" else kept) or "no step"
             yield f"{heading}'s search over g chose {steps}."
-        if estimator.name in CAVEATS:
-            yield f"{heading} {CAVEATS[estimator.name]}."
+        if kind.caveat:
+            yield f"{heading} {kind.caveat}."
         if options.winsorize:
             yield f"{heading} winsorizes the outcome by {options.winsorize:.3g} a side."
     if analysis.units.min() < 2:
@@ -82,12 +77,12 @@ def intervals(analysis: Analysis, reported: Reported) -> str:
         method = "BCa" if reported.bca else "percentile"
         return f"Intervals: {method} bootstrap, {len(draws):,} samples."
     kind = "textbook" if analysis.variance == "ic" else "calibrated"
-    fewest = reported.working.freedom[np.isfinite(reported.working.std_err)].min(initial=np.inf)
+    fewest = reported.working.df[np.isfinite(reported.working.std_err)].min(initial=np.inf)
     wider = f", with Student's t on as few as {fewest:.0f} degrees of freedom" * bool(fewest < 30)
     return f"Intervals: {kind} influence curve{wider}."
 
 
-def repeats(reported: Reported, question: Question, heading: str) -> Sequence[str]:
+def repeats(reported: Reported, question: Labels, heading: str) -> Sequence[str]:
     natural, position = reported.natural, reported.parameters.names.index(question.featured[0])
     if natural.splits is None:
         return []

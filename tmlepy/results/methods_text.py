@@ -5,24 +5,16 @@ import textwrap
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 
+from tmlepy.core.analysis import Analysis, Answer
+from tmlepy.core.catalogue import Estimator
+from tmlepy.core.nuisance import NuisanceFit
+from tmlepy.core.truncation import Percentile
 from tmlepy.errors import count
-from tmlepy.estimators.analysis import Analysis, Answer
-from tmlepy.estimators.catalogue import Estimator
-from tmlepy.estimators.nuisances import Percentile
-from tmlepy.estimators.predictions import Prediction
 from tmlepy.inference.reported import Reported
 from tmlepy.lazy import load
 from tmlepy.results import numbers
-from tmlepy.results.question import Question
+from tmlepy.results.labels import Labels
 from tmlepy.results.table import WIDTH
-
-NAMES = {
-    "tmle": "targeted maximum likelihood estimation (TMLE; van der Laan and Rose, 2011)",
-    "ctmle": "collaborative targeted maximum likelihood estimation (van der Laan and Rose, 2011)",
-    "aiptw": "augmented inverse probability weighting",
-    "iptw": "inverse probability weighting",
-    "gcomp": "g-computation",
-}
 
 
 class Paragraph(str):
@@ -37,7 +29,7 @@ def _joined(items: list[str]) -> str:
 
 
 def methods_text(
-    question: Question,
+    question: Labels,
     analysis: Analysis,
     answer: Answer,
     reported: Reported,
@@ -45,10 +37,10 @@ def methods_text(
     headings: Mapping[str, str],
 ) -> Paragraph:
     estimator, (estimand, assumptions, adjusted) = analysis.estimators[main], question.words
-    method, fits = NAMES.get(estimator.name, headings[main]), answer.nuisances.fits
+    method, fits = estimator.kind.method or headings[main], answer.nuisances.fits
     sentences = [
         f"We estimated {estimand}",
-        f"The analysis had {question.size(analysis.sample.sampling)}, and used {method}",
+        f"The analysis had {question.size(analysis.data.sampling)}, and used {method}",
         f"We adjusted for {_joined([*adjusted]) if adjusted else 'no covariates'}",
     ]
     if assumptions:
@@ -73,7 +65,7 @@ def methods_text(
     return Paragraph(" ".join(one.removesuffix(".") + "." for one in sentences))
 
 
-def _model(role: str, fit: Prediction) -> str:
+def _model(role: str, fit: NuisanceFit) -> str:
     if fit.known:
         return f"The {role} model needed no fitting"
     if fit.risks and len(fit.risks[0]) > 1:
@@ -81,12 +73,12 @@ def _model(role: str, fit: Prediction) -> str:
             f"The {role} model was a super learner of "
             f"{_joined([row.learner for row in fit.risks[0]])}"
         )
-    fitted = fit.description if fit.regression is None else fit.description.replace(", ", " with ")
+    fitted = fit.description if fit.glm is None else fit.description.replace(", ", " with ")
     return f"The {role} model was {'' if fit.risks or fitted.startswith('a ') else 'a '}{fitted}"
 
 
 def _cross_fitting(analysis: Analysis, estimator: Estimator) -> Iterator[str]:
-    plan, folds = analysis.plan, analysis.plan.n_folds(analysis.sample)
+    plan, folds = analysis.plan, analysis.plan.n_folds(analysis.data)
     given = "" if plan.given is None else "prespecified "
     if analysis.adaptive(estimator):
         how = (
@@ -95,13 +87,13 @@ def _cross_fitting(analysis: Analysis, estimator: Estimator) -> Iterator[str]:
             else f"cross-fitted in {folds} {given}{'nested ' * plan.nested}folds"
         )
         yield f"Learners were {how} (seed {plan.seed})"
-    if estimator.name == "ctmle":
+    if estimator.kind.searches:
         yield f"The terms of the weights were chosen by cross-validation (seed {plan.seed})"
     if plan.repeats > 1:
         yield f"We report the median of {plan.repeats} splits, and add their spread to the variance"
 
 
-def _truncation(question: Question, estimator: Estimator, answer: Answer) -> Iterator[str]:
+def _truncation(question: Labels, estimator: Estimator, answer: Answer) -> Iterator[str]:
     if answer.truncated is None:
         return
     bound, affected = estimator.options.truncation, count(int(answer.truncated.sum()), "row")

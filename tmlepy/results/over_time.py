@@ -1,5 +1,6 @@
 """What results over time share: curves with bands, and averages of an effect."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
+from tmlepy.core.estimand import Estimand
 from tmlepy.errors import TmlepyError, check_between, check_choice
-from tmlepy.estimators.estimands import Estimand
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import simultaneous_alpha, wald_interval
 from tmlepy.inference.parameters import Parameters
@@ -33,10 +34,14 @@ class Curves(NamedTuple):
 
 
 class OverTime(Results):
-    """Results whose parameters belong to times."""
+    """Results whose parameters belong to times. `plot()` draws the curves, with their bands."""
 
-    def _whole_curves(self) -> Curves:
-        raise NotImplementedError
+    @property
+    def _default_plot(self) -> str:
+        return "curves" if self._labels.times else "forest"
+
+    @abstractmethod
+    def _whole_curves(self) -> Curves: ...
 
     def _estimated(self, estimand: Estimand) -> Estimate:
         """Another estimand, by the main estimator and from the same fits."""
@@ -44,9 +49,9 @@ class OverTime(Results):
         analysis = replace(self._analysis, estimand=estimand, estimators=only)
         return analysis.estimate(self._splits)[self._main].means
 
+    @abstractmethod
     def _at_risk(self, times: Floats) -> Floats:
         """The (curves, times) numbers of people."""
-        raise NotImplementedError
 
     @cached_property
     def _curves(self) -> Curves:
@@ -61,7 +66,7 @@ class OverTime(Results):
         return not name.startswith(UNSHOWN)
 
     def _describe(self) -> tuple[str, Sequence[str]]:
-        (size, notes), names = super()._describe(), self._question.parameters.names
+        (size, notes), names = super()._describe(), self._labels.parameters.names
         if unshown := [kind for kind in UNSHOWN if any(name.startswith(kind) for name in names)]:
             notes = [*notes, f"summary_frame() also has {' and '.join(unshown)}."]
         return size, notes
@@ -69,7 +74,7 @@ class OverTime(Results):
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every figure, indexed by parameter and estimator, with its `time`."""
         frame = super().summary_frame(alpha)
-        if times := self._question.times:
+        if times := self._labels.times:
             frame["time"] = frame.index.get_level_values("parameter").map(times.get)
         return frame
 
@@ -78,13 +83,13 @@ class OverTime(Results):
         check_between("alpha", alpha, 0, 1)
         means, times, measure, _ = self._curves
         frames, everywhere = {}, np.ones(len(times), dtype=bool)
-        picks = np.split(np.eye(len(means.values)), len(self._question.curve_names))
+        picks = np.split(np.eye(len(means.values)), len(self._labels.curve_names))
         for name, pick, at_risk in zip(
-            self._question.curve_names, picks, self._at_risk(times), strict=True
+            self._labels.curve_names, picks, self._at_risk(times), strict=True
         ):
             curve = means.linear(pick)
             columns = {measure: curve.values, "std_err": curve.std_err}
-            skewed = None if curve.tails is None else everywhere
+            skewed = None if curve.df_rule is None else everywhere
             levels = {"ci": alpha, "band": simultaneous_alpha(curve, everywhere, alpha)}
             for kind, level in levels.items():
                 limits = wald_interval(curve, level, skewed, proportion=True)
@@ -101,7 +106,7 @@ class OverTime(Results):
         and are taken as fixed.
         """
         check_choice("weights", weights, ("equal", "inverse_variance"))
-        parameters, errors = self._question.parameters, self._reported.working.std_err
+        parameters, errors = self._labels.parameters, self._reported.working.std_err
         rows: dict[str, list[int]] = {}
         for row, one in enumerate(parameters.members):
             if one.tested and one.time is not None and not one.name.startswith(MEAN_TIMES):
@@ -122,23 +127,8 @@ class OverTime(Results):
         title = f"{self._title}: {weights.replace('_', '-')} average over time"
         return Estimates(columns, self._main, self._alignment, title, self._headings)
 
-    def plot(
-        self,
-        kind: str = "curves",
-        *,
-        ax: Any = None,
-        parameter: str | None = None,
-        alpha: float = 0.05,
-    ) -> Any:
-        """Draw the curves with their bands and the numbers at risk, and return the matplotlib axes.
-
-        The kinds of `Results.plot` work too.
-        """
-        if kind != "curves":
-            return super().plot(kind, ax=ax, parameter=parameter, alpha=alpha)
-        if parameter is not None:
-            raise TmlepyError("The curves are the same for every parameter.")
+    def _plot_curves(self, ax: Any, alpha: float) -> Any:
         measure = f"{self._headings[self._main]}, with {numbers.level(alpha)} simultaneous bands"
-        return plots.steps(
+        return plots.risk_curves(
             ax, self.curves(alpha), self._at_risk, self._title, measure, self._curves.stepped
         )

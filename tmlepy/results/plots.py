@@ -9,11 +9,10 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.estimators.learning import CENSORING, TREATMENT
-from tmlepy.estimators.nuisances import Nuisances
+from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.nuisance import CENSORING, TREATMENT
 from tmlepy.lazy import load
-from tmlepy.results.question import Question
-from tmlepy.results.sensitivity import Effect
+from tmlepy.results.labels import Labels
 
 # Okabe and Ito's palette.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
@@ -126,7 +125,7 @@ def curves(
     return finish(ax, title, along, measure, legend if all(legend) else None)
 
 
-def steps(
+def risk_curves(
     ax: Any,
     curves: pd.DataFrame,
     at_risk: Callable[[Floats], Floats],
@@ -220,26 +219,26 @@ def distributions(
     return finish(ax, title, f"Estimate of {name}: median, middle 50% and 95%", "Estimator", legend)
 
 
-def overlap(ax: Any, nuisances: Nuisances, question: Question) -> Any:
-    ax, sample, fits = axes(ax), nuisances.sample, nuisances.fits
+def overlap(ax: Any, nuisances: BoundedFits, question: Labels) -> Any:
+    ax, data, fits = axes(ax), nuisances.data, nuisances.fits
     if question.arms is None:
-        score = fits[CENSORING].values[0] if CENSORING in fits else np.ones(len(sample.y))
-        groups = {"observed": sample.observed, "missing": ~sample.observed}
+        score = fits[CENSORING].values[0] if CENSORING in fits else np.ones(len(data.y))
+        groups = {"observed": data.observed, "missing": ~data.observed}
         curves = {name: (score, rows) for name, rows in groups.items() if rows.any()}
         measure = "Estimated probability that the outcome is observed"
-    elif sample.n_arms == 2:
+    elif data.n_arms == 2:
         treated = question.arms.shown
         score = fits[TREATMENT].values[treated]
-        curves = {question.arm(arm): (score, rows) for arm, rows in enumerate(sample.assigned)}
+        curves = {question.arm(arm): (score, rows) for arm, rows in enumerate(data.assigned)}
         measure = f"Estimated probability of {question.arm(treated)}"
     else:
-        everyone = np.ones(len(sample.y), dtype=bool)
+        everyone = np.ones(len(data.y), dtype=bool)
         curves = {question.arm(arm): (g, everyone) for arm, g in enumerate(fits[TREATMENT].values)}
         measure = "Estimated probability of each arm, in all rows"
     top = min(1, 1.05 * max(score.max() for score, _ in curves.values()))
     edges, legend = np.linspace(0, top, 41), {}
     for (name, (score, rows)), (colour, _, dash) in zip(curves.items(), styles(), strict=False):
-        weights = sample.sampling.weights[rows]
+        weights = data.sampling.weights[rows]
         shares = np.histogram(score[rows], edges, weights=100 * weights / weights.sum())[0]
         ax.stairs(shares, edges, fill=True, color=colour, alpha=0.15)
         legend[name] = ax.stairs(shares, edges, color=colour, linestyle=dash, linewidth=1.6)
@@ -287,10 +286,10 @@ def learners(ax: Any, risks: pd.DataFrame) -> Any:
     return finish(ax, "Learners", measure, "Learner")
 
 
-def influence(ax: Any, shift: Floats, nuisances: Nuisances, question: Question, name: str) -> Any:
-    ax, sample, legend = axes(ax), nuisances.sample, {}
-    g = sample.own(nuisances.g)
-    for arm, (rows, (colour, marker, _)) in enumerate(zip(sample.assigned, styles(), strict=False)):
+def influence(ax: Any, shift: Floats, nuisances: BoundedFits, question: Labels, name: str) -> Any:
+    ax, data, legend = axes(ax), nuisances.data, {}
+    g = data.own(nuisances.g)
+    for arm, (rows, (colour, marker, _)) in enumerate(zip(data.assigned, styles(), strict=False)):
         look = {"color": colour, "mfc": "none", "ms": 4, "alpha": 0.7, "rasterized": True}
         legend[question.arm(arm)] = ax.plot(g[rows], shift[rows], marker, **look)[0]
     rows = np.argsort(-np.abs(shift))[:3]
@@ -325,21 +324,3 @@ def path(ax: Any, steps: pd.DataFrame, name: str) -> Any:
     right.set_yticks(steps.index, [f"{share:+.2%}" for share in excess])
     right.set_ylabel("Cross-validated loss over the least")
     return finish(ax, "Collaborative search", name, "Term added", {"chosen": mark})
-
-
-def sensitivity(ax: Any, effect: Effect, name: str) -> Any:
-    ax, value = axes(ax), effect.difference[0]
-    robustness = effect.robustness(abs(value))
-    grid = np.linspace(0, min(0.95, max(0.05, 2 * robustness)), 120)
-    adjusted = value - np.sign(value) * effect.bias(grid[:, None], grid)
-    contours = ax.contour(100 * grid, 100 * grid, adjusted, 8, colors="0.5", linewidths=0.8)
-    ax.clabel(contours, [level for level in contours.levels if level], fontsize="small")
-    null = ax.contour(100 * grid, 100 * grid, adjusted, [0], colors=COLOURS[1], linewidths=2.5)
-    point = ax.plot(100 * robustness, 100 * robustness, "D", color="black")[0]
-    legend = {
-        "no effect": null.legend_elements()[0][0],
-        f"robustness value {robustness:.1%}": point,
-    }
-    share = "Percent of the unexplained variation in the {} that it explains"
-    title = f"{name} after the worst bias from an unmeasured confounder"
-    return finish(ax, title, share.format("treatment"), share.format("outcome"), legend)

@@ -41,7 +41,7 @@ def own_likelihood(reported: Reported, row: int) -> Likelihood:
     return Likelihood(
         working.values[row],
         working.std_err[row],
-        working.freedom[row] if working.draws is None else np.inf,
+        working.df[row] if working.draws is None else np.inf,
         parameter.is_ratio,
         (0 if parameter.is_ratio else low, high),
     )
@@ -134,8 +134,8 @@ class Posterior(Summarized):
                 *(f"({write(low)}, {write(high)})" for *_, low, high in figures.values()),
             ],
         ]
-        tails = {"<": self.prob_below, ">": self.prob_above} if self._parameter.tested else {}
-        for sign, tail in tails.items():
+        df_rule = {"<": self.prob_below, ">": self.prob_above} if self._parameter.tested else {}
+        for sign, tail in df_rule.items():
             frame.loc["Posterior", tail.__name__] = chance = tail(null)
             shown = ">0.999" if chance > 0.999 else numbers.p_value(chance)
             rows.append([f"  P({sign} {null})", "", shown])
@@ -147,8 +147,8 @@ class Posterior(Summarized):
         prior += name_of(self._prior)
         if (cut := 1 - self._prior_below(high) + self._prior_below(low)) > 0.001:
             prior += f", less the {cut:.1%} of it outside the possible {low:g} to {high:g}"
-        student = np.isfinite(likelihood.freedom)
-        form = f"t on {likelihood.freedom:,.0f} df" if student else "normal"
+        student = np.isfinite(likelihood.df)
+        form = f"t on {likelihood.df:,.0f} df" if student else "normal"
         if likelihood.bend is None:
             scale = " on the log scale" * likelihood.ratio
             why = "is too far from normal here" if self._has_submodel else "does not apply"

@@ -2,6 +2,7 @@
 
 import html
 import textwrap
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import field
 from itertools import groupby
@@ -32,8 +33,29 @@ LATEX = str.maketrans(
 )
 
 
+class Displayed(ABC):
+    """An object that shows itself as text in a terminal, and as HTML in a notebook."""
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+    def _repr_html_(self) -> str:
+        return self.as_html()
+
+    @abstractmethod
+    def as_text(self) -> str: ...
+
+    @abstractmethod
+    def as_html(self) -> str: ...
+
+
+def plain_html(tag: str, inside: str) -> str:
+    """The classes keep a notebook from typesetting a label's dollar signs as mathematics."""
+    return f'<{tag} class="tex2jax_ignore mathjax_ignore">{inside}</{tag}>'
+
+
 @record
-class Table:
+class Table(Displayed):
     """A table that displays itself. `frame` holds its figures, unrounded.
 
     A row of one cell is a heading for the rows below it. `groups` has a label for each column,
@@ -119,7 +141,6 @@ class Table:
         )
         over = f"<tr>{spans}</tr>" * any(self.groups)
         notes = "<br>".join(map(html.escape, self.notes))
-        # The classes keep a notebook from typesetting a label's dollar signs as mathematics.
         return "\n".join(
             [
                 '<table class="tmlepy tex2jax_ignore mathjax_ignore">',
@@ -161,9 +182,6 @@ class Table:
                 r"\end{table}",
             ]
         )
-
-    __str__ = __repr__ = as_text
-    _repr_html_ = as_html
 
 
 class Summarized:

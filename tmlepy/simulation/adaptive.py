@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.errors import TmlepyError, check_count, checks_keywords, count
-from tmlepy.estimators.adaptive import Patients, randomize
-from tmlepy.inputs import table as tables
-from tmlepy.models.adaptive import Protocol
+from tmlepy.inputs.frame import Frame
+from tmlepy.questions.adaptive_trial.allocation import Patients, randomize
+from tmlepy.questions.adaptive_trial.protocol import Protocol
+from tmlepy.questions.adaptive_trial.results import REJECT
 from tmlepy.results import numbers
-from tmlepy.results.adaptive import REJECT
 from tmlepy.results.table import Table
 from tmlepy.simulation.performance import average
 from tmlepy.simulation.runner import simulate
@@ -94,7 +94,7 @@ class AdaptiveTrial(Protocol):
             baseline.assign(**{layout.p_treated: 0.5, treatment: arm, outcome: patients[column]})
             for arm, column in zip(layout.arms, outcomes, strict=True)
         )
-        worlds, _ = layout.read(tables.Table.of(both)).completed()
+        worlds, _ = layout.read(Frame.of(both)).completed()
         if len(worlds.y) < len(both):
             raise TmlepyError("Simulated patients need both outcomes and all their covariates.")
         # A stream apart from the one that drew the patients from the same seed.

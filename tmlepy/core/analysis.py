@@ -1,0 +1,218 @@
+"""A whole analysis on arrays, so that it can be sent to a worker and run again on other rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.catalogue import Estimator
+from tmlepy.core.collaborative import FOLDS, Path, allowing_for_choice
+from tmlepy.core.data import Data
+from tmlepy.core.estimand import Estimand
+from tmlepy.core.fitting import CrossFitting
+from tmlepy.core.nuisance import CENSORING, OUTCOME, Fits, Model, check_room
+from tmlepy.core.variance import Solved
+from tmlepy.errors import TmlepyError
+from tmlepy.inference.calibration import DegreesOfFreedom, EventCounts
+from tmlepy.inference.estimate import Estimate, pool
+from tmlepy.parallel import ALONE, Resources, replicate
+from tmlepy.record import record
+
+
+@record
+class Answer:
+    """One estimator's means. The rest is from the first split, and is as in `Solved`."""
+
+    means: Estimate
+    nuisances: BoundedFits
+    converged: bool
+    predicted: Floats | None = None
+    truncated: Flags | None = None
+    path: Path | None = None
+
+
+@record
+class Analysis:
+    """The data and every choice of method. `variance=None` skips the standard errors."""
+
+    data: Data
+    estimand: Estimand
+    reference: int
+    models: Mapping[str, Model]
+    estimators: Mapping[str, Estimator]
+    plan: CrossFitting
+    variance: str | None
+    resources: Resources = ALONE
+
+    @cached_property
+    def roles(self) -> list[str]:
+        """The models that some estimator needs. Only these are fitted."""
+        needed = {role for one in self.estimators.values() for role in self.estimand.roles(one)}
+        return [role for role in self.models if role in needed]
+
+    @cached_property
+    def _followers(self) -> Flags:
+        return np.array(self.estimand.followers(self.data))
+
+    @cached_property
+    def units(self) -> Ints:
+        """The number of independent units behind each mean."""
+        if self.data.sampling.clusters is None:
+            return self.event_counts.outcomes
+        return np.count_nonzero(self.data.sampling.totals(self._followers * 1.0), axis=1)
+
+    @cached_property
+    def event_counts(self) -> EventCounts:
+        return self.estimand.event_counts(self.data, self._followers)
+
+    def adaptive(self, estimator: Estimator | None = None) -> bool:
+        """Whether a model that this estimator needs, or that any needs, is cross-fitted."""
+        roles = self.roles if estimator is None else self.estimand.roles(estimator)
+        return any(self.models[role].size for role in roles if role in self.models)
+
+    def why_no_interval(self, estimator: Estimator) -> str:
+        kind = estimator.kind
+        if kind.uses_q and not kind.uses_g and self.adaptive(estimator):
+            return "no valid one exists for the mean of an adaptive learner's predictions"
+        return kind.no_interval
+
+    def variance_of(self, estimator: Estimator) -> str | None:
+        return None if self.why_no_interval(estimator) else self.variance
+
+    def learn(self) -> list[Fits]:
+        """Fit the models once for each repeat of the cross-fitting."""
+        fit = partial(
+            self.estimand.learn, self.data, {role: self.models[role] for role in self.roles}
+        )
+        if self.plan.repeats == 1:
+            splits = [fit(self.plan, self.resources)]
+        else:
+            splits = replicate(
+                partial(fit, resources=ALONE), self.plan.splits(), self.resources, "repeat"
+            )
+        for role, one in splits[0].items():
+            if (glm := one.glm) is not None:
+                check_room(
+                    role, glm.features.x, glm.weights > 0, role != CENSORING and glm.is_exact
+                )
+        return splits
+
+    def completed(self, nuisances: BoundedFits) -> BoundedFits:
+        """Add the models that no estimator needed."""
+        rest = {role: model for role, model in self.models.items() if role not in nuisances.fits}
+        fits = self.estimand.learn(nuisances.data, rest, self.plan, ALONE)
+        return replace(nuisances, fits={**nuisances.fits, **fits})
+
+    def estimate(self, splits: Sequence[Fits]) -> dict[str, Answer]:
+        """Run every estimator on fitted models, and pool the repeats."""
+        first, *others = (
+            replace(self, plan=plan)._estimate(fits) if len(splits) > 1 else self._estimate(fits)
+            for fits, plan in zip(splits, self.plan.splits(), strict=True)
+        )
+        for label, answer in first.items() if others else ():
+            repeats = [answer, *(answers[label] for answers in others)]
+            first[label] = replace(
+                answer,
+                means=pool([one.means for one in repeats], self.reference),
+                converged=all(one.converged for one in repeats),
+            )
+        return first
+
+    def take(self, rows: Ints) -> Analysis:
+        """The same analysis, without standard errors, of some rows."""
+        return replace(
+            self,
+            data=self.data.take(rows),
+            estimand=self.estimand.take(rows),
+            models={role: self.models[role].take(rows) for role in self.roles},
+            plan=self.plan.take(rows),
+            variance=None,
+            resources=ALONE,
+        )
+
+    def check_arms(self) -> None:
+        """Refuse a target whose population has no outcome from one of its arms."""
+        if not self.event_counts.outcomes.all():
+            raise TmlepyError("An arm has no rows with an observed outcome.")
+
+    def search_folds(self) -> Ints:
+        folds = self.plan.folds if self.plan.folds and self.plan.folds > 1 else FOLDS
+        return self.plan.fold(self.data, min(folds, self.data.sampling.n_units))
+
+    def _estimate(self, fits: Fits) -> dict[str, Answer]:
+        answers = {}
+        winsorized: dict[float | None, tuple[Data, Fits]] = {None: (self.data, fits)}
+        for labels in self._alike():
+            estimators = [self.estimators[label] for label in labels]
+            options = estimators[0].options
+            if (share := options.winsorize) is not None and share not in winsorized:
+                data, refit = (
+                    self.data.winsorized(share),
+                    {role: self.models[role] for role in fits if role == OUTCOME},
+                )
+                winsorized[share] = data, fits | self.estimand.learn(data, refit, self.plan, ALONE)
+            nuisances = BoundedFits(*winsorized[share], options.truncation, options.clip)
+            # The unadjusted estimate is the weighted one without any weights.
+            used = nuisances if self.estimand.roles(estimators[0]) else nuisances.view({})
+            solved = self.estimand.estimate(estimators, used, self)
+            for label, one in zip(labels, estimators, strict=True):
+                answers[label] = self._answer(one, solved.pop(0), nuisances)
+        return {label: answers[label] for label in self.estimators}
+
+    def _alike(self) -> list[list[str]]:
+        """The estimators in groups that share their bounded fits, led by one with most options."""
+
+        def settings(one: Estimator, taken: Sequence[str]) -> list[object]:
+            shaping = (name for name in ("truncation", "clip") if name in taken)
+            return [
+                bool(self.estimand.roles(one)),
+                one.options.winsorize,
+                *(getattr(one.options, name) for name in shaping),
+            ]
+
+        groups: list[list[str]] = []
+        for label in sorted(
+            self.estimators, key=lambda one: -len(self.estimators[one].kind.options)
+        ):
+            one = self.estimators[label]
+            own = settings(one, one.kind.options)
+            same = (g for g in groups if settings(self.estimators[g[0]], one.kind.options) == own)
+            if (group := next(same, None)) is None:
+                groups.append(group := [])
+            group.append(label)
+        return groups
+
+    def _answer(self, estimator: Estimator, solved: Solved, nuisances: BoundedFits) -> Answer:
+        means = self._means(estimator, solved)
+        if solved.full is not None:
+            learned = any(
+                self.models[role].size for role in self.estimand.q_roles if role in self.models
+            )
+            means = allowing_for_choice(means, self._means(estimator, solved.full), learned)
+        if solved.fits:
+            nuisances = replace(nuisances, fits={**nuisances.fits, **solved.fits})
+        truncated = solved.truncated if "truncation" in estimator.kind.options else None
+        return Answer(means, nuisances, solved.converged, solved.predicted, truncated, solved.path)
+
+    def _means(self, estimator: Estimator, solved: Solved) -> Estimate:
+        """Every question's curves become a covariance and degrees of freedom here."""
+        sampling, curves = self.data.sampling, solved.curves
+        if curves is None or self.variance != "calibrated":
+            return Estimate.of(
+                solved.values, None if curves is None else curves * sampling.weights, sampling
+            )
+        curves -= sampling.mean(curves)[:, None]
+        curves *= sampling.weights
+        # Only in one stage, with GLMs on independent rows, is the repair for leverage enough.
+        kurtosis = solved.sequential or self.adaptive(estimator) or sampling.clusters is not None
+        means = Estimate.of(
+            solved.values, curves, sampling, DegreesOfFreedom(solved.noise, kurtosis)
+        )
+        return (
+            means.widened(self.event_counts.unseen_variance(solved.exact))
+            if self.event_counts.binary
+            else means
+        )

@@ -1,0 +1,162 @@
+"""A rule for a treatment at one time, in a population, with its clever covariate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.core import steps
+from tmlepy.core.bounded import WEIGHTING, BoundedFits
+from tmlepy.core.data import Data
+from tmlepy.core.nuisance import CENSORING, TREATMENT
+from tmlepy.core.stage import MeanOutcome, Stage, Weighting
+from tmlepy.inference.calibration import Dependence
+from tmlepy.record import record
+
+
+@record
+class Intervention:
+    """Give each row one of `arms`, with the chances in `rule`.
+
+    `rule` is (arms, rows), or has one row where all rows agree. With the remaining chance,
+    `stay_as_observed`, a row keeps the arm that it received. The mean is over the rows that
+    `population` weighs (None: everyone) and, with `among`, only over those that received that arm.
+    """
+
+    arms: slice
+    rule: Floats
+    stay_as_observed: Floats | None = None
+    population: Floats | None = None
+    among: int | None = None
+
+    @classmethod
+    def static(cls, arm: int) -> Intervention:
+        return cls(slice(arm, arm + 1), np.ones((1, 1)))
+
+    @classmethod
+    def of(cls, rule: Floats, stay_as_observed: Floats | None = None) -> Intervention:
+        """A target with a line of `rule` for every arm."""
+        return cls(slice(0, len(rule)), rule, stay_as_observed)
+
+    @classmethod
+    def as_received(cls, data: Data) -> Intervention:
+        """The mean with everyone on the arm that they received."""
+        return cls.of(np.zeros((data.n_arms, 1)), np.ones(len(data.y)))
+
+    def over_all(self, n_arms: int) -> Intervention:
+        rule = np.zeros((n_arms, self.rule.shape[1]))
+        rule[self.arms] = self.rule
+        return replace(self, arms=slice(0, n_arms), rule=rule)
+
+    def within(self, rows: Floats) -> Intervention:
+        return replace(self, population=rows if self.population is None else rows * self.population)
+
+    def take(self, rows: Ints) -> Intervention:
+        stay_as_observed, population = (
+            v if v is None else v[rows] for v in (self.stay_as_observed, self.population)
+        )
+        rule = self.rule if self.rule.shape[1] == 1 else self.rule[:, rows]
+        return Intervention(self.arms, rule, stay_as_observed, population, self.among)
+
+    def _scale(self, data: Data) -> Floats | float:
+        """`population`, divided by the size of the whole target population."""
+        if self.among is None and self.population is None:
+            return 1.0
+        weights = 1.0 if self.population is None else self.population
+        members = weights * (np.ones(1) if self.among is None else data.assigned[self.among])
+        return weights / data.sampling.mean(members)
+
+    def share(self, data: Data) -> Floats | float:
+        """Each row's weight in the target population, with mean 1."""
+        scale = self._scale(data)
+        return scale if self.among is None else scale * data.assigned[self.among]
+
+    def chances(self, data: Data) -> Floats:
+        """Each row's chance of each arm under the rule."""
+        return (
+            self.rule
+            if self.stay_as_observed is None
+            else self.rule + self.stay_as_observed * data.assigned[self.arms]
+        )
+
+    def followers(self, data: Data) -> Flags:
+        """The rows whose observed outcomes bear on this mean; none, if its population is empty."""
+        rows = (self.chances(data) * data.received[self.arms]).sum(axis=0) > 0
+        if self.among is None and self.population is None:
+            return rows
+        inside = True if self.population is None else self.population > 0
+        return rows & inside & (self.among is None or (data.assigned[self.among] & inside).any())
+
+    def mean(self, nuisances: BoundedFits) -> MeanOutcome:
+        """The mean outcome, in one stage."""
+        data, weighting = nuisances.data, ArmWeighting(self, nuisances)
+        stage = self.stage(nuisances, self.clever_covariate(nuisances))
+        return MeanOutcome([stage], data.sampling, weighting, self.share(data))
+
+    def stage(self, nuisances: BoundedFits, h: Floats) -> Stage:
+        data, arms = nuisances.data, self.arms
+        return Stage(data.y, nuisances.initial(arms), self.chances(data), data.received[arms], h)
+
+    def clever_covariate(self, nuisances: BoundedFits) -> Floats:
+        """H(a, W): 1 / g(a | W) for one arm's mean, and g(1 | W) / g(a | W) among the treated."""
+        ratio = ArmWeighting(self, nuisances).ratio
+        return (
+            ratio
+            if self.among is None and self.population is None
+            else self._scale(nuisances.data) * ratio
+        )
+
+
+@record
+class ArmWeighting(Weighting):
+    """The fitted chances behind an intervention's H."""
+
+    intervention: Intervention
+    nuisances: BoundedFits
+
+    @property
+    def ratio(self) -> Floats:
+        """H, but for the size of the population."""
+        return reduce(np.add, self._parts)
+
+    @property
+    def _parts(self) -> list[Floats]:
+        """Its part for rows that the rule moves to an arm, and any part for rows that stay."""
+        one, nuisances = self.intervention, self.nuisances
+        g, among = nuisances.g[one.arms], one.among if TREATMENT in nuisances.fits else None
+        if among is None and one.stay_as_observed is None:
+            return [steps.clever_covariate(g, one.rule)]
+        moving, staying = one.rule, 0.0 if one.stay_as_observed is None else one.stay_as_observed
+        if among is not None:
+            own = (np.arange(len(nuisances.g))[one.arms] == among)[:, None]
+            staying = own * (one.rule + staying)
+            moving = ~own * one.rule * (1 if own.all() else nuisances.propensity[among])
+        observed = nuisances.observed[one.arms] if CENSORING in nuisances.fits else 1.0
+        return [steps.clever_covariate(g, moving), np.asarray(staying / observed)]
+
+    def truncated(self) -> Flags:
+        one, cut = self.intervention, self.nuisances.truncated[self.intervention.arms]
+        if one.among is not None or not one.rule.all():
+            cut = cut & (self._parts[0] != 0)
+        rows = np.logical_or.reduce(cut)
+        return rows if one.population is None else rows & (one.population > 0)
+
+    def dependences(self, by_log_g: Sequence[Floats]) -> Iterator[Dependence]:
+        one, nuisances, arms = self.intervention, self.nuisances, self.intervention.arms
+        fits = {role: fit for role in WEIGHTING if (fit := nuisances.fits.get(role)) and fit.glm}
+        (by_moving,), by_staying = by_log_g, None
+        if fits and (one.among is not None or one.stay_as_observed is not None):
+            moving, staying, *_ = *self._parts, np.zeros(1)
+            by_moving = by_log_g[0] * (moving / np.where(moving + staying, moving + staying, 1))
+            by_staying = by_log_g[0] - by_moving
+        for role, fit in fits.items():
+            by_log = np.zeros((len(by_moving), *fit.values.shape))
+            by_log[:, arms] = np.where(nuisances.truncated[arms], 0, by_moving)
+            if role == TREATMENT and one.among is not None:
+                by_log[:, one.among] -= by_moving.sum(axis=1)
+            if role == CENSORING and by_staying is not None:
+                by_log[:, arms] += by_staying * (nuisances.observed == fit.values)[arms]
+            by_log /= np.maximum(fit.values, 1e-300)
+            yield fit.dependence(by_log)

@@ -1,0 +1,125 @@
+"""A mean outcome as a list of stages.
+
+For a treatment at one time there is one stage: regress Y on A and W, predict under the rule, and
+average. With a mediator, or over time, each stage's prediction is the outcome of the stage before.
+Arrays are (lines, rows), with a line for each treatment that the rule may give.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import field
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import ALL_LINES, Flags, Floats
+from tmlepy.core import steps
+from tmlepy.core.fluctuation import Update
+from tmlepy.core.nuisance import NuisanceFit
+from tmlepy.designs.sampling import Sampling
+from tmlepy.inference.calibration import Dependence
+from tmlepy.record import record
+
+
+@record
+class Initial:
+    """Q before targeting, with the `bounds` of the outcome and its `clipping` from them.
+
+    Its `values` are these `lines` of a `fit`, save where they were cut and so are not `free`.
+    If that was made on [0, 1], `unit` is the outcome's range. `by_fold` has each fold's own values.
+    """
+
+    values: Floats
+    bounds: tuple[float, float]
+    clipping: float
+    fit: NuisanceFit
+    lines: slice = ALL_LINES
+    free: Flags | None = None
+    unit: float = 1.0
+    by_fold: Floats | None = None
+
+
+@record
+class Stage:
+    """One regression with its clever covariate.
+
+    `rule` is d, each row's chance of each line. `received` is 1 on the line on which a row's `y`
+    was observed, and `h` is H. The rows that go on to a later stage come first, and its
+    predictions replace their `y`. Q is either fitted already, or is fitted to those by `refit`.
+    """
+
+    y: Floats
+    q: Initial | None
+    rule: Floats
+    received: Floats
+    h: Floats
+    refit: Callable[[Floats, Floats | None], Initial] | None = None
+
+    def regress(self, later: FittedStage | None) -> FittedStage:
+        y, by_fold = self.y, None
+        if later is not None:
+            y = _replacing(self.y, later.expected)
+            # Each fold goes on from its own predictions, or an outcome would reach its own.
+            if later.by_fold is not None:
+                by_fold = _replacing(self.y, (later.stage.rule * later.by_fold).sum(axis=1))
+        initial = self.q if self.refit is None else self.refit(y, by_fold)
+        assert initial is not None
+        return FittedStage(self, y, initial, initial.values, initial.by_fold)
+
+
+def _replacing(y: Floats, predictions: Floats) -> Floats:
+    lines = np.tile(y, (*predictions.shape[:-1], 1))
+    lines[..., : predictions.shape[-1]] = predictions
+    return lines
+
+
+@record
+class FittedStage:
+    """A stage with its outcome `y` and its `q`: the initial one or, after an `update`, Q*."""
+
+    stage: Stage
+    y: Floats
+    initial: Initial
+    q: Floats
+    by_fold: Floats | None = None
+    update: Update | None = None
+
+    @cached_property
+    def expected(self) -> Floats:
+        """Each row's prediction under the rule."""
+        return (self.stage.rule * self.q).sum(axis=0)
+
+    @property
+    def residual(self) -> Floats:
+        """H (Y - Q), this stage's part of the efficient influence curve."""
+        stage = self.stage
+        return steps.weighted_residual(self.y, self.q, stage.h, stage.received).sum(axis=0)
+
+
+class Weighting:
+    """What lies behind a mean's clever covariates. As it stands: nothing that was fitted."""
+
+    def dependences(self, by_log_g: Sequence[Floats]) -> Iterable[Dependence]:
+        """Pass each stage's derivatives in the logarithm of H's denominator on to the GLMs."""
+        return ()
+
+    def truncated(self) -> Flags:
+        """The rows in which truncation changed H."""
+        return np.zeros(1, dtype=bool)
+
+
+@record
+class MeanOutcome:
+    """The mean outcome under a rule. `share` is each row's weight in the target population."""
+
+    stages: Sequence[Stage]
+    sampling: Sampling
+    weighting: Weighting = field(default_factory=Weighting)
+    share: Floats | float = 1.0
+
+    @cached_property
+    def regressions(self) -> list[FittedStage]:
+        """The stages without targeting, from the last to the first and then put in order."""
+        fitted: list[FittedStage] = []
+        for stage in reversed(self.stages):
+            fitted.insert(0, stage.regress(fitted[0] if fitted else None))
+        return fitted

@@ -1,0 +1,199 @@
+"""A formula and a frame, checked and encoded once for every question."""
+
+from collections.abc import Mapping
+from dataclasses import field, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tmlepy.arrays import Ints
+from tmlepy.core.data import Data
+from tmlepy.designs.sampling import Sampling
+from tmlepy.errors import TmlepyError, check_choice, count
+from tmlepy.inputs.biased import case_control, second_phase
+from tmlepy.inputs.codes import check_codes, check_known
+from tmlepy.inputs.designs import CaseControl, Design, TwoPhase, read_design
+from tmlepy.inputs.encoding import Encoder, encode
+from tmlepy.inputs.expressions import Factor, capture
+from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.leaks import Covariates
+from tmlepy.inputs.outcome import Outcome, check_bounds, read_outcome
+from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.treatment import Treatment, read_treatment
+from tmlepy.inputs.variables import Variables
+from tmlepy.learners.features import Features
+from tmlepy.record import record
+
+if TYPE_CHECKING:
+    from tmlepy.inputs.trials import Trial
+
+
+@record
+class DataOptions:
+    """The frame, and the arguments that every question takes about it."""
+
+    table: Frame
+    weights: str | None
+    cluster: str | None
+    missing: str
+    missing_outcome: str
+    bounds: tuple[float, float] | None
+    design: Design = field(default_factory=Design)
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        weights: str | None,
+        cluster: str | None,
+        missing: str,
+        missing_outcome: str,
+        design: Any,
+        bounds: Any = None,
+    ) -> DataOptions:
+        check_choice("missing_outcome", missing_outcome, ("model", "drop"))
+        table = Frame.of(data)
+        weights = None if weights is None else table.find(weights, "weights")
+        cluster = None if cluster is None else table.find(cluster, "cluster")
+        design = read_design(design, weights, cluster)
+        return cls(table, weights, cluster, missing, missing_outcome, check_bounds(bounds), design)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.table.names
+
+    @property
+    def taken(self) -> set[str | None]:
+        return {self.weights, self.cluster, *self.design.columns(self.names)}
+
+
+@record
+class EncodedData:
+    """`features` holds the intercept, the covariates and then the treatment's columns."""
+
+    source: DataOptions
+    variables: Variables
+    context: Mapping[str, Any]
+    rows: Rows
+    outcome: Outcome
+    treatment: Treatment | None
+    features: Features
+    encoder: Encoder
+    data: Data
+    trial: Trial | None = None
+
+    @property
+    def covariates(self) -> Terms:
+        return self.variables.covariates
+
+    @property
+    def n_covariates(self) -> int:
+        return len(self.covariates.columns) - len(self.rows.fills)
+
+    @property
+    def baseline(self) -> Features:
+        """The design without the treatment, as a view."""
+        x, columns = self.features.x, self.features.columns
+        width = len(columns.names) - len(columns.varying)
+        return Features.fixed(x[:, :width], columns.names[:width], columns.origin[:width])
+
+    @property
+    def notes(self) -> list[str]:
+        """What was left out or filled in, and how the rows count."""
+        notes = list(self.rows.notes)
+        if self.source.weights is not None:
+            notes.append(f"Weighted by {self.source.weights}.")
+        if self.source.cluster is not None:
+            notes.append(f"The independent unit is {self.source.cluster}.")
+        return notes
+
+    @property
+    def missing_outcomes(self) -> str:
+        missing = int((~self.data.observed).sum())
+        return f"The outcome is missing in {count(missing, 'row')}" if missing else ""
+
+    def check_leaks(self, features: Features, encoder: Encoder) -> None:
+        outcome, covariates = self.outcome, Covariates.of(features, encoder, self.rows.table)
+        covariates.check(f"outcome {outcome.name!r}", outcome.y, outcome.observed, self.treatment)
+
+    def recast(self, variables: Variables, leaks: bool = True) -> EncodedData:
+        """The same rows and outcome, with the other variables in other parts."""
+        old = self.variables
+        known = {*old.covariates.factors, *old.treatments, *chain(*old.others.values())}
+        new = [factor for factor in variables.covariates.factors if factor not in known]
+        context = {**capture(new, self.source.names), **self.context}
+        sampling = self.data.sampling
+        encoded = _encode(self.source, variables, context, self.rows, self.outcome, sampling, None)
+        return replace(_without_leaks(encoded) if leaks else encoded, trial=self.trial)
+
+
+def read_data(source: DataOptions, variables: Variables, reference: Any = None) -> EncodedData:
+    outcome, covariates = variables.outcome, variables.covariates
+    variables.check(covariates, "a covariate")
+    if not variables.treatments and reference is not None:
+        raise TmlepyError("reference names a level of the treatment, but the formula has none.")
+    others = [factor for factors in variables.others.values() for factor in factors]
+    context = capture([outcome, *covariates.factors, *variables.treatments, *others], source.names)
+
+    rows = Rows(source.table).without_idle(outcome.columns[0], source.weights)
+    check_codes([*variables.treatments, *others, *covariates.factors], rows.table)
+    check_known([*variables.treatments, *others], rows.table)
+    required = [name for names in variables.reserved.values() for name in names]
+    required += [*Terms(tuple(variables.modifiers)).columns, *variables.defining]
+    optional = [name for name in covariates.columns if name not in required]
+    if source.missing_outcome == "drop":
+        rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
+    design, cohort = source.design.sampling, None
+    if isinstance(design, TwoPhase):
+        cohort, rows = second_phase(design, rows, outcome, [*required, *optional], source.missing)
+    unfilled, rows = rows, rows.handle_missing(required, optional, source.missing)
+    # A filled-in baseline must not become part of a change from baseline.
+    observed = read_outcome(
+        outcome, unfilled if rows.fills else rows, context, source.bounds, variables.censored
+    )
+    variables = replace(variables, covariates=rows.with_indicators(covariates))
+    if isinstance(design, CaseControl):
+        rows, sampling = case_control(design, rows, observed)
+    elif cohort is not None:
+        rows, sampling = cohort.sampling(rows)
+    else:
+        sampling = rows.sampling(source.weights, source.cluster)
+    return _without_leaks(_encode(source, variables, context, rows, observed, sampling, reference))
+
+
+def _without_leaks(encoded: EncodedData) -> EncodedData:
+    if np.ptp(encoded.outcome.y):
+        encoded.check_leaks(encoded.features, encoded.encoder)
+    return encoded
+
+
+def _encode(
+    source: DataOptions,
+    variables: Variables,
+    context: Mapping[str, Any],
+    rows: Rows,
+    outcome: Outcome,
+    sampling: Sampling,
+    reference: Any,
+) -> EncodedData:
+    terms, treatment = variables.covariates, None
+    arm: Ints = np.zeros(sampling.n_rows, dtype=np.intp)
+    n_arms = 1
+    if variables.treatments:
+        treatment = read_treatment(
+            variables.treatments, rows.table, context, reference, variables.columns_only
+        )
+        arm, n_arms = treatment.arm, len(treatment.arms.labels)
+        treatment.arms.check_observed(arm, outcome.observed)
+        rows = replace(rows, table=rows.table.with_columns(treatment.columns))
+        dummies = Factor.column(treatment.arms.name, declared=True)
+        terms = Terms(
+            (*terms.terms, (dummies,), *((dummies, *term) for term in variables.modifiers))
+        )
+    features, encoder = encode(terms, rows.table, context, treatment.values if treatment else {})
+    data = Data(outcome.y, outcome.observed, arm, n_arms, sampling, outcome.binary, source.bounds)
+    return EncodedData(
+        source, variables, context, rows, outcome, treatment, features, encoder, data
+    )

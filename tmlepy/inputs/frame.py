@@ -1,0 +1,202 @@
+"""The user's data frame, read one column at a time and never changed."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Flags, Ints
+from tmlepy.errors import TmlepyError, count
+from tmlepy.inputs.columns import (
+    Column,
+    Levels,
+    as_levels,
+    as_series,
+    is_missing,
+    label,
+    not_dates,
+    read_column,
+)
+from tmlepy.inputs.header import Header, unknown_column
+from tmlepy.inputs.text import check_levels
+from tmlepy.record import record
+
+
+def normalized(name: object) -> str:
+    """An accent may be stored with its letter or apart from it."""
+    return unicodedata.normalize("NFC", str(name))
+
+
+@record
+class Frame:
+    """Some `rows` of a frame (None: all). `columns` holds those already read, or replaced."""
+
+    frame: Any
+    keys: dict[str, Any]
+    repeated: set[str]
+    index: pd.Index
+    rows: Ints | None = None
+    columns: dict[str, Column] = field(default_factory=dict)
+    categories: dict[str, tuple[Column, Levels]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: Any) -> Frame:
+        if isinstance(data, pd.DataFrame):
+            frame, index, keys = data.copy(deep=False), data.index, data.columns.tolist()
+        elif nw.dependencies.is_into_dataframe(data):
+            frame = nw.from_native(data, eager_only=True)
+            index, keys = pd.RangeIndex(len(frame)), frame.columns
+        else:
+            raise TmlepyError(
+                f"The data must be a pandas or polars data frame, not {type(data).__name__}."
+            )
+        if not len(index):
+            raise TmlepyError("The data frame has no rows.")
+        names = [normalized(key) for key in keys]
+        repeated = {name for name, times in Counter(names).items() if times > 1}
+        return cls(frame, dict(zip(names, keys, strict=True)), repeated, index)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return Header(self)
+
+    @property
+    def labels(self) -> pd.Index:
+        """These rows' own part of the frame's index."""
+        return self.index if self.rows is None else self.index[self.rows]
+
+    def __len__(self) -> int:
+        return len(self.index if self.rows is None else self.rows)
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self.columns:
+            column = read_column(self._series(name), name)
+            if self.rows is not None:
+                column = column[self.rows]
+            if isinstance(column, Levels):
+                column = column.used()
+                check_levels(column, name)
+            self.columns[name] = column
+        return self.columns[name]
+
+    def levels(self, name: str) -> Levels:
+        """A column without missing values as categories, worked out once."""
+        column = self[name]
+        if self.categories.get(name, (None,))[0] is not column:
+            self.categories[name] = column, as_levels(not_dates(column, name))
+        return self.categories[name][1]
+
+    def find(self, name: object, role: str) -> str:
+        """The column that an argument names."""
+        if not isinstance(name, str | int):
+            raise TmlepyError(f"{role} must be the name of a column, not {type(name).__name__}.")
+        if normalized(name) not in self.keys:
+            raise unknown_column(name, self.names, f"column for {role}")
+        return normalized(name)
+
+    def take(self, kept: Flags) -> Frame:
+        if kept.all():
+            return self
+        columns = {name: column[kept] for name, column in self.columns.items()}
+        used = {name: c.used() for name, c in columns.items() if isinstance(c, Levels)}
+        rows = np.flatnonzero(kept) if self.rows is None else self.rows[kept]
+        return replace(self, rows=rows, columns=columns | used)
+
+    def select(self, rows: Ints) -> Frame:
+        """Rows by position, in any order and with repeats."""
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(
+            self,
+            rows=rows if self.rows is None else self.rows[rows],
+            columns=columns,
+            categories={},
+        )
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Frame:
+        new = {name: name for name in columns if name not in self.keys}
+        return replace(self, keys=self.keys | new, columns={**self.columns, **columns})
+
+    def stored(self, name: str) -> pd.Series:
+        """A column with the dtype that the user gave it."""
+        if name in self.columns and self.keys[name] not in self.frame.columns:
+            return as_series(self.columns[name])  # One that was derived, such as a lag.
+        series = self._series(name)
+        return series if self.rows is None else series.iloc[self.rows]
+
+    def missing(self, name: str) -> Flags:
+        return is_missing(self[name])
+
+    def empty_rows(self, first: str) -> Flags:
+        """Rows with nothing in any column. Looking at the `first` usually settles it."""
+        empty = self.missing(first)
+        if not empty.any():
+            return empty
+        rows = np.flatnonzero(empty)
+        cells = self.frame.iloc[rows].to_numpy(object) if self._pandas else self.frame[rows].rows()
+        empty[rows] = [all(map(_is_blank, row)) for row in cells]
+        return empty
+
+    def identifiers(self, name: str) -> Ints:
+        """Number a column's distinct values, which may be too large for floats; -1 is missing."""
+        if isinstance(column := self[name], Levels):
+            return column.codes
+        codes = self._series(name).factorize()[0]
+        return np.where(is_missing(column), -1, codes if self.rows is None else codes[self.rows])
+
+    def groups(self, names: Sequence[str], role: str) -> Ints:
+        """Number the combinations of some columns' values from 0, none of which may be missing."""
+        group: Ints = np.zeros(len(self), dtype=np.intp)
+        for name in names:
+            codes = self.identifiers(self.find(name, role))
+            if gaps := np.count_nonzero(codes < 0):
+                raise TmlepyError(
+                    f"A value for {role} is missing in {name!r} ({count(int(gaps), 'row')}). Fill "
+                    "it in or remove those rows."
+                )
+            group = np.unique(group * (codes.max() + 1) + codes, return_inverse=True)[1]
+        return group
+
+    def describe(self, names: Sequence[str], row: int | np.integer[Any]) -> str:
+        """One row's values in some columns, for a message."""
+        values = (as_series(self[normalized(name)]).iloc[row] for name in names)
+        return " and ".join(
+            f"{name} = {label(value)}" for name, value in zip(names, values, strict=True)
+        )
+
+    def positions(self, part: Frame) -> Ints:
+        """Where the rows of a table that was taken from this one stand in it."""
+        if part.rows is None:
+            return np.arange(len(self))
+        return part.rows if self.rows is None else np.searchsorted(self.rows, part.rows)
+
+    @property
+    def _pandas(self) -> bool:
+        return isinstance(self.frame, pd.DataFrame)
+
+    def _series(self, name: str) -> pd.Series:
+        if name not in self.keys:
+            raise unknown_column(name, self.names)
+        if name in self.repeated:
+            times = count([normalized(key) for key in self.frame.columns].count(name), "column")
+            raise TmlepyError(f"{times} are named {name!r}. Rename or drop all but one.")
+        series = self.frame[self.keys[name]]
+        if self._pandas:
+            return series
+        if series.dtype.is_nested():
+            return pd.Series(series.to_list())
+        if series.dtype in (nw.Int128, nw.UInt128):  # numpy has no such type.
+            return pd.Series(series.to_list(), dtype=object).infer_objects()
+        if series.dtype == nw.Enum:
+            return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories, True))
+        return pd.Series(
+            series.to_numpy(), dtype="category" if series.dtype == nw.Categorical else None
+        )
+
+
+def _is_blank(cell: Any) -> bool:
+    return not cell.strip() if isinstance(cell, str | bytes) else pd.isna(cell) is True

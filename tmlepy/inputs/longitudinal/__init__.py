@@ -1,1 +1,0 @@
-"""Long or wide frames, regimes and models to one timeline."""

@@ -1,0 +1,1 @@
+"""`tp.AdaptiveTrial`: allocation that learns as patients enrol (chapter 29)."""

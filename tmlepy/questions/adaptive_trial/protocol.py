@@ -1,0 +1,269 @@
+"""The protocol of an adaptive trial, and what it makes of the data so far (chapter 29)."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import (
+    TmlepyError,
+    check_between,
+    check_choice,
+    check_count,
+    checks_keywords,
+    count,
+    listing,
+)
+from tmlepy.inference.parameters import Parameters
+from tmlepy.inference.reported import Reported
+from tmlepy.inference.sequential import SPENDING, alpha_spent, boundaries
+from tmlepy.inputs.formula import split
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.treatment import Arms
+from tmlepy.questions import contrasts
+from tmlepy.questions.adaptive_trial.allocation import Allocation, Patients, targeted_means
+from tmlepy.questions.adaptive_trial.enrolment import EVERYONE, Layout, written
+from tmlepy.questions.adaptive_trial.results import (
+    CONTINUE,
+    REJECT,
+    RETAIN,
+    Monitoring,
+    TrialEstimates,
+)
+from tmlepy.questions.base import Described, split_effect
+from tmlepy.results import numbers
+
+NEW = "(new)"
+# The least share of the trial between looks, which keeps the boundaries' grid small.
+CLOSEST = 0.005
+FOUND = ["estimate", "std_err", "ci_lower", "ci_upper", "z", "decision"]
+
+
+class Protocol(Described):
+    """The rules of a trial. It holds no data: each method takes the frame so far."""
+
+    @checks_keywords
+    def __init__(
+        self,
+        formula: str,
+        *,
+        p_treated: str,
+        strata: str | Mapping[str, Sequence[Any]] | None = None,
+        arms: Sequence[Any] = (0, 1),
+        looks: Sequence[int] | None = None,
+        alpha: float = 0.05,
+        spending: str | float = "obrien-fleming",
+        burn_in: int = 10,
+        floor: float = 0.1,
+        outcome_model: str | None = None,
+        missing: str = "raise",
+    ) -> None:
+        outcome, treatment, covariates = split_effect(formula, "Y ~ A | W1 + W2")
+        check_count("burn_in", burn_in, 2)
+        check_between("floor", floor, 0, 0.5)
+        check_between("alpha", alpha, 0, 1)
+        check_choice("missing", missing, ("raise", "drop", "indicator"))
+        if isinstance(spending, str):
+            check_choice("spending", spending, SPENDING)
+        else:
+            check_between("spending, as a power,", spending, 0, np.inf)
+        if len(arms := _distinct(arms, "arms")) != 2:
+            raise TmlepyError(f"A trial has two arms, (control, treated), not {listing(arms)}.")
+        model, (name, levels) = _right_side(outcome_model), _strata(strata)
+        self._layout = Layout(
+            outcome, treatment, covariates, model, arms, name, levels, p_treated, missing
+        )
+        self._arms = Arms(treatment, [*map(written, arms)])
+        self._allocation = Allocation(burn_in, floor)
+        self._alpha, self._spending = alpha, spending
+        self._plan = None if looks is None else self._schedule(looks)
+
+    def _schedule(self, looks: Sequence[int]) -> pd.DataFrame:
+        for size in (sizes := _distinct(looks, "looks")):
+            check_count("Each of the looks", size, 1)
+        fractions = np.array(sizes) / sizes[-1]
+        if np.diff(fractions, prepend=0).min() < CLOSEST:
+            raise TmlepyError(
+                f"looks are numbers of patients that rise by at least {CLOSEST:.1%} of the last, "
+                f"unlike {listing(sizes)}."
+            )
+        spent = alpha_spent(fractions, self._alpha, self._spending)
+        plan = {"n": sizes, "alpha_spent": spent, "boundary": boundaries(fractions, spent)}
+        return pd.DataFrame(plan, pd.RangeIndex(1, len(sizes) + 1, name="look"))
+
+    @property
+    def boundaries(self) -> pd.DataFrame:
+        """Each look's number of patients, the alpha spent by then, and the |z| that rejects."""
+        if self._plan is None:
+            raise TmlepyError("The protocol plans no looks. Give them as in looks=[200, 400, 600].")
+        return self._plan.copy()
+
+    def allocation(self, data: Any) -> pd.DataFrame:
+        """The next patients' probability of treatment, by stratum, with the counts behind it.
+
+        Unless the protocol lists its strata, a last row, "(new)", stands for any not yet seen.
+        """
+        layout = self._layout
+        levels = [EVERYONE] if layout.strata is None else layout.levels or []
+        counts, p_treated = np.zeros((3, len(levels)), dtype=int), np.full(len(levels), 0.5)
+        if not _is_empty(data):
+            so_far = layout.read(Frame.of(data))
+            levels, seen, arm = so_far.levels, so_far.observed, so_far.arm
+            groups = (seen & (arm == 0), seen & (arm == 1), ~seen)
+            counts, p_treated = np.array([*map(so_far.tally, groups)]), np.full(len(levels), 0.5)
+            if counts[:2].min(axis=0).max() >= self._allocation.burn_in and so_far.informative:
+                p_treated = self._allocation(so_far.completed()[0])
+        if layout.strata is not None and layout.levels is None:
+            levels, p_treated = [*levels, NEW], np.r_[p_treated, 0.5]
+            counts = np.pad(counts, [(0, 0), (0, 1)])
+        columns = dict(zip(["n_control", "n_treated", "n_pending"], counts, strict=True))
+        return pd.DataFrame(
+            {"p_treated": p_treated, **columns}, pd.Index(levels, name=layout.strata)
+        )
+
+    @checks_keywords
+    def fit(self, data: Any, *, variance: str = "calibrated") -> TrialEstimates:
+        """The TMLE of each arm's mean and their contrasts, from the patients with an outcome.
+
+        `variance="ic"` is the book's, which runs short in small trials.
+        """
+        check_choice("variance", variance, ("calibrated", "ic"))
+        patients, encoded = self._layout.read(Frame.of(data)).completed()
+        means = targeted_means(patients, self._allocation, variance == "calibrated")
+        scales = contrasts.scales(encoded)
+        parameters = Parameters(contrasts.means_and_contrasts(self._arms, scales))
+        tested, limits = parameters.contrasts, None
+        if patients.binary:
+            limits = np.where(tested, [[-1.0], [np.inf]], [[0], [1]])
+            limits[1, ~parameters.ratios] = 1
+        working = parameters.derive(means, patients.event_counts)
+        notes = [f"{count(len(patients.y), 'patient')}. {self._recorded()}", *encoded.rows.notes]
+        if self._plan is not None and len(self._plan) > 1:
+            notes.append("These intervals and p-values ignore the looks; those of monitor do not.")
+        return TrialEstimates(
+            {"tmle": Reported(parameters, working, tested, None, limits, patients.binary)},
+            "tmle",
+            encoded.rows.alignment,
+            self._title(encoded.outcome.description),
+            {"tmle": "TMLE"},
+            notes,
+        )
+
+    @checks_keywords
+    def monitor(self, data: Any, *, missing_outcome: str = "wait") -> Monitoring:
+        """Test for no effect at each look reached, from rows in the order of enrolment.
+
+        A look at n uses the first n rows and waits for all their outcomes, so later data cannot
+        change it. With `missing_outcome="drop"`, outcomes still missing are taken as lost.
+        """
+        check_choice("missing_outcome", missing_outcome, ("wait", "drop"))
+        plan, notes = self.boundaries, list[str]()
+
+        def reached(table: Frame) -> Iterator[Patients | None]:
+            for look, size in plan["n"][plan["n"] <= len(table)].items():
+                so_far = self._layout.read(table.take(np.arange(len(table)) < size))
+                if missing_outcome == "wait" and (pending := int((~so_far.observed).sum())):
+                    notes.append(
+                        f"Look {look} waits for {count(pending, 'outcome')}. If they are lost for "
+                        "good, give missing_outcome='drop'."
+                    )
+                    return
+                if not so_far.informative:
+                    yield None
+                    continue
+                patients, encoded = so_far.completed()
+                notes.extend(f"Look {look}: {note}" for note in encoded.rows.notes)
+                yield patients
+
+        found = [] if _is_empty(data) else self._test(reached(Frame.of(data)), plan["boundary"])
+        frame = plan.join(pd.DataFrame(found, plan.index[: len(found)], FOUND))
+        notes.append(
+            f"{self._tests()} The repeated intervals hold together with probability "
+            f"{numbers.level(self._alpha)}, wherever the trial stops."
+        )
+        frame = frame.astype(dict.fromkeys(FOUND[:-1], float))
+        return Monitoring(frame, self._title(self._layout.outcome), notes)
+
+    def _test(self, looks: Iterable[Patients | None], limits: Floats) -> list[tuple[Any, ...]]:
+        """What is `FOUND` at each look, up to the first that rejects.
+
+        A look that can estimate nothing, as before the first event, rejects nothing.
+        """
+        found: list[tuple[Any, ...]] = []
+        for patients, boundary in zip(looks, limits, strict=False):
+            value = error = np.nan
+            if patients is not None and patients.estimable:
+                means = targeted_means(patients, self._allocation, calibrated=True)
+                effect = means.linear(np.array([[-1.0, 1]]))
+                value, error = effect.values[0], effect.std_err[0]
+            reach, last = boundary * error, len(found) + 1 == len(limits)
+            decision = REJECT if abs(value) >= reach else RETAIN if last else CONTINUE
+            found.append((value, error, value - reach, value + reach, value / error, decision))
+            if decision == REJECT:
+                break
+        return found
+
+    def _title(self, outcome: str) -> str:
+        return f"Adaptive trial of {self._arms.name} ({self._arms.comparison}) on {outcome}"
+
+    def _recorded(self) -> str:
+        return (
+            f"{self._layout.p_treated} holds each one's probability of {self._arms.name} = "
+            f"{self._arms.labels[1]} when randomized."
+        )
+
+    def _tests(self) -> str:
+        spending = SPENDING.get(str(self._spending), f"power {self._spending}")
+        return f"The tests are two-sided, at {self._alpha:g} in all, with {spending} spending."
+
+    def _statement(self) -> Iterator[str]:
+        layout, rule = self._layout, self._allocation
+        within = "" if layout.strata is None else f" within each stratum of {layout.strata}"
+        terms = layout.outcome_model or f"{layout.treatment} + {layout.covariates}"
+        yield f"{self._title(layout.outcome)}."
+        yield (
+            f"Allocation{within}: 1/2 until each arm has {rule.burn_in} outcomes, then in "
+            f"proportion to the arms' residual standard deviations, between {rule.floor:g} and "
+            f"{1 - rule.floor:g}."
+        )
+        yield f"Working model{within}: {layout.outcome} ~ {terms.removesuffix(' + 1')}."
+        yield f"The rows are patients, and {self._recorded()}"
+        if self._plan is not None:
+            yield f"Looks at {', '.join(map(str, self._plan['n']))} patients. {self._tests()}"
+
+
+def _is_empty(data: Any) -> bool:
+    return hasattr(data, "columns") and hasattr(data, "__len__") and not len(data)
+
+
+def _distinct(values: Any, what: str) -> list[Any]:
+    listed = [*values] if isinstance(values, Iterable) and not isinstance(values, str | set) else []
+    if not listed or len({*map(written, listed)}) < len(listed):
+        raise TmlepyError(f"{what} must be a list of different values, not {values!r}.")
+    return listed
+
+
+def _strata(strata: Any) -> tuple[str | None, list[Any] | None]:
+    if strata is None or isinstance(strata, str):
+        return strata, None
+    if not isinstance(strata, Mapping) or len(strata) != 1:
+        raise TmlepyError(
+            "strata is one column, as in 'site' or {'site': ['north', 'south']}. Cross several "
+            "with 'interaction(site, sex)'."
+        )
+    ((name, levels),) = strata.items()
+    return name, _distinct(levels, "The strata")
+
+
+def _right_side(model: object) -> str | None:
+    if model is None:
+        return None
+    left, parts = split(model, "~ A * W") if isinstance(model, str) else ("", [])
+    if left or len(parts) != 1:
+        raise TmlepyError(
+            "A trial's outcome_model is a formula such as '~ A * W', with nothing on the left. "
+            "The theory does not cover learners."
+        )
+    return parts[0]

@@ -1,0 +1,77 @@
+"""The names and definitions of the contrasts between means."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tmlepy.inference.parameters import Parameter
+from tmlepy.inputs.encoded import EncodedData
+from tmlepy.inputs.subgroups import Subgroups
+from tmlepy.inputs.treatment import Arms
+
+
+def scales(encoded: EncodedData, difference: str = "ate") -> dict[str, str]:
+    """The contrasts that the outcome's range allows, with the scale of each."""
+    low, high = encoded.data.bounds or (encoded.outcome.low, encoded.outcome.high)
+    allowed = {difference: "identity"}
+    if low >= 0:
+        allowed["risk_ratio"] = "log"
+        if high <= 1:
+            allowed["odds_ratio"] = "logit"
+    return allowed
+
+
+def means_and_contrasts(
+    arms: Arms, allowed: dict[str, str], level: str = "mean"
+) -> list[Parameter]:
+    members = [
+        Parameter(f"{level}[{label}]", {i: 1}, tested=False) for i, label in enumerate(arms.labels)
+    ]
+    return members + [
+        Parameter(name + arms.versus(other), {other: 1, arms.reference: -1}, scale)
+        for name, scale in allowed.items()
+        for other in arms.others
+    ]
+
+
+def interactions(first: Arms, second: Arms, allowed: dict[str, str]) -> Iterator[Parameter]:
+    """How one treatment's effect differs with the other, as a difference and as a ratio."""
+    width = len(second.labels)
+    for name, scale in (("interaction", "identity"), ("interaction_ratio", "log")):
+        for one in first.others if scale in allowed.values() else ():
+            for other in second.others:
+                terms = {
+                    width * row + column: float(row_sign * column_sign)
+                    for row, row_sign in ((one, 1), (first.reference, -1))
+                    for column, column_sign in ((other, 1), (second.reference, -1))
+                }
+                plain = first.is_indicator and second.is_indicator
+                pair = "" if plain else f"[{first.labels[one]},{second.labels[other]}]"
+                yield Parameter(name + pair, terms, scale)
+
+
+def attributable(observed: int, reference: int, can_divide: bool) -> list[Parameter]:
+    excess = {observed: 1.0, reference: -1.0}
+    members = [Parameter("mean", {observed: 1}, tested=False), Parameter("par", excess)]
+    return members + [Parameter("paf", excess, over={observed: 1})] * can_divide
+
+
+def by_subgroup(
+    overall: Sequence[Parameter], n_means: int, subgroups: Subgroups
+) -> tuple[list[Parameter], dict[str, str], list[str]]:
+    """The parameters overall, in each subgroup, and between each subgroup and the first.
+
+    Also returns each parameter's level, and the names of the differences between subgroups.
+    """
+    members, between = list(overall), []
+    levels: dict[str, str] = {}
+    for number, level in enumerate(subgroups.levels, 1):
+        for one in overall:
+            own = one.moved(number * n_means).suffixed(f" | {subgroups.name}={level}")
+            members.append(own)
+            levels[own.name] = level
+            # Effects are compared or, where there is no treatment, the mean.
+            if number > 1 and not one.over and (one.tested or len(overall) == 1):
+                first = {mean + n_means: -sign for mean, sign in one.terms.items()}
+                gap = replace(own, terms=own.terms | first, tested=True, constant=0.0)
+                between.append(gap.suffixed(f" vs {subgroups.levels[0]}"))
+    return members + between, levels, [one.name for one in between if not one.is_ratio]

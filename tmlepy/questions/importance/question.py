@@ -1,0 +1,281 @@
+"""`tp.importance`: the slope of each of many exposures (chapters 22 and 23)."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.errors import (
+    TmlepyError,
+    check_between,
+    check_choice,
+    checks_keywords,
+    count,
+    listing,
+    warn,
+)
+from tmlepy.inference.intervals import wald_p_values
+from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.expressions import TOKEN
+from tmlepy.inputs.scopes import carrying
+from tmlepy.inputs.trials import read_trial
+from tmlepy.inputs.variables import read_variables
+from tmlepy.learners.glm import GLM
+from tmlepy.parallel import Resources, replicate
+from tmlepy.questions.base import Described, listed_covariates, split_effect
+from tmlepy.questions.importance.exposures import (
+    FLANK,
+    Correlated,
+    Exposures,
+    Flanking,
+    exposure_names,
+    read_map,
+)
+from tmlepy.questions.importance.least_squares import LeastSquares, standardized, univariate
+from tmlepy.questions.importance.one_exposure import FIGURES, fit_alone
+from tmlepy.questions.importance.results import FDR_METHODS, ImportanceResults, adjusted
+from tmlepy.questions.semiparametric.question import LINKS
+
+BLOCK, BLOCK_CELLS = 64, 2**17
+
+
+@checks_keywords
+def importance(
+    formula: str,
+    data: Any,
+    *,
+    max_correlation: float | None = None,
+    max_adjusted: int | None = None,
+    screen: float | None = None,
+    genetic_map: Any = None,
+    flank: float | None = None,
+    link: str = "identity",
+    weights: str | None = None,
+    cluster: str | None = None,
+    design: Any = None,
+    missing: str = "raise",
+    missing_outcome: str = "model",
+) -> Importance:
+    """Estimate the slope of each exposure in ``"Y ~ . | W"``, adjusted for W and other exposures.
+
+    Parameters
+    ----------
+    max_correlation
+        An exposure is adjusted only for those correlated with it by less; 0.75 by default.
+    max_adjusted
+        Of those, for this many of the most correlated. By default all, if they number at most
+        100 and half the rows; otherwise one for every ten rows, up to 100.
+    screen
+        Estimate only the exposures whose univariate test passes at this false discovery rate.
+    genetic_map, flank
+        A frame of `marker`, `chromosome` and `position`. Each marker is then adjusted for the
+        nearest on each side that is at least `flank` away, by default 20.
+    link
+        As in `tp.semiparametric`.
+
+    Examples
+    --------
+    >>> import tmlepy as tp
+    >>> scan = tp.importance("fev ~ ht + smoke + sex | age", tp.datasets.load("fev")).fit()
+    >>> table = scan.summary_frame()
+    """
+    outcome, text, covariates = split_effect(formula, "Y ~ . | W1 + W2")
+    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design)
+    check_choice("link", link, LINKS)
+    if screen is not None:
+        check_between("screen", screen, 0, 1)
+    if source.design.trial:
+        raise TmlepyError("tp.Randomized describes one treatment. Use tp.semiparametric for it.")
+    left, right = ("." in [t[0] for t in TOKEN.finditer(part)] for part in (text, covariates))
+    if left and right:
+        raise TmlepyError("'.' can stand for the exposures or for the covariates, but not both.")
+    names = [] if left else exposure_names(text, source.names, ())
+    variables = read_variables(source.names, outcome, [], covariates, {*source.taken, *names})
+    used = {*variables.outcome.columns, *variables.covariates.columns, *source.taken}
+    names = names or exposure_names(text, source.names, used)
+    if twice := [name for name in names if name in used]:
+        raise TmlepyError(f"{listing(twice)} cannot be an exposure and have another role too.")
+    encoded = read_data(source, variables)
+
+    if genetic_map is None:
+        if flank is not None:
+            raise TmlepyError("flank is a distance on a map, so it needs genetic_map.")
+        rule: Correlated | Flanking = Correlated.of(
+            max_correlation, max_adjusted, len(names), encoded
+        )
+        return Importance(encoded, names, len(names), rule, screen, link)
+    if max_correlation is not None or max_adjusted is not None:
+        raise TmlepyError(
+            "With genetic_map, flank takes the place of max_correlation and max_adjusted."
+        )
+    flank = FLANK if flank is None else flank
+    check_between("flank", flank, 0, np.inf)
+    places = read_map(genetic_map)
+    if absent := [name for name in names if name not in places.index]:
+        raise TmlepyError(f"genetic_map lacks {listing(absent)}. Add them, or leave them out.")
+    usable = set(source.names) - used - set(names)
+    markers = [*names, *(name for name in places.index if name in usable)]
+    return Importance(
+        encoded, markers, len(names), Flanking(places.loc[markers], flank), screen, link
+    )
+
+
+class Importance(Described):
+    """The question that `tp.importance` asks. Print it to read it, and call `fit` to answer it."""
+
+    def __init__(
+        self,
+        encoded: EncodedData,
+        names: list[str],
+        n_exposures: int,
+        rule: Correlated | Flanking,
+        screen: float | None,
+        link: str,
+    ) -> None:
+        """The `names` after the first `n_exposures` are only adjusted for."""
+        self._encoded = read_trial(encoded)
+        self._n, self._rule, self._screen, self._link = n_exposures, rule, screen, link
+        self._exposures = Exposures.of(names, encoded.rows.table)
+        self._gaps = np.isnan(self._exposures.values.sum(axis=1))
+        if self._gaps.any() and (
+            encoded.source.missing != "drop" or encoded.source.design.sampling
+        ):
+            raise TmlepyError(
+                f"Values are missing in {listing(names[i] for i in np.flatnonzero(self._gaps))}. "
+                "Fill them in or, without a design, give missing='drop': each exposure is then "
+                "fitted to the rows that have it and those that it is adjusted for."
+            )
+
+    @property
+    def _title(self) -> str:
+        return f"Importance of {count(self._n, 'exposure')} for {self._encoded.outcome.description}"
+
+    def _notes(self) -> Iterator[str]:
+        what = "slope" if self._link == "identity" else "ratio of means per unit"
+        yield f"Estimand: each exposure's {what}, adjusted for {self._rule}."
+        yield f"Covariates: {listed_covariates(self._encoded.covariates.labels)}."
+        if self._screen is not None:
+            yield f"Screened by univariate tests at a false discovery rate of {self._screen:g}."
+        if self._link == "identity" and self._encoded.data.sampling.clusters is None:
+            yield "A p-value is the larger of the interval's and the one with a pooled variance."
+        if self._gaps.any():
+            yield "Each fit leaves out the rows that lack one of its exposures."
+        if missing := self._encoded.missing_outcomes:
+            yield f"{missing}, and taken to be missing at random."
+        yield from self._encoded.notes
+
+    def _statement(self) -> Iterator[str]:
+        yield self._title
+        yield from self._notes()
+
+    def fit(
+        self,
+        learners: Any = "glm",
+        *,
+        fdr_method: str = "fdr_bh",
+        n_jobs: int | None = None,
+        progress: bool = True,
+        **options: Any,
+    ) -> ImportanceResults:
+        """Estimate each slope, and control the false discovery rate.
+
+        Parameters
+        ----------
+        learners, options
+            As in the `fit` of `tp.semiparametric`. The default is least squares, whose work the
+            exposures share. Anything else fits them one by one.
+        fdr_method
+            statsmodels' ``"fdr_bh"``, or ``"fdr_by"``, which holds under any dependence.
+        n_jobs, progress
+            The number of joblib workers, and whether a slow scan shows a progress bar.
+        """
+        check_choice("fdr_method", fdr_method, FDR_METHODS)
+        if "estimators" in options:
+            raise TmlepyError(
+                "A scan takes no estimators: it gives the TMLE and the univariate one."
+            )
+        encoded, exposures, resources = self._encoded, self._exposures, Resources(n_jobs, progress)
+        data, values = encoded.data, exposures.values
+        z, lengths = standardized(values, data.sampling.weights)
+        linear = learners == "glm" and self._link == "identity"
+        shared = None
+        if linear and not options and data.complete and data.sampling.clusters is None:
+            shared = LeastSquares.of(data, encoded.baseline.x, z, lengths)
+        if linear:
+            options.setdefault("treatment_model", GLM(family="gaussian"))
+
+        # A block's designs and its correlations both stay within a fixed size.
+        cells = max(len(data.y) * (self._rule.most + 1), len(values))
+        size = np.clip(BLOCK_CELLS // cells, 1, BLOCK)
+        crude = [univariate(values[block], data) for block in self._blocks(size)]
+        slopes, p_values = np.concatenate(crude, axis=1)
+        passed = adjusted(p_values, "fdr_bh") <= (self._screen or 1)
+        fit = partial(self._block, z, shared, passed, {"learners": learners, **options})
+        work = carrying(fit, learners, options, encoded.covariates)
+        blocks = self._blocks(size if shared and not self._gaps.any() else 1)
+        rows = [row for block in replicate(work, blocks, resources, "exposure") for row in block]
+
+        names = pd.Index(exposures.names[: self._n], name="exposure")
+        frame = pd.DataFrame(
+            rows, names, [*FIGURES, "univariate", "adjusted_for", "error", "warning"]
+        )
+        frame = frame.assign(univariate_p_value=p_values)
+        if self._link == "identity":
+            frame["univariate"] = slopes
+        if self._screen is not None:
+            frame["screened_out"] = ~passed & (frame["error"] == "")
+        if exposures.contrasts:
+            frame["contrast"] = [exposures.contrasts.get(i, "") for i in range(self._n)]
+        if isinstance(self._rule, Flanking):
+            frame = frame.join(self._rule.places)
+        notes = list(self._notes())
+        for column, verb in (("error", "failed"), ("warning", "had a warning")):
+            if len(found := frame[column][frame[column] != ""]):
+                first = f"{found.index[0]!r}: {found.iloc[0]}"
+                if column == "error" and frame["estimate"].isna().all() and passed.any():
+                    raise TmlepyError(f"Every exposure that was tried failed. {first}")
+                notes.append(f"{count(len(found), 'exposure')} {verb}; see {column!r}. {first}")
+                warn(notes[-1])
+        size_note = count(len(data.y), "row")
+        return ImportanceResults(
+            frame, self._link == "log", fdr_method, self._title, size_note, notes
+        )
+
+    def _blocks(self, size: int) -> list[Ints]:
+        return np.split(np.arange(self._n), range(size, self._n, size))
+
+    def _block(
+        self,
+        z: Floats,
+        shared: LeastSquares | None,
+        passed: Flags,
+        options: Mapping[str, Any],
+        block: Ints,
+    ) -> list[dict[str, Any]]:
+        """A row of the table for each exposure of a block."""
+        exposures, others, rows = self._exposures, self._rule.others(z, block), []
+        if shared is not None:
+            estimate, pooled, errors = shared.slopes(block, others)
+            p_values = np.maximum(wald_p_values(estimate), pooled)
+            lines = estimate.values, estimate.std_err, estimate.df, p_values
+            figures = np.transpose(lines).tolist()
+        for i, one in enumerate(block.tolist()):
+            used = sorted(other for other in others[i].tolist() if other >= 0)
+            row: dict[str, Any] = {}
+            alone = partial(fit_alone, self._encoded, exposures, self._link, one)
+            if one in exposures.errors:
+                row = {"error": exposures.errors[one]}
+            elif not passed[one]:
+                row = alone({}, [], tested=False) if self._link == "log" else {}
+            elif shared is None or self._gaps[[one, *used]].any():
+                row = alone(options, used)
+            elif errors[i]:
+                row = {"error": errors[i]}
+            else:
+                row = dict(zip(FIGURES, figures[i], strict=True))
+            names = [exposures.names[other] for other in used if "estimate" in row]
+            rows.append({"error": "", "warning": ""} | row | {"adjusted_for": tuple(names)})
+        return rows

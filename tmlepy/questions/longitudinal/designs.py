@@ -1,0 +1,119 @@
+"""What each period's regression sees, as observed and under a regime."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.core.nuisance import Model
+from tmlepy.learners.base import Learner
+from tmlepy.learners.features import Features
+from tmlepy.learners.library import SuperLearner
+from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
+from tmlepy.record import record
+
+
+@record
+class History:
+    """The baseline, and the `allowed` columns of this period and of the `window` before it."""
+
+    window: int | None
+    allowed: Flags | bool = True
+
+    def take(self, rows: Ints) -> History:
+        return self
+
+    def columns(self, panel: Panel, period: int, with_arm: bool) -> Ints:
+        earliest = 0 if self.window is None else period - self.window
+        recent = (panel.measured >= earliest) & (panel.measured <= period) & self.allowed
+        if not with_arm:
+            recent &= ~(panel.is_arm & (panel.measured == period))
+        return np.flatnonzero((panel.measured < 0) | recent)
+
+    def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
+        return self._features(panel, step, self.columns(panel, step.period, with_arm))
+
+    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+        kept = self.columns(panel, step.period, with_arm=True)
+        features, varying = self._features(panel, step, kept), np.flatnonzero(panel.is_arm[kept])
+        if regime.plan is not None and len(varying):
+            first, last = (panel.is_arm.cumsum() - 1)[kept[varying[[0, -1]]]]
+            return features.varied(varying, regime.dummies[None, first : last + 1, : step.size])
+        if (chances := regime.branches(step)) is not None:
+            # This period's dummies come last.
+            varying = np.arange(len(kept) - len(chances) + 1, len(kept))
+            return features.varied(varying, np.eye(len(chances))[:, 1:, None])
+        return features
+
+    def _features(self, panel: Panel, step: Step, kept: Ints) -> Features:
+        # The whole history is a corner of the panel's own matrix, and needs no copy.
+        columns = slice(len(kept)) if kept[-1] < len(kept) else kept
+        names = [panel.names[column] for column in kept.tolist()]
+        return Features.fixed(panel.x[: step.size].T[columns].T, names, np.zeros(len(kept)))
+
+
+@record
+class Formula:
+    """A formula's design on the user's rows, and each person's (periods, people) row there.
+
+    `planned` has its `varying` columns under the plan of each regime, by name and start, and
+    `branched` with this period's arm alone set to each level.
+    """
+
+    features: Features
+    row: Ints
+    varying: Ints = field(default_factory=lambda: np.arange(0))
+    planned: Mapping[tuple[str, int], Floats] = field(default_factory=dict)
+    branched: Floats | None = None
+
+    def take(self, rows: Ints) -> Formula:
+        return replace(self, row=self.row[:, rows])
+
+    def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
+        return self.features.take(self.row[step.period, : step.size])
+
+    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+        settings = self.planned.get((regime.name, regime.start))
+        if regime.branches(step) is not None:
+            settings = self.branched
+        features = self.features
+        if settings is not None:
+            features = features.varied(self.varying, settings)
+        return features.take(self.row[step.period, : step.size])
+
+
+@record
+class PeriodModel:
+    """A learner with the designs that it joins or, without one, each person's `known` chance."""
+
+    learner: Learner | None
+    designs: Sequence[History | Formula] = ()
+    known: Floats | None = None
+
+    def take(self, rows: Ints) -> PeriodModel:
+        known = None if self.known is None else self.known[rows]
+        return PeriodModel(self.learner, [design.take(rows) for design in self.designs], known)
+
+    def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
+        return Features.join([design.observed(panel, step, with_arm) for design in self.designs])
+
+    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+        """The outcome's design, whose arms are the regime's plan or its branches."""
+        return Features.join([design.under(panel, step, regime) for design in self.designs])
+
+
+@record
+class Stepwise(Model):
+    """A model for each period, or one `pooled` over them."""
+
+    periods: Sequence[PeriodModel]
+    pooled: bool = False
+
+    @property
+    def size(self) -> int:
+        learners = (one.learner for one in self.periods)
+        return max((one.size for one in learners if isinstance(one, SuperLearner)), default=0)
+
+    def take(self, rows: Ints) -> Stepwise:
+        return replace(self, periods=[model.take(rows) for model in self.periods])

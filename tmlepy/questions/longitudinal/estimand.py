@@ -1,0 +1,226 @@
+"""The means under some regimes, or a working model for them, as an estimand."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import field, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Ints, final
+from tmlepy.core import steps
+from tmlepy.core.analysis import Analysis
+from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.catalogue import Estimator
+from tmlepy.core.data import Data
+from tmlepy.core.estimand import Estimand
+from tmlepy.core.fitting import CrossFitting, Fitter
+from tmlepy.core.nuisance import OUTCOME, Fits, Model
+from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.variance import Solved, average, predicted
+from tmlepy.core.working_model import Projection
+from tmlepy.designs.sampling import Sampling
+from tmlepy.errors import TmlepyError
+from tmlepy.inference.calibration import EventCounts
+from tmlepy.parallel import Resources
+from tmlepy.questions.longitudinal.designs import Stepwise
+from tmlepy.questions.longitudinal.mechanism import KINDS, REDUCED, Mechanisms
+from tmlepy.questions.longitudinal.panel import Panel, Regime
+from tmlepy.questions.longitudinal.regressions import Regressions
+from tmlepy.questions.longitudinal.weights import CumulativeWeights
+from tmlepy.record import record
+
+
+class Course(NamedTuple):
+    """Some regimes, by number, from one period's treatment to another's outcome."""
+
+    regimes: Sequence[int]
+    start: int
+    end: int
+
+
+@record
+class Regimes(Estimand):
+    """The mean of each course. `bounds` are the outcome's; `stratified` fits among followers."""
+
+    fluctuations = ("weighted",)
+    g_roles = tuple(KINDS)
+    refits = True
+
+    panel: Panel
+    regimes: Sequence[Regime]
+    courses: Sequence[Course]
+    bounds: tuple[float, float]
+    stratified: bool = False
+
+    def take(self, rows: Ints) -> Self:
+        regimes = [regime.take(rows) for regime in self.regimes]
+        return replace(self, panel=self.panel.take(rows), regimes=regimes)
+
+    def roles(self, estimator: Estimator) -> tuple[str, ...]:
+        kind = estimator.kind
+        return super().roles(estimator) + tuple(REDUCED) * (kind.uses_q and kind.uses_g)
+
+    @property
+    def last(self) -> int:
+        """The last period that anything is asked about."""
+        return max(course.end for course in self.courses)
+
+    @property
+    def earliest(self) -> list[int]:
+        """The number of each named regime, as begun in the first of its starts."""
+        first = self.regimes[0].start
+        return [number for number, regime in enumerate(self.regimes) if regime.start == first]
+
+    def span(self, course: Course) -> range:
+        return self.panel.span(course.start, course.end)
+
+    def followers(self, data: Data) -> list[Flags]:
+        return [self._followed(course)[0] for course in self.courses]
+
+    def _followed(self, course: Course) -> Flags:
+        lines = (self.regimes[r].followed(self.panel, self.span(course)) for r in course.regimes)
+        return np.array([final(own, len(self.panel.x)) > 0 for own in lines])
+
+    def event_counts(self, data: Data, followers: Flags) -> EventCounts:
+        if not self.of_outcome:
+            return super().event_counts(data, followers)
+        outcomes = ([self.panel.steps[n].y for n in self.span(one)] for one in self.courses)
+        events = np.array(
+            [steps.unscale(final(own, len(data.y)), self.bounds) != 0 for own in outcomes]
+        )
+        return EventCounts(followers.sum(axis=1), (followers & events).sum(axis=1), data.binary)
+
+    def learn(
+        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
+    ) -> Fits:
+        """The outcome's regressions depend on the estimator, so each fits its own."""
+        chosen = {
+            role: one
+            for role, one in models.items()
+            if role != OUTCOME and isinstance(one, Stepwise)
+        }
+        strata = self.regimes if self.stratified else ()
+        work = (
+            sum(one.size for one in chosen.values()) * len(self.panel.steps) * max(len(strata), 1)
+        )
+        with Fitter.open(data, plan, resources, work) as fitter:
+            mechanisms = Mechanisms(self.panel, fitter, strata)
+            return {
+                role: mechanisms.fit((KINDS | REDUCED)[role], one) for role, one in chosen.items()
+            }
+
+    def weights(self, nuisances: BoundedFits) -> list[CumulativeWeights]:
+        return [
+            CumulativeWeights(
+                self.panel, one, number, self.panel.span(one.start, self.last), nuisances
+            )
+            for number, one in enumerate(self.regimes)
+        ]
+
+    def truncated(self, nuisances: BoundedFits) -> Flags:
+        return np.any([one.truncated() for one in self.weights(nuisances)], axis=0)
+
+    def estimate(
+        self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
+    ) -> list[Solved]:
+        if len(estimators) > 1 and not REDUCED.keys().isdisjoint(nuisances.fits):
+            # With reduced covariates, only the estimators that use g weight their regressions.
+            return [
+                solved for one in estimators for solved in self.estimate([one], nuisances, analysis)
+            ]
+        weighted = any(one.kind.uses_g for one in estimators)
+        weights, model = (
+            self.weights(nuisances if weighted else nuisances.view({})),
+            analysis.models.get(OUTCOME, Stepwise(())),
+        )
+        assert isinstance(model, Stepwise)
+        sequences = {one.kind.targets for one in estimators if one.kind.uses_q}
+        work = (
+            len(sequences)
+            * model.size
+            * sum(len(one.regimes) * len(self.span(one)) for one in self.courses)
+        )
+        with Fitter.open(analysis.data, analysis.plan, analysis.resources, work) as fitter:
+            regressions = Regressions(
+                self.panel, fitter, model, self.bounds, nuisances.clip, self.stratified
+            )
+
+            def means(place: int) -> list[MeanOutcome]:
+                course = self.courses[place]
+                return [regressions.mean(weights[r], self.span(course)) for r in course.regimes]
+
+            asked = [(one, analysis.variance_of(one)) for one in estimators]
+            # As in R's ltmle, IPTW's textbook curve takes the weights to average one.
+            solved = self._solve(asked, means, analysis.data.sampling, nominal=weighted)
+        truncated = (
+            np.any([one.truncated() for one in weights], axis=0) if analysis.variance else None
+        )
+        return [
+            replace(one, truncated=truncated, fits={OUTCOME: regressions.summary(one.predicted)})
+            for one in solved
+        ]
+
+    def _solve(
+        self,
+        asked: Sequence[tuple[Estimator, str | None]],
+        means: Callable[[int], Sequence[MeanOutcome]],
+        sampling: Sampling,
+        nominal: bool,
+    ) -> list[Solved]:
+        """One course at a time, so that only its regressions are in memory."""
+
+        def solve(estimator: Estimator, variance: str | None, own: Sequence[MeanOutcome]) -> Solved:
+            (estimate,) = estimator.together(own)
+            solved = average([estimate], variance, nominal and variance == "ic")
+            return replace(solved, predicted=predicted(estimate)) if estimate.fitted else solved
+
+        by_course = [
+            [solve(*one, own) for one in asked] for own in map(means, range(len(self.courses)))
+        ]
+        return [
+            replace(
+                Solved.join(parts),
+                predicted=np.array([one.predicted for one in parts if one.predicted is not None]),
+            )
+            for parts in zip(*by_course, strict=True)
+        ]
+
+
+@record
+class WorkingRegimes(Regimes):
+    """A working model's coefficients, with its cells for each course."""
+
+    of_outcome = False
+
+    projection: Projection = field(kw_only=True)
+
+    @property
+    def _hazard(self) -> bool:
+        return any(cells.follow for cells in self.projection.cells)
+
+    def take(self, rows: Ints) -> Self:
+        return replace(Regimes.take(self, rows), projection=self.projection.take(rows))
+
+    def followers(self, data: Data) -> list[Flags]:
+        """For each term, those who followed a regime in which it is not zero."""
+        pairs = zip(self.projection.cells, self.courses, strict=True)
+        lines = [
+            ((one.x * one.h != 0) & self._followed(course)).any(axis=1) for one, course in pairs
+        ]
+        return list(np.any(lines, axis=0))
+
+    def check(self, estimator: Estimator, data: Data) -> None:
+        super().check(estimator, data)
+        if estimator.name == "aiptw" and self._hazard:
+            raise TmlepyError(
+                "A-IPTW has no working model for the hazard, as its risks may pass 1."
+            )
+
+    def _solve(
+        self,
+        asked: Sequence[tuple[Estimator, str | None]],
+        means: Callable[[int], Sequence[MeanOutcome]],
+        sampling: Sampling,
+        nominal: bool,
+    ) -> list[Solved]:
+        return self.projection.estimate(asked, means, sampling, nominal and not self._hazard)

@@ -1,0 +1,131 @@
+"""The data over time, whether they came long or wide, and the regimes to apply to them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints, take_rows
+from tmlepy.record import record
+
+
+class Step(NamedTuple):
+    """A period's treatment, censoring and outcome or, if not `treats`, the leaving after them.
+
+    `lost` and `y` cover the people present. `y` is the event, or the final outcome on [0, 1].
+    """
+
+    period: int
+    treats: bool
+    lost: Flags
+    y: Floats
+
+    @property
+    def size(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Ints) -> Step:
+        present = rows[: np.searchsorted(rows, self.size)]
+        return self._replace(lost=self.lost[present], y=self.y[present])
+
+
+@record
+class Panel:
+    """`x` has an intercept and then, period by period, the covariates and the arm's dummies.
+
+    `measured` is each column's period, or -1 at baseline. `arm` is (periods, people). In a
+    period, a `settled` person keeps the last arm for certain. With `lost_first`, censoring comes
+    before the treatment.
+    """
+
+    x: Floats
+    names: tuple[str, ...]
+    measured: Ints
+    is_arm: Flags
+    arm: Ints
+    n_arms: Sequence[int]
+    settled: Flags
+    steps: Sequence[Step]
+    lost_first: bool = False
+
+    def take(self, rows: Ints) -> Panel:
+        """The rows must be in rising order."""
+        return replace(
+            self,
+            x=take_rows(self.x, rows),
+            arm=self.arm[:, rows],
+            settled=self.settled[:, rows],
+            steps=[step.take(rows) for step in self.steps],
+        )
+
+    def span(self, start: int, end: int) -> range:
+        """The steps from one period's treatment to another's outcome."""
+        first = [number for number, step in enumerate(self.steps) if step.treats]
+        return range(first[start], first[end] + 1)
+
+
+def dummies(arm: Ints, n_arms: Sequence[int]) -> Floats:
+    """A line for each arm but the first, in each period."""
+    lines = [line == np.arange(1, size)[:, None] for line, size in zip(arm, n_arms, strict=True)]
+    return np.concatenate(lines).astype(float)
+
+
+@record
+class Regime:
+    """The (arms, people) `chances` in each period. None leaves the treatment as it was received.
+
+    It begins in the period `start`. `plan` has the arms of a regime that leaves nothing to chance.
+    """
+
+    name: str
+    start: int
+    chances: Sequence[Floats | None]
+    n_arms: Sequence[int]
+    plan: Ints | None
+
+    @classmethod
+    def of(cls, name: str, start: int, chances: Sequence[Floats | None], panel: Panel) -> Regime:
+        """From the chances since the start. Before it, treatments stay as they were received."""
+        chances = [None] * start + [*chances]
+        if any(one is not None and ((one > 0) & (one < 1)).any() for one in chances):
+            return cls(name, start, chances, panel.n_arms, None)
+        lines = [
+            own if one is None else one.argmax(axis=0)
+            for one, own in zip(chances, panel.arm, strict=True)
+        ]
+        return cls(name, start, chances, panel.n_arms, np.array(np.broadcast_arrays(*lines)))
+
+    def take(self, rows: Ints) -> Regime:
+        def part(lines: Floats | Ints | None) -> Any:
+            return lines if lines is None or lines.shape[1] == 1 else lines[:, rows]
+
+        return replace(self, chances=[*map(part, self.chances)], plan=part(self.plan))
+
+    @cached_property
+    def dummies(self) -> Floats:
+        assert self.plan is not None
+        return dummies(self.plan, self.n_arms)
+
+    def branches(self, step: Step) -> Floats | None:
+        """The chances of the arms, where a prediction must be averaged over them."""
+        chances = self.chances[step.period] if self.plan is None and step.treats else None
+        return None if chances is None else chances[:, : step.size]
+
+    def agreement(self, panel: Panel, step: Step) -> Floats:
+        """The regime's chance of the arm that each person had at a step."""
+        chances = self.chances[step.period]
+        if chances is None or not step.treats:
+            return np.ones(step.size)
+        people = np.arange(step.size) if chances.shape[1] > 1 else 0
+        return chances[panel.arm[step.period, : step.size], people]
+
+    def followed(self, panel: Panel, span: range) -> list[Floats]:
+        """At each step, its chance of all their arms so far; zero for those who were lost."""
+        total: Floats = np.ones(len(panel.x))
+        lines: list[Floats] = []
+        for step in panel.steps[span.start : span.stop]:
+            total = total[: step.size] * self.agreement(panel, step) * ~step.lost
+            lines.append(total)
+        return lines

@@ -1,0 +1,423 @@
+"""`tp.longitudinal`: the mean outcome under regimes for a treatment that changes over time."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.core.catalogue import DEFAULT_ESTIMATORS
+from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT
+from tmlepy.errors import (
+    TmlepyError,
+    capitalized,
+    check_choice,
+    check_count,
+    checks_keywords,
+    count,
+    unknown,
+)
+from tmlepy.inference.parameters import Parameter
+from tmlepy.inputs.columns import label
+from tmlepy.inputs.encoded import DataOptions
+from tmlepy.inputs.models import Reader
+from tmlepy.inputs.new_data import NewData
+from tmlepy.inputs.regimes import WorkingModel, check_regimes
+from tmlepy.inputs.rows import Alignment
+from tmlepy.inputs.times import snapped
+from tmlepy.inputs.treatment import Arms
+from tmlepy.questions import contrasts
+from tmlepy.questions.base import Question, abridged, labelled
+from tmlepy.questions.longitudinal.designs import History
+from tmlepy.questions.longitudinal.estimand import Course, Regimes, WorkingRegimes
+from tmlepy.questions.longitudinal.formats import read_long, read_wide
+from tmlepy.questions.longitudinal.mechanism import DROPOUT, KINDS, REDUCED
+from tmlepy.questions.longitudinal.period_models import StepwiseReader
+from tmlepy.questions.longitudinal.records import persons
+from tmlepy.questions.longitudinal.regimes import check_followed, count_followers, read_schedule
+from tmlepy.questions.longitudinal.results import LongitudinalResults, RegimeModelResults
+from tmlepy.questions.longitudinal.roles import read_roles
+from tmlepy.questions.longitudinal.timeline import Timeline, read_timeline
+from tmlepy.questions.longitudinal.working_model import Summary, read_working_model
+from tmlepy.results.labels import Labels, Words
+from tmlepy.results.results import Results
+from tmlepy.results.working_model import Predictor
+
+# Each time reported has its own sequence of regressions.
+MOST_TIMES_BY_DEFAULT = 5
+ABSENT = {
+    "balance": "balance() compares the arms of one treatment. For regimes, see weights().",
+    **{
+        kind: f"The {kind} plot is for one treatment. For regimes, use plot('weights')."
+        for kind in ("overlap", "influence")
+    },
+}
+
+
+@checks_keywords
+def longitudinal(
+    formula: str,
+    data: Any,
+    *,
+    id: str | None = None,
+    time: str | None = None,
+    regimes: Mapping[Any, Any] | None = None,
+    censored: str | Sequence[str | None] | None = None,
+    competing: str | Sequence[str | None] | None = None,
+    history: int | None = None,
+    times: Any = None,
+    msm: str | WorkingModel | None = None,
+    reference: Any = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    design: Any = None,
+    missing: str = "raise",
+    missing_outcome: str = "model",
+    bounds: tuple[float, float] | None = None,
+) -> Longitudinal:
+    """Ask what the outcome would be had everyone followed each regime over time.
+
+    Within a period the order is covariates, treatment, censoring, outcome. The arguments not
+    listed here are those of `tp.tmle`.
+
+    Parameters
+    ----------
+    formula
+        For a long frame ``"Y ~ A | W + L"``, and for a wide one ``"Y ~ A1 + A2 | W + L1 | L2"``.
+        An outcome that can happen in any period is ``Event(death)``, or ``Event(y1, y2)``.
+    id, time
+        A long frame's columns for the person and the period.
+    regimes
+        Named rules: a level, a chance, an expression, a function, `tp.start_when`, or a list
+        with one for each period. By default, each level throughout.
+    censored, competing
+        The column that marks each; for a wide frame, a list with one for each period.
+    history
+        How many earlier periods the models see; by default all.
+    times
+        The periods by which to report an event's risk; by default all if at most five, or the last.
+    msm
+        A working model over the regimes, such as ``"~ time + dose"``, or a `tp.WorkingModel`.
+
+    Examples
+    --------
+    >>> import tmlepy as tp
+    >>> cohort = tp.scenarios.when_to_start().sample(2000)
+    >>> regimes = {"late": tp.start_when("cd4 < 200"), "early": tp.start_when("cd4 < 350")}
+    >>> question = {"id": "id", "time": "visit", "censored": "lost", "regimes": regimes}
+    >>> model = tp.longitudinal("Event(aids) ~ art | age + cd4", cohort, **question)
+    >>> res = model.fit("glm")
+    """
+    if design is not None:
+        raise TmlepyError(
+            "tp.longitudinal takes no design. Give weights=, and any known allocation as "
+            "treatment_model=tp.known(...)."
+        )
+    if (id is None) != (time is None):
+        raise TmlepyError("A long frame needs both id and time, and a wide one neither.")
+    if history is not None:
+        check_count("history", history, 0)
+    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, None, bounds)
+    keys = [
+        source.table.find(name, role)
+        for role, name in (("id", id), ("time", time))
+        if name is not None
+    ]
+    roles = read_roles(formula, source, keys, censored, competing, regimes)
+    records = read_long(source.table, roles, *keys) if keys else read_wide(source.table, roles)
+    model = msm if msm is None or isinstance(msm, WorkingModel) else WorkingModel(msm)
+    return Longitudinal(read_timeline(source, records), regimes, reference, history, times, model)
+
+
+class Longitudinal(Question):
+    """The question of `tp.longitudinal`. Print it to read it, and call `fit` to answer it."""
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        regimes: Mapping[Any, Any] | None,
+        reference: Any,
+        history: int | None,
+        times: Any,
+        msm: WorkingModel | None,
+    ) -> None:
+        self._encoded = timeline.people
+        self._timeline, self._records, self._msm = timeline, timeline.records, msm
+        self._history = History(history)
+        regimes = self._throughout() if regimes is None else regimes
+        named = check_regimes(regimes)
+        if msm and reference is not None:
+            raise TmlepyError(
+                "A working model has no reference. Its first regime is the baseline of 'regime'."
+            )
+        self._compared = Arms("regime", list(named), named=True).against(reference)
+        starts = self._periods(msm.starts, "starts") if msm and msm.starts is not None else [0]
+        if starts != [0] and self._records.time is None:
+            raise TmlepyError("A history-adjusted model needs a long frame.")
+        self._ends = self._read_times(times)
+        rules = [
+            one
+            for name, rule in named.items()
+            for one in read_schedule(name, rule, timeline, starts)
+        ]
+        low, width = timeline.scale
+        panel, bounds = timeline.panel, (low, low + width)
+        if msm is None:
+            courses = [Course([r], 0, end) for end in self._ends for r in range(len(rules))]
+            self._regimes, labels = Regimes(panel, rules, courses, bounds), self._about_means()
+        else:
+            summary = read_working_model(msm, timeline, [*regimes], rules, self._ends)
+            self._regimes = WorkingRegimes(
+                panel, rules, summary.courses, bounds, projection=summary.projection
+            )
+            labels = self._about_terms(summary)
+        check_followed(self._regimes, self._records)
+        super().__init__(
+            timeline.people,
+            self._regimes,
+            labels,
+            self._models(False, None),
+            results=RegimeModelResults if msm else LongitudinalResults,
+            estimators=[
+                one for one in DEFAULT_ESTIMATORS if not (msm and msm.hazard and one == "aiptw")
+            ],
+            visits=self._records,
+        )
+
+    @property
+    def _arms(self) -> Arms:
+        treatment = self._timeline.studies[0].treatment
+        assert treatment is not None
+        return treatment.arms
+
+    @property
+    def _treatment(self) -> str:
+        if self._records.time:
+            return self._arms.name
+        return abridged([name for names in self._records.roles.treated for name in names], 4)
+
+    def _throughout(self) -> dict[str, str]:
+        """The default regimes: each level in every period."""
+        levels = self._arms.labels
+        names = ["never", "always"] if self._arms.is_indicator else levels
+        return dict(zip(names, levels, strict=True))
+
+    def _periods(self, given: Any, what: str) -> list[int]:
+        labels, times, places = self._records.labels, self._records.times, set()
+        for one in np.atleast_1d(given).tolist() or [""]:
+            if isinstance(one, float):
+                one = snapped(np.array([one]), times * 1.0)[0]
+            if label(one) not in labels:
+                raise unknown(f"period in {what}", label(one), labels)
+            places.add(labels.index(label(one)))
+        return sorted(places)
+
+    def _read_times(self, times: Any) -> list[int]:
+        records, hazard = self._records, self._msm and self._msm.hazard
+        every = list(range(len(records.row)))
+        if records.roles.final is not None:
+            if times is not None or hazard:
+                raise TmlepyError(
+                    "times and a hazard are for an outcome written Event(...). This one is at the "
+                    "end of the study."
+                )
+            return every[-1:]
+        if times is None:
+            return every if self._msm or len(every) <= MOST_TIMES_BY_DEFAULT else every[-1:]
+        ends = self._periods(times, "times")
+        return every[: ends[-1] + 1] if hazard else ends
+
+    @property
+    def followers(self) -> pd.DataFrame:
+        """How many people are present in each period, and how many have followed each regime."""
+        return count_followers(self._regimes, self._records)
+
+    def fit(  # type: ignore[override]
+        self,
+        learners: Any = None,
+        *,
+        pooled: bool = False,
+        stratify: bool = False,
+        reduced: str | Sequence[str] | None = None,
+        **options: Any,
+    ) -> Results:
+        """Fit the models, and run every estimator. It takes the options of `tp.tmle`'s ``fit``.
+
+        Parameters
+        ----------
+        pooled
+            Fit one treatment model and one censoring model over all periods of a long frame.
+        stratify
+            Fit every model among those who have followed the regime so far.
+        reduced
+            The time-varying covariates to which the outcome's regressions are reduced (chapter 26).
+        """
+        chosen, panel, fewer = copy.copy(self), self._timeline.panel, None
+        if pooled and self._records.time is None:
+            raise TmlepyError("pooled=True needs a long frame, whose periods share their columns.")
+        if reduced is not None:
+            allowed = panel.is_arm.copy()
+            for name in np.atleast_1d(reduced).tolist():
+                check_choice("covariate in reduced", name, self._records.roles.measured())
+                word = re.compile(rf"(?<![\w.]){re.escape(name)}(?![\w.])")
+                allowed |= [bool(word.search(column)) for column in panel.names]
+            fewer = replace(self._history, allowed=allowed)
+        chosen._readers = self._models(bool(pooled), fewer)
+        chosen._estimand = replace(self._regimes, stratified=bool(stratify))
+        return Question.fit(chosen, learners, **options)
+
+    def _models(self, pooled: bool, reduced: History | None) -> dict[str, Reader | str]:
+        reader, history = (
+            partial(StepwiseReader, self._timeline, self._regimes.regimes),
+            self._history,
+        )
+        lost = any(step.lost.any() for step in self._timeline.panel.steps)
+        return {
+            OUTCOME: reader(OUTCOME, reduced or history),
+            TREATMENT: reader(TREATMENT, history, pooled, reduced),
+            CENSORING: reader(CENSORING, history, pooled, reduced)
+            if lost
+            else "nobody is censored",
+        }
+
+    def _labelled(
+        self,
+        title: str,
+        parameters: Sequence[Parameter],
+        means: Sequence[str],
+        notes: Sequence[str] = (),
+        **more: Any,
+    ) -> Labels:
+        records, estimand, assumptions = (
+            self._records,
+            self._estimand_in_words(),
+            self._assumptions(),
+        )
+        notes = [*absorbing_notes(self._timeline), *notes]
+        return replace(
+            labelled(
+                self._encoded,
+                title,
+                estimand,
+                parameters,
+                means,
+                notes=notes,
+                absent=ABSENT,
+                **more,
+            ),
+            words=Words(estimand, assumptions, self._adjusted()),
+            alignment=Alignment(records.ids, None),
+            n_covariates=len(records.roles.measured()),
+            role_names=KINDS | {role: f"reduced {kind}" for role, kind in REDUCED.items()},
+            harmless=[DROPOUT],
+            curve_names=self._compared.labels,
+            periods=records.times,
+        )
+
+    def _about_means(self) -> Labels:
+        records, compared, is_event = self._records, self._compared, not self._records.roles.final
+        level = "risk" if is_event else "mean"
+        own = contrasts.means_and_contrasts(compared, contrasts.scales(self._encoded), level)
+        members, labels = [], []
+        for place, end in enumerate(self._ends):
+            when = records.labels[end]
+            for one in own:
+                moved = one.moved(place * len(compared.labels))
+                members.append(moved.at(records.times[end], when) if is_event else moved)
+            by = f" by time {when}" if is_event else ""
+            labels += [f"the regime {name}{by}" for name in compared.labels]
+        outcome = "the risk of " * is_event + self._encoded.outcome.description
+        return self._labelled(
+            f"Regimes for {self._treatment} ({compared.comparison}): effect on {outcome}",
+            members,
+            labels,
+            reference=compared.reference,
+        )
+
+    def _about_terms(self, summary: Summary) -> Labels:
+        assert self._msm is not None
+        outcome, link = (
+            self._encoded.outcome.description,
+            "logit" if self._encoded.data.binary else "identity",
+        )
+        if not self._records.roles.final:
+            outcome = f"the {'hazard' if self._msm.hazard else 'risk'} of {outcome}"
+        new_data = NewData([summary.encoder], {}, drop=False)
+        return self._labelled(
+            f"Marginal structural model: {outcome} {self._msm.formula}",
+            [Parameter(name, {i: 1}) for i, name in enumerate(summary.names)],
+            [f"the term {name}" for name in summary.names],
+            notes=[f"Working model with the {link} link."],
+            predictor=Predictor(new_data, summary.order, summary.projection.family, link, None),
+        )
+
+    def _statement(self) -> Iterator[str]:
+        question, records = self._labels, self._records
+        yield question.title
+        yield f"Parameters: {abridged(question.parameters.names, 12)}."
+        yield from order_of_events(self._timeline)
+        yield f"Assumes: {self._assumptions()}."
+        yield f"Data: {persons(len(records.ids))} in the periods {abridged(records.labels, 20)}."
+        for name, counts in self.followers.items():
+            yield f"{capitalized(str(name))}: {', '.join(f'{n:,}' for n in counts)}."
+        yield from question.notes
+
+    def _estimand_in_words(self) -> str:
+        what = (
+            f"the {'risk' if self._encoded.data.binary else 'mean'} of "
+            f"{self._encoded.outcome.description}"
+        )
+        model = f"a working model ({self._msm.formula}) for " if self._msm else ""
+        return (
+            f"{model}{what} had everyone followed each regime for {self._treatment} "
+            f"({', '.join(self._compared.labels)}), without censoring"
+        )
+
+    def _adjusted(self) -> Sequence[str]:
+        parts = self._records.roles.covariates
+        return [*dict.fromkeys(name for terms in parts for name in terms.labels)]
+
+    def _assumptions(self) -> str:
+        window = self._history.window
+        past = (
+            "the whole past holds"
+            if window is None
+            else f"the baseline, each period and the {count(window, 'period')} before it hold"
+        )
+        return (
+            f"{past} every confounder of the treatment and of censoring, and each regime is "
+            "possible for everyone"
+        )
+
+
+def order_of_events(timeline: Timeline) -> Iterator[str]:
+    records, roles = timeline.records, timeline.records.roles
+    for period in range(1 if records.time else len(records.row)):
+        censored, *outcomes = (
+            factor.label if factor else ""
+            for factor in (roles.censored[period], roles.events[period], roles.competing[period])
+        )
+        treated = " and ".join(roles.treated[period])
+        middle = (censored, treated) if timeline.panel.lost_first else (treated, censored)
+        parts = [", ".join(roles.covariates[period].labels), *middle, *outcomes]
+        when = "each period" if records.time else f"period {records.labels[period]}"
+        yield f"Order in {when}: {' -> '.join(filter(None, parts))}."
+    if roles.final:
+        yield f"After the last period: {roles.final.label}."
+
+
+def absorbing_notes(timeline: Timeline) -> Iterator[str]:
+    panel, treatment = timeline.panel, timeline.studies[0].treatment
+    if treatment and panel.settled.any():
+        levels = [
+            treatment.arms.labels[arm]
+            for arm in np.unique(panel.arm[panel.settled])
+            if arm < len(treatment.arms.labels)
+        ]
+        yield (
+            f"Nobody leaves the level {' or '.join(levels)}, so staying on it is taken as certain."
+        )

@@ -1,0 +1,155 @@
+"""The stages of a regime: at each step, regress the next prediction on the past."""
+
+from collections.abc import Callable
+from dataclasses import field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats
+from tmlepy.core import steps
+from tmlepy.core.fitting import Fitter, Trained
+from tmlepy.core.nuisance import OUTCOME, Nuisance, NuisanceFit, check_room
+from tmlepy.core.stage import Initial, MeanOutcome, Stage
+from tmlepy.core.truncation import SMALLEST_PROBABILITY, default_clipping
+from tmlepy.inference.sandwich import FittedGLM
+from tmlepy.learners.ensemble import Risk
+from tmlepy.learners.families import BINOMIAL, FAMILIES
+from tmlepy.learners.features import Features
+from tmlepy.learners.glm import GLM
+from tmlepy.learners.library import SuperLearner
+from tmlepy.questions.longitudinal.designs import Stepwise
+from tmlepy.questions.longitudinal.mechanism import FEWEST_TO_LEARN
+from tmlepy.questions.longitudinal.panel import Panel
+from tmlepy.questions.longitudinal.weights import CumulativeWeights
+from tmlepy.record import record
+
+ONE_LINE: Floats = np.ones((1, 1))
+
+
+@record
+class Outcome(NuisanceFit):
+    """Stands for the regressions, which are not kept. Its values are each mean's at baseline."""
+
+    @property
+    def description(self) -> str:
+        return super().description if self.risks else "a GLM in each period"
+
+
+@record
+class Regressions:
+    """Fits the outcome model at any step, on [0, 1]. `clip` keeps predictions off those bounds."""
+
+    panel: Panel
+    fitter: Fitter
+    model: Stepwise
+    bounds: tuple[float, float]
+    clip: float | None
+    stratified: bool
+    # The last GLM's coefficients at each step, from which a like regression starts.
+    starts: dict[int, Floats] = field(default_factory=dict)
+    # A sequence's last learners see only the real outcomes, so regimes and estimators share them.
+    finals: dict[object, Trained] = field(default_factory=dict)
+    risks: dict[int, list[Risk]] = field(default_factory=dict)
+
+    def mean(self, weights: CumulativeWeights, span: range) -> MeanOutcome:
+        stages = []
+        for place, number in enumerate(span):
+            step, rule, received = self.panel.steps[number], ONE_LINE, ONE_LINE
+            if (branches := weights.regime.branches(step)) is not None:
+                arm = self.panel.arm[step.period, : step.size]
+                rule, received = branches, (arm == np.arange(len(branches))[:, None]) * 1.0
+            refit = partial(self._regress, weights, place, len(rule), number == span[-1])
+            y = steps.unscale(step.y, self.bounds)
+            stages.append(Stage(y, None, rule, received, weights.values[place][None], refit))
+        return MeanOutcome(stages, self.fitter.data.sampling, weights)
+
+    def summary(self, baseline: Floats | None) -> Outcome:
+        risks = [table for _, table in sorted(self.risks.items())]
+        return Outcome(np.empty(0) if baseline is None else baseline, risks=risks)
+
+    def _regress(
+        self,
+        weights: CumulativeWeights,
+        place: int,
+        lines: int,
+        last: bool,
+        y: Floats,
+        targets: Floats | None,
+    ) -> Initial:
+        number = weights.span[place]
+        step, y = self.panel.steps[number], self._scaled(y)
+        model = self.model.periods[step.period]
+        rows = weights.followed[place] > 0 if self.stratified else ~step.lost
+        row_weights = rows * (1.0 if weights.reducing is None else weights.reducing[place])
+        seen = row_weights * self.fitter.data.sampling.weights[: step.size]
+        level = float(y @ seen / np.maximum(seen.sum(), 1e-300))
+
+        features = model.under(self.panel, step, weights.regime)
+        fit, varies = NuisanceFit(np.full((1, 1), level)), rows.any() and np.ptp(y[rows])
+        # A GLM is fitted even to one prediction for all, since it carries later periods' errors.
+        if isinstance(model.learner, GLM) and (varies or 0 < level < 1):
+            fit = self._glm(number, model.learner, features, y, row_weights)
+        elif varies and isinstance(model.learner, SuperLearner) and self._learnable(rows):
+            nuisance = Nuisance(
+                y,
+                self.fitter.data.binary,
+                weights=row_weights,
+                person=np.arange(step.size),
+                targets=None if targets is None else self._scaled(targets),
+                by_fold=place > 0,
+            )
+            shared = last and not self.stratified and weights.reducing is None
+            key = number, features.columns.varying.tobytes()
+            trained = (shared and self.finals.get(key)) or self.fitter.train(
+                nuisance, model.learner, features
+            )
+            if shared:
+                self.finals[key] = trained
+            fit, self.risks[number] = self.fitter.predict(trained, features, nuisance), trained[1]
+        logistic = fit.glm is not None and fit.glm.family is BINOMIAL
+        clipping = self.clip or (SMALLEST_PROBABILITY if logistic else default_clipping(level))
+        return self._initial(fit, (lines, step.size), clipping)
+
+    def _scaled(self, values: Floats) -> Floats:
+        return values if self.bounds == (0, 1) else steps.scale(values, self.bounds).clip(0, 1)
+
+    def _glm(
+        self, number: int, model: GLM, features: Features, y: Floats, row_weights: Floats
+    ) -> NuisanceFit:
+        family, sampling = (
+            FAMILIES[model.family or "binomial"],
+            self.fitter.data.sampling.first(len(y)),
+        )
+        glm = FittedGLM(features, y, family, sampling, row_weights, self.starts.get(number))
+        root, rows = glm.root, row_weights > 0
+        if 2 * rows.sum() > len(self.panel.x):  # A late period with few people counts for little.
+            check_room(OUTCOME, features.x, rows, glm.is_exact)
+        if not (self.stratified or root.separated) and np.abs(root.eta).max() < 10:
+            self.starts[number] = root.coef
+        return NuisanceFit(glm.predictions, glm)
+
+    def _learnable(self, rows: Flags) -> bool:
+        fold = self.fitter.fold[: len(rows)][rows]
+        return len(fold) - int(np.bincount(fold).max()) >= FEWEST_TO_LEARN
+
+    def _initial(self, fit: NuisanceFit, shape: tuple[int, int], clipping: float) -> Initial:
+        """The fit on the outcome's own scale, with a line for each branch."""
+        if fit.values.shape != shape:  # The model does not tell the branches apart.
+            together: Callable[[Floats], Any] = partial(np.sum, axis=1, keepdims=True)
+            fit = replace(fit, values=np.broadcast_to(fit.values, shape), steps=(together,))
+
+        def bounded(values: Floats) -> Floats:
+            return steps.unscale(values.clip(clipping, 1 - clipping), self.bounds)
+
+        cut = fit.glm is not None and clipping > SMALLEST_PROBABILITY
+        return Initial(
+            bounded(fit.values),
+            self.bounds,
+            clipping,
+            fit,
+            free=(fit.values > clipping) & (fit.values < 1 - clipping) if cut else None,
+            unit=self.bounds[1] - self.bounds[0],
+            by_fold=None if fit.by_fold is None else bounded(fit.by_fold),
+        )

@@ -1,0 +1,145 @@
+"""The results of `tp.longitudinal`: means under regimes, and the weights behind them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.core.nuisance import OUTCOME
+from tmlepy.errors import TmlepyError
+from tmlepy.inference.calibration import effective_size
+from tmlepy.questions.longitudinal.estimand import Course, Regimes
+from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT
+from tmlepy.questions.longitudinal.weights import CumulativeWeights
+from tmlepy.results import plots
+from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Finding
+from tmlepy.results.over_time import Curves, OverTime
+from tmlepy.results.risks import risk_frame
+from tmlepy.results.working_model import WorkingModelResults
+
+FEWEST_EFFECTIVE = 20
+TOO_FEW = "A few people carry it. Ask about an earlier time, or a regime nearer to practice."
+
+
+class LongitudinalResults(OverTime):
+    """Means under regimes by each estimator. `weights` shows how far the data support them."""
+
+    @property
+    def _estimand(self) -> Regimes:
+        assert isinstance(self._analysis.estimand, Regimes)
+        return self._analysis.estimand
+
+    @cached_property
+    def _regimes(self) -> dict[str, CumulativeWeights]:
+        """Each regime's weights, from its first start."""
+        weights = self._estimand.weights(self._nuisances)
+        return {weights[number].regime.name: weights[number] for number in self._estimand.earliest}
+
+    def _own_findings(self) -> Iterator[Finding]:
+        # A working model borrows from other regimes, and g-computation uses no weights.
+        if self._estimand.of_outcome and ASSIGNMENT in self._analysis.roles:
+            for name, weights in self._regimes.items():
+                last = weights.values[-1]
+                effective = effective_size(last * self._analysis.data.sampling.weights[: len(last)])
+                if 0 < effective < FEWEST_EFFECTIVE:
+                    finding = (
+                        f"In the last period, the followers of {name!r} count as {effective:.0f} "
+                        "after weighting, so its interval may be too short."
+                    )
+                    yield Finding("Cumulative weights", finding, TOO_FEW)
+
+    def weights(self) -> pd.DataFrame:
+        """The cumulative weights of each regime's followers in each period.
+
+        `mean` alone is over everyone, with 0 for the others. It is near 1 if the models are right
+        and the regime is feasible.
+        """
+        sampling, rows = self._analysis.data.sampling, {}
+        for name, weights in self._regimes.items():
+            # A regime that starts later is only for those who are still there.
+            present = len(weights.values[0]) / sampling.n_rows
+            for place, number in enumerate(weights.span):
+                step, own = weights.panel.steps[number], weights.values[place]
+                if step.treats:
+                    rows[name, self._periods[step.period]] = {
+                        "followers": np.count_nonzero(own),
+                        "effective": effective_size(own * sampling.weights[: step.size]),
+                        "mean": sampling.mean(weights.last(place + 1)) / present,
+                        "median": np.median(own[own > 0]) if own.any() else np.nan,
+                        "max": own.max(),
+                        "truncated": np.count_nonzero(own != weights.untruncated[place]),
+                    }
+        index = pd.MultiIndex.from_tuples(rows, names=["regime", "period"])
+        return pd.DataFrame(rows.values(), index)
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """Each person's last `weight` under each regime, and each mean's `q` at baseline."""
+        lines = self._answer.nuisances.fits[OUTCOME].values
+        means = zip(self.params.index[~self._labels.parameters.contrasts], lines, strict=False)
+        columns = {f"q: {name}": line for name, line in means}
+        columns |= {f"weight[{name}]": own.last() for name, own in self._regimes.items()}
+        return self._alignment.frame(columns).sort_index()
+
+    @property
+    def influence(self) -> pd.DataFrame:
+        """The influence curves behind the standard errors, with a row for each person."""
+        return super().influence.sort_index()
+
+    @property
+    def learners(self) -> pd.DataFrame:
+        """Each super learner's candidates, with their cross-validated risks and weights."""
+        fits = {**self._splits[0], OUTCOME: self._answer.nuisances.fits[OUTCOME]}
+        return risk_frame(
+            {
+                f"{self._labels.role(role)} {number}": table
+                for role, fit in fits.items()
+                for number, table in enumerate(fit.risks, 1)
+            }
+        )
+
+    def _weight_findings(self) -> Iterator[Finding]:
+        for name, rows in self.weights().groupby("regime", sort=False):
+            followers, effective, largest = (
+                ", ".join(f"{value:,.0f}" for value in rows[column])
+                for column in ("followers", "effective", "max")
+            )
+            finding = (
+                f"Under {name}, by period: {followers} followers, who count as {effective}, with "
+                f"weights up to {largest}."
+            )
+            last = rows.iloc[-1]
+            enough = max(FEWEST_EFFECTIVE, FEWEST_EFFECTIVE_SHARE * last["followers"])
+            thin = last["effective"] < enough
+            yield Finding("Cumulative weights", finding, TOO_FEW * bool(thin))
+        yield from super()._weight_findings()
+
+    def _whole_curves(self) -> Curves:
+        if not self._labels.times:
+            raise TmlepyError(
+                "Curves are for an outcome written Event(...), without a working model."
+            )
+        estimand = self._estimand
+        ends = range(estimand.last + 1)
+        courses = [Course([r], 0, end) for r in range(len(estimand.regimes)) for end in ends]
+        return Curves(self._estimated(replace(estimand, courses=courses)), self._periods[ends])
+
+    @property
+    def _periods(self) -> Any:
+        return self._labels.periods
+
+    def _at_risk(self, times: Floats) -> Floats:
+        counts = self.weights()["followers"].unstack("period", sort=False)
+        periods = np.minimum(np.searchsorted(counts.columns, times), counts.shape[1] - 1)
+        return counts.to_numpy()[:, periods]
+
+    def _plot_weights(self, ax: Any, alpha: float) -> Any:
+        return plots.cumulative_weights(ax, self.weights())
+
+
+class RegimeModelResults(LongitudinalResults, WorkingModelResults):
+    """The coefficients of a working model over regimes, with `predict`."""

@@ -1,0 +1,232 @@
+"""The data over time, with the tables on which each period's formulas and rules are read."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.errors import TmlepyError
+from tmlepy.inputs.columns import Column, Levels
+from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.expressions import Factor, unquote
+from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.outcome import Outcome
+from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.variables import Variables
+from tmlepy.questions.longitudinal.completion import settle
+from tmlepy.questions.longitudinal.panel import Panel, Step, dummies
+from tmlepy.questions.longitudinal.records import Records, persons
+from tmlepy.questions.longitudinal.roles import LAG
+from tmlepy.record import record
+
+# A study needs an outcome, and a period's has none of its own.
+ROW = "(row)"
+
+
+@record
+class Timeline:
+    """`people` has a row for each person, and `studies` each period's treatment and covariates."""
+
+    records: Records
+    people: EncodedData
+    studies: Sequence[EncodedData]
+    panel: Panel
+    scale: tuple[float, float]
+
+    def with_lags(self, text: str) -> tuple[str, Frame, dict[str, tuple[str, int]]]:
+        """Make each lag(x, k) a column. Before period one, nobody is treated."""
+        records, encoded = self.records, self.studies[0]
+        table, lags = encoded.rows.table, {}
+
+        def as_column(match: re.Match[str]) -> str:
+            if records.time is None:
+                raise TmlepyError(
+                    "lag() is for a long frame. In a wide one, name the earlier column."
+                )
+            name, back = unquote(match[1]) if "`" in match[1] else match[1], int(match[2] or 1)
+            if not back:
+                raise TmlepyError(
+                    f"{match[0]} is the present. Write {match[1]}, or go back a period."
+                )
+            lags[written := f"lag({name}, {back})"] = table.find(name, "lag"), back
+            return f"`{written}`"
+
+        text = LAG.sub(as_column, text)
+        for written, (name, back) in lags.items():
+            if name in self.treatments(0):
+                column = self.assigned(0, name, back, self.panel.arm)
+            elif name not in records.roles.results(0):
+                column = records.earlier(table, name, back, first=True)
+            elif f"lag({name}, 1)" in encoded.covariates.columns:
+                column = records.earlier(table, f"lag({name}, 1)", back - 1, first=True)
+            else:
+                raise TmlepyError(f"{name!r} has no earlier values among those still followed.")
+            table = table.with_columns({written: column})
+        return text, table, lags
+
+    def check_start(self, lags: Mapping[str, tuple[str, int]]) -> None:
+        """A rule that reads the last treatment needs the level that came before any."""
+        treatment = self.studies[0].treatment
+        for name, _ in lags.values():
+            if treatment and name in self.treatments(0):
+                treatment.arms.baseline(f"lag({name}) in the first period", by_reference=False)
+
+    def treatments(self, period: int) -> list[str]:
+        return self.records.roles.treated[period]
+
+    def assigned(self, period: int, name: str, back: int, arms: Ints) -> Floats | Levels:
+        """A treatment's column, `back` periods ago, under these (periods, people) arms."""
+        treatment, records = self.studies[period].treatment, self.records
+        assert treatment is not None
+        arms = np.broadcast_to(arms, records.row.shape)
+        if records.time is None:
+            return treatment.values[name][arms[period]]
+        padded = np.pad(arms, ((back, 0), (0, 0)), constant_values=treatment.arms.untreated or 0)
+        return treatment.values[name][padded[: len(arms)][records.present]]
+
+
+def read_timeline(source: DataOptions, records: Records) -> Timeline:
+    records, outcome = settle(source, records)
+    studies = _studies(source, records)
+    low, high = source.bounds or (outcome.low, outcome.high)
+    panel = build_panel(records, studies, (outcome.y - low) / (high - low))
+    people = _people(source, records, studies[0], outcome)
+    return Timeline(records, people, studies, panel, (low, high - low))
+
+
+def _studies(source: DataOptions, records: Records) -> list[EncodedData]:
+    """Each period's treatment and covariates. A long frame's periods share one study."""
+    roles = records.roles
+    table = records.rows.table.with_columns({ROW: np.ones(len(records.rows.table))})
+    bare = DataOptions(
+        table.with_columns(_stand_ins(records)), None, None, source.missing, "model", None
+    )
+    variables = Variables(
+        Factor.column(ROW), [], roles.covariates[0], censored=True, columns_only=True
+    )
+    if records.time is not None:
+        encoded = read_data(bare, replace(variables, treatments=roles.treatments[0]))
+        return [encoded] * len(records.row)
+    # Gaps are dealt with once, for the columns of all periods.
+    everything = Terms(tuple(dict.fromkeys(term for own in roles.covariates for term in own.terms)))
+    others = {"treatment": [factor for own in roles.treatments for factor in own]}
+    whole = read_data(bare, replace(variables, covariates=everything, others=others))
+    periods = zip(roles.treatments, map(whole.rows.with_indicators, roles.covariates), strict=True)
+    return [
+        whole.recast(replace(variables, treatments=own, covariates=terms), leaks=False)
+        for own, terms in periods
+    ]
+
+
+def _stand_ins(records: Records) -> dict[str, Column]:
+    """Cells that are never read take any value that is, so that they are not gaps."""
+    roles, table = records.roles, records.rows.table
+    treated = records.present & ~(records.lost & records.lost_first)
+    needed: dict[str, Flags] = defaultdict(lambda: np.zeros(len(table), dtype=bool))
+    for period, row in enumerate(records.row):
+        for name in roles.covariates[period].columns:
+            needed[name][row[records.present[period]]] = True
+        for name in roles.treated[period]:
+            needed[name][row[treated[period]]] = True
+    columns = {}
+    for name, rows in needed.items():
+        if not rows.all():
+            usable = (rows & ~table.missing(name)).argmax()
+            column = table[name][np.where(rows, np.arange(len(rows)), usable)]
+            columns[name] = column.used() if isinstance(column, Levels) else column
+    return columns
+
+
+def _people(
+    source: DataOptions, records: Records, first: EncodedData, outcome: Outcome
+) -> EncodedData:
+    notes = [*records.rows.notes, *first.rows.notes]
+    if lost := int((records.lost | records.left).any(axis=0).sum()):
+        notes.append(
+            f"{persons(lost)} censored or without an outcome, taken to be so at random given their "
+            "past."
+        )
+    rows = Rows(first.rows.table.select(records.row[0]), tuple(notes), first.rows.fills)
+    data = replace(first.data, sampling=rows.sampling(source.weights, source.cluster))
+    everyone = replace(outcome, observed=np.ones(len(outcome.y), dtype=bool))
+    encoded = replace(first, source=source, rows=rows, outcome=everyone, data=data)
+    return encoded.recast(replace(first.variables, treatments=[]), leaks=False)
+
+
+class PeriodColumns(NamedTuple):
+    """(columns, people) `lines` of one period, or of the baseline (-1)."""
+
+    period: int
+    is_arm: bool
+    lines: Floats
+    names: list[str]
+
+
+def build_panel(records: Records, studies: Sequence[EncodedData], y: Floats) -> Panel:
+    arm = np.array(
+        [encoded.data.arm[row] for encoded, row in zip(studies, records.row, strict=True)]
+    )
+    blocks, lost_first = list(_blocks(records, studies, arm)), records.lost_first
+    widths = [len(block.names) for block in blocks]
+    return Panel(
+        x=np.concatenate([block.lines for block in blocks]).T,
+        names=tuple(name for block in blocks for name in block.names),
+        measured=np.repeat([block.period for block in blocks], widths),
+        is_arm=np.repeat([block.is_arm for block in blocks], widths),
+        arm=arm,
+        n_arms=[encoded.data.n_arms for encoded in studies],
+        settled=_settled(arm, records.present & ~(records.lost & lost_first), studies),
+        steps=list(_steps(records, y)),
+        lost_first=lost_first,
+    )
+
+
+def _blocks(records: Records, studies: Sequence[EncodedData], arm: Ints) -> Iterator[PeriodColumns]:
+    # A long frame's baseline is what never changes, and a wide one's its first part.
+    first = studies[0].baseline.x.T
+    fixed = np.ones(len(first), dtype=bool)
+    if records.time is not None:
+        start = np.broadcast_to(records.row[0], records.row.shape)[records.present]
+        fixed = np.array([np.array_equal(line[start], line) for line in first])
+
+    def covariates(period: int, columns: Ints) -> PeriodColumns:
+        features, rows = studies[max(period, 0)].features, records.row[max(period, 0)]
+        names = [features.columns.names[column] for column in columns]
+        return PeriodColumns(period, False, features.x.T[np.ix_(columns, rows)], names)
+
+    yield covariates(-1, np.flatnonzero(fixed))
+    for period, encoded in enumerate(studies):
+        if records.time is not None:
+            yield covariates(period, np.flatnonzero(~fixed))
+        elif period:
+            yield covariates(period, np.arange(1, encoded.baseline.x.shape[1]))
+        if encoded.treatment is not None:
+            arms = encoded.treatment.arms
+            names = [f"{arms.name}[T.{level}]" for level in arms.labels[1:]]
+            yield PeriodColumns(period, True, dummies(arm[[period]], [len(arms.labels)]), names)
+
+
+def _steps(records: Records, y: Floats) -> Iterator[Step]:
+    sizes = records.present.sum(axis=1)
+    for period, size in enumerate(sizes):
+        last = records.roles.final is not None and period == len(sizes) - 1
+        outcome = y if last else records.event[period] * 1.0
+        yield Step(period, True, records.lost[period, :size], outcome[:size])
+        if leaving := records.left[period].sum():
+            size = leaving + sizes[period + 1]
+            yield Step(period, False, records.left[period, :size], np.zeros(size))
+
+
+def _settled(arm: Ints, seen: Flags, studies: Sequence[EncodedData]) -> Flags:
+    """Those whose last arm is one that nobody ever leaves."""
+    levels = [encoded.treatment and encoded.treatment.arms.labels for encoded in studies]
+    same_levels = np.array([bool(a) and a == b for a, b in pairwise(levels)], dtype=bool)
+    comparable = seen[1:] & same_levels[:, None]
+    left = np.bincount(arm[:-1][comparable & (arm[1:] != arm[:-1])], minlength=arm.max() + 1) > 0
+    return np.vstack([np.zeros_like(seen[0]), comparable & ~left[arm[:-1]]])

@@ -1,0 +1,80 @@
+"""Chapter 20's collaborative TMLE: each step adds a term to g or to the censoring model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.collaborative import Candidate, Candidates, cached, differences, scored
+from tmlepy.core.fitting import fit_glm
+from tmlepy.core.nuisance import CENSORING, TREATMENT, Learned, Model, NuisanceFit, usual_nuisances
+from tmlepy.designs.sampling import Sampling
+from tmlepy.learners.features import Features
+from tmlepy.learners.glm import GLM
+from tmlepy.learners.losses import log_loss
+from tmlepy.questions.survival.curve import Curve
+from tmlepy.questions.survival.follow_up import DROPOUT
+from tmlepy.questions.survival.hazards import with_baselines
+from tmlepy.questions.survival.risks import Arm
+from tmlepy.questions.survival.targeting import target
+
+if TYPE_CHECKING:
+    from tmlepy.questions.survival.estimand import Risks
+
+# The search's path names the models as the user does.
+ROLE_OF = {TREATMENT: TREATMENT, CENSORING: DROPOUT}
+
+
+class CollaborativeRisks:
+    """The search's problem. A fit is each arm's hazards."""
+
+    def __init__(self, risks: Risks, nuisances: BoundedFits, models: Mapping[str, Model]) -> None:
+        self._risks, self._nuisances, data = risks, nuisances, nuisances.data
+        self.initial = [risks.initial(nuisances, arm).hazards for arm in range(data.n_arms)]
+        designs = {}
+        if isinstance(g := models.get(TREATMENT), Learned):
+            designs[TREATMENT] = scored(TREATMENT, g, nuisances.fits[TREATMENT], None)
+        if isinstance(lost := models.get(DROPOUT), Learned) and not nuisances.fits[DROPOUT].known:
+            # In one period's rows, the terms in time are constant, and so are no candidates.
+            people = np.arange(len(data.arm))
+            designs[CENSORING] = lost.features.take(people) if lost.repeated else lost.features
+        candidates, cells = Candidates.of(designs), nuisances.fits[DROPOUT].values.size
+        self.terms, self._contrasts = candidates.labels, differences(risks.pairs, data.n_arms)
+
+        def fit(name: str, features: Features) -> NuisanceFit:
+            if name == TREATMENT:
+                return fit_glm(usual_nuisances(data)[name], GLM(), features, data.sampling)
+            return with_baselines(data, risks.follow_up.nodes[DROPOUT], features)
+
+        def weighting(terms: frozenset[int]) -> BoundedFits:
+            chosen = {ROLE_OF[name]: model for name, model in fitted(terms).items()}
+            return replace(nuisances, fits={**nuisances.fits, **chosen})
+
+        fitted, self.weighting = candidates.fitter(fit, cells), weighting
+        self._weights = cached(lambda terms: risks.weights(weighting(terms)), cells)
+
+    def target(
+        self, fit: Sequence[Sequence[Floats]], terms: frozenset[int], sampling: Sampling
+    ) -> Candidate:
+        risks, data = self._risks, replace(self._nuisances.data, sampling=sampling)
+        aimed, nodes = risks.loadings[: len(risks.periods)], risks.nodes
+        nuisances, targeted, means = replace(self._nuisances, data=data), [], []
+        losses = np.zeros(sampling.n_rows)
+        for number, (initial, weights) in enumerate(zip(fit, self._weights(terms), strict=True)):
+            arm = Arm(number, nuisances, nodes, aimed, np.ones(1), None)
+            curve, _ = target(Curve(initial), nodes, weights.h, arm.members, aimed, weighted=False)
+            targeted.append(curve.hazards)
+            means.append(arm.tmle(curve, weights, []))
+            for node, hazard in zip(nodes, curve.hazards, strict=True):
+                own = node.at_risk & data.assigned[number]
+                losses += (log_loss(node.happened * 1.0, hazard) * own).sum(axis=0)
+        values, curves = (
+            np.array([one.values for one in means]),
+            np.array([one.curves for one in means]),
+        )
+        effects = self._contrasts @ (1 - values if risks.complement else values)
+        curves = np.tensordot(self._contrasts, curves, 1).reshape(effects.size, -1)
+        return Candidate(targeted, effects.ravel(), curves, losses)

@@ -1,0 +1,234 @@
+"""Each estimator's risks under one arm, with their influence curves."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial, reduce
+
+import numpy as np
+
+from tmlepy.arrays import Floats, running
+from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.nuisance import TREATMENT
+from tmlepy.core.variance import ErrorTerms, Solved
+from tmlepy.inference.calibration import Repair, error_of_weights, repair
+from tmlepy.questions.survival.curve import TINY, AnyCause, Curve
+from tmlepy.questions.survival.follow_up import DROPOUT, Node
+from tmlepy.questions.survival.hazards import pooled_model
+from tmlepy.questions.survival.pooled import Pooled, Product
+from tmlepy.questions.survival.targeting import Weights
+from tmlepy.record import record
+
+NO_ERROR = ErrorTerms(np.zeros(1))
+
+
+@record
+class Arm:
+    """One arm's risks in one population. `loadings` turn the periods' risks into those reported.
+
+    `share` is each person's weight in that population, and `nodes` the data of the event and
+    of any competing one.
+    """
+
+    number: int
+    nuisances: BoundedFits
+    nodes: Sequence[Node]
+    loadings: Floats
+    share: Floats
+    variance: str | None
+    any_cause: bool = False
+
+    @cached_property
+    def members(self) -> Floats:
+        """The weights of those in the population who received this arm."""
+        data = self.nuisances.data
+        return data.assigned[self.number] * self.share * data.sampling.weights
+
+    def _mean(self, values: Floats) -> Floats:
+        return self.nuisances.data.sampling.mean(values)
+
+    def _average(self, by_period: Floats) -> tuple[Floats, Floats]:
+        risks = self.loadings @ by_period
+        values = self._mean(self.share * risks)
+        return values, self.share * (risks - values[:, None])
+
+    def solved(
+        self, values: Floats, plug_in: Floats | float, terms: ErrorTerms = NO_ERROR
+    ) -> Solved:
+        return Solved.of(values, plug_in, terms, self.nuisances.data.sampling)
+
+    def gcomp(self, curve: Curve, models: Sequence[Pooled | None]) -> Solved:
+        values, deviations = self._average(curve.risk)
+        repairs = [self._repair(0.0, model) for model in models]
+        return self.solved(values, deviations + self._through_hazards(curve, models, repairs, None))
+
+    def ipcw(self, weights: Weights) -> Solved:
+        """Kaplan-Meier with weights 1 / (g G)."""
+        h = weights.h * self.members
+        hazards = [
+            np.einsum("tn,tn->t", h, node.happened)
+            / np.maximum(np.einsum("tn,tn->t", h, node.at_risk), 1e-300)
+            for node in self.nodes
+        ]
+        curve = (AnyCause if self.any_cause else Curve)(
+            [np.minimum(h, 1)[:, None] for h in hazards]
+        )
+        errors = self._residual(curve, weights, [None] * len(hazards), normalized=True)
+        return self.solved(self.loadings @ curve.risk[:, 0], 0.0, errors)
+
+    def ipcw_ht(self, weights: Weights) -> Solved:
+        """One less the weighted share who are known to be free of the event, as in the book."""
+        h = weights.h * self.nuisances.data.assigned[self.number]
+        free = h * (self.nodes[-1].at_risk & ~self.nodes[-1].happened)
+        for other in () if self.any_cause else self.nodes[1:]:
+            free += running(h * other.happened)
+        return self.solved(*self._average(1 - free))
+
+    def aipcw(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Solved:
+        values, deviations = self._average(curve.risk)
+        residuals = self._residuals(curve, [self._h(weights)] * len(self.nodes))
+        correction = self._mean(self.loadings @ _total(curve.products(residuals)))
+        errors = self._residual(curve, weights, models, normalized=False)
+        return self.solved(
+            values + correction, deviations - self.share * correction[:, None], errors
+        )
+
+    def tmle(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Solved:
+        errors = self._residual(curve, weights, models, self._calibrated)
+        return self.solved(*self._average(curve.risk), errors)
+
+    @property
+    def _calibrated(self) -> bool:
+        return self.variance == "calibrated"
+
+    def _h(self, weights: Weights) -> Floats:
+        return weights.h * (self.nuisances.data.assigned[self.number] * self.share)
+
+    def _residuals(self, curve: Curve, h: Sequence[Floats]) -> list[Floats]:
+        each = zip(h, self.nodes, curve.hazards, strict=True)
+        return [own * (node.happened - node.at_risk * hazard) for own, node, hazard in each]
+
+    def _normalized(self, curve: Curve, h: Floats) -> Iterator[tuple[Floats, Floats]]:
+        """Each hazard's weights, with which those at risk stand for all who would have been, and
+        the leverage of that fit."""
+        sampling, entering = self.nuisances.data.sampling, self.share * curve.entering
+        for node, hazard in zip(self.nodes, curve.hazards, strict=True):
+            slope = (hazard * (1 - hazard) + TINY) * sampling.weights
+            mass = h * node.at_risk * slope
+            total = np.maximum(mass.sum(axis=1, keepdims=True), 1e-300)
+            wanted = np.einsum("tn,tn->t", entering, slope)[:, None]
+            yield h * (wanted / total), sampling.by_row(sampling.totals(mass).T).T / total
+            entering = entering * (1 - hazard) if len(self.nodes) > 1 else entering
+
+    def _repair(self, leverage: Floats | float, model: Pooled | None) -> Repair:
+        if not self._calibrated:
+            return Repair(np.ones(1))
+        periods = self.loadings.shape[1]
+        if model is not None and np.ndim(leverage) and not model.roomy:
+            leverage = np.pad(leverage, ((0, len(model.scores) - periods), (0, 0)))
+        return repair(leverage, model, one_of_many=periods > 1)
+
+    def _residual(
+        self, curve: Curve, weights: Weights, models: Sequence[Pooled | None], normalized: bool
+    ) -> ErrorTerms:
+        """The weighted residuals and, if calibrated, the error of every parametric model."""
+        h = [self._h(weights)] * len(self.nodes)
+        leverages: Sequence[Floats | float] = [0.0] * len(h)
+        if normalized:
+            h, leverages = map(list, zip(*self._normalized(curve, h[0]), strict=True))
+        residuals = self._residuals(curve, h)
+        terms = curve.products(residuals)
+        totals = _total(terms)
+        if not self._calibrated:
+            return ErrorTerms(self.loadings @ totals)
+        repairs = [*map(self._repair, leverages, models, strict=True)]
+        repaired = [
+            one.until(len(own)).error(residual, own * node.at_risk)
+            for one, residual, own, node in zip(repairs, residuals, h, self.nodes, strict=True)
+        ]
+        errors = self.loadings @ _total(curve.products(repaired))
+        errors += self._through_weights(terms, totals, weights)
+        errors += self._through_hazards(curve, models, repairs, h)
+        return ErrorTerms(errors, self._on_outcomes(h[0]))
+
+    def _on_outcomes(self, h: Floats) -> Floats:
+        """For each risk, a person's weight when their outcome became known; 0 if it never did."""
+        ends = np.array([np.flatnonzero(line).max(initial=0) for line in self.loadings])[:, None]
+        last = self.nodes[0].at_risk.sum(axis=0) - 1
+        ended = reduce(np.logical_or, (node.happened.any(axis=0) for node in self.nodes))
+        return np.take_along_axis(h, np.minimum(last, ends), axis=0) * (ended | (last >= ends))
+
+    def _through_weights(
+        self, terms: list[Product], totals: Floats, weights: Weights
+    ) -> Floats | float:
+        fits, sampling = self.nuisances.fits, self.nuisances.data.sampling
+        errors: Floats | float = 0.0
+        if weights.truncated.any():
+            terms = [Product(end, by * ~weights.truncated) for end, by in terms]
+            totals = _total(terms)
+        if (fit := fits.get(TREATMENT)) and fit.glm:
+            own = slice(self.number, self.number + 1)
+            by_g = -(self.loadings @ totals)[:, None] / np.maximum(fit.values[own], 1e-300)
+            errors += error_of_weights(
+                [fit.dependence(by_g, own)], sampling.n_rows, one_of_many=len(totals) > 1
+            )
+        if (model := pooled_model(fits, DROPOUT)) is not None:
+            # A loss at t weighs on every term from t on: the total, less those before.
+            lost = fits[DROPOUT].values[self.number, : len(totals)]
+            rate = model.family.slope(lost) / np.maximum(1 - lost, 1e-12) * sampling.weights
+            before = [Product(end, (by - running(by)) * rate) for end, by in terms]
+            scores = model.scores * self._repair(0.0, model).factor
+            errors += self._through(model, [Product(totals, rate), *before], scores)
+        return errors
+
+    def _through_hazards(
+        self,
+        curve: Curve,
+        models: Sequence[Pooled | None],
+        repairs: Sequence[Repair],
+        h: Sequence[Floats] | None,
+    ) -> Floats | float:
+        """A hazard moves the plug-in; given `h`, the residual terms take most of that back."""
+        sampling = self.nuisances.data.sampling
+        errors: Floats | float = 0.0
+        for place, reach in enumerate(self._reaches(curve, h) if any(models) else ()):
+            if (model := models[place]) is not None:
+                factor = reach * model.family.slope(curve.hazards[place]) * sampling.weights
+                a, b = curve.clever_covariates[place]
+                products = [Product(None, a * factor), Product(curve.later, b * factor)]
+                scores = (
+                    model.scores
+                    if model.roomy
+                    else repairs[place].error(model.scores, model.at_risk * 1.0)
+                )
+                errors += self._through(model, products, scores)
+        return errors
+
+    def _through(self, model: Pooled, products: Sequence[Product], scores: Floats) -> Floats:
+        """The model may have been fitted to later periods, on which no risk depends."""
+        loadings = self.loadings
+        if more := model.design.periods - loadings.shape[1]:
+            pad = partial(np.pad, pad_width=((0, more), (0, 0)))
+            products = [Product(end if end is None else pad(end), pad(by)) for end, by in products]
+            loadings = pad(loadings.T).T
+        return model.influence(loadings, products, self.number, scores)
+
+    def _reaches(self, curve: Curve, h: Sequence[Floats] | None) -> Iterator[Floats]:
+        """For each hazard: the modelled chance of being at risk of it, less the weighted one."""
+        modelled, carried = curve.entering, self.share
+        if h is not None:
+            steps = [
+                b * residual
+                for (_, b), residual in zip(
+                    curve.clever_covariates, self._residuals(curve, h), strict=True
+                )
+            ]
+            step = reduce(np.add, steps)
+            carried = self.share + step - running(step)
+        for place, node in enumerate(self.nodes):
+            yield modelled * carried - (0 if h is None else h[place] * node.at_risk)
+            if place + 1 < len(self.nodes):
+                modelled = modelled * (1 - curve.hazards[place])
+                carried = carried if h is None else carried - steps[place]
+
+
+def _total(terms: Sequence[Product]) -> Floats:
+    return reduce(np.add, (term.total() for term in terms))
