@@ -122,6 +122,7 @@ class Design:
     censoring: str | None = None
     question: dict = field(default_factory=dict)
     learner_sizes: tuple | None = None
+    hidden: str = ""  # Covariates that the true GLMs need, and that learners must not see.
 
 
 def trial_design(outcome, covariates, sizes, learner_sizes=()):
@@ -137,7 +138,11 @@ DESIGNS = {
     "Book 1": Design(partial(book, 1), covariates=THREE, q="~ ."),
     "Book 2": Design(partial(book, 3), covariates=THREE, q="~ ."),
     "Kang-Schafer": Design(
-        kang_schafer, q="~ A + Z1 + Z2 + Z3 + Z4", g="~ Z1 + Z2 + Z3 + Z4", wrong_q="~ ."
+        kang_schafer,
+        q="~ A + Z1 + Z2 + Z3 + Z4",
+        g="~ Z1 + Z2 + Z3 + Z4",
+        wrong_q="~ A + W1 + W2 + W3 + W4",
+        hidden=" + Z1 + Z2 + Z3 + Z4",
     ),
     "Nonlinear": Design(
         nonlinear,
@@ -166,10 +171,10 @@ DESIGNS = {
 
 
 @cache
-def scenario(name):
-    """The design with its true values, from four million rows."""
+def scenario(name, rows):
+    """The design with its true values, averaged over so many rows."""
     generate = DESIGNS[name].generate
-    data = generate(4_000_000, np.random.default_rng(0))
+    data = generate(rows, np.random.default_rng(0))
     low, high = (np.average(data[q], weights=data.get("weight")) for q in ("Q0", "Q1"))
     truth = {"mean[0]": low, "mean[1]": high, "ate": high - low}
     if data["Y"].min() >= 0:

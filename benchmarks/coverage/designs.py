@@ -1,13 +1,5 @@
-"""Coverage of the default 95% TMLE interval under each design, and the tests of small trials.
+"""Coverage of the default 95% TMLE interval under each design, and the tests of small trials."""
 
-    python benchmarks/calibration_designs.py glm --reps 2000
-    python benchmarks/calibration_designs.py learners --reps 300
-    python benchmarks/calibration_designs.py small --reps 1000
-
-Prints a Markdown table.
-"""
-
-import argparse
 from functools import cache, partial
 
 import numpy as np
@@ -15,6 +7,9 @@ import pandas as pd
 from scipy.special import expit
 
 import tmlepy as tp
+from benchmarks.coverage import by_parameter
+from benchmarks.studies import study
+from benchmarks.tables import percent
 
 
 def trial(scheme, n, rng):
@@ -115,58 +110,38 @@ def sampling(name, row, n):
     )
 
 
-def coverage(args, options):
-    sizes = args.sizes or [300, 1200]
-    print("| Design | Parameter | " + " | ".join(f"n = {n:,}" for n in sizes) + " |")
-    print("|---|---|" + "--:|" * len(sizes))
-    scenarios = {k: (partial(trial, v[0]), {"mean[0]": 0, "ate": 0.5}) for k, v in TRIALS.items()}
-    scenarios |= {name: (generate, population()[1]) for name, generate in SAMPLES.items()}
-    for name, (generate, truth) in scenarios.items():
-        analysis = partial(analyse, name, "glm" if args.study == "glm" else None)
-        scenario = tp.Scenario(generate, truth)
-        frames = [tp.simulate(scenario, analysis, n=n, **options).summary_frame() for n in sizes]
-        for parameter in truth:
-            cells = (f"{100 * f.loc[(parameter, 'tmle'), 'coverage']:.1f}" for f in frames)
-            print(f"| {name} | `{parameter}` | {' | '.join(cells)} |", flush=True)
+@study()
+def designs(run):
+    """Randomized, case-control and two-phase designs."""
+    truth = {"mean[0]": 0, "ate": 0.5}
+    scenarios = {name: tp.Scenario(partial(trial, one[0]), truth) for name, one in TRIALS.items()}
+    scenarios |= {name: tp.Scenario(one, population()[1]) for name, one in SAMPLES.items()}
+    columns = ("glm", 300, 1500), ("glm", 1200, 1500), (None, 600, 250)
+    return by_parameter(run, "Design", scenarios, analyse, columns)
 
 
-def tests_of_no_effect(data):
-    """Whether each test rejects at 5%."""
+TESTS = "Default", "GLM", "GLM, textbook", "GLM, permutation", "Unadjusted"
+
+
+def rejections(data):
+    """Whether each test of no effect rejects at 5%."""
     model = tp.tmle("Y ~ A | .", data, design=tp.Randomized(0.5))
     default, glm = model.fit(), model.fit("glm")
-    p_values = {
-        "Default": default.pvalues["ate"],
-        "GLM": glm.pvalues["ate"],
-        "GLM, textbook": model.fit("glm", variance="ic").pvalues["ate"],
-        "GLM, permutation": glm.permutation_test(399).pvalue,
-        "Unadjusted": default["unadjusted"].pvalues["ate"],
-    }
-    return {name: float(p <= 0.05) for name, p in p_values.items()}
+    p_values = (
+        default.pvalues["ate"],
+        glm.pvalues["ate"],
+        model.fit("glm", variance="ic").pvalues["ate"],
+        glm.permutation_test(399).pvalue,
+        default["unadjusted"].pvalues["ate"],
+    )
+    return {name: float(p <= 0.05) for name, p in zip(TESTS, p_values, strict=True)}
 
 
-def small_trials(args, options):
+@study()
+def small_trials(run):
+    """Type I error and power in small trials."""
+    yield "Effect", "n", *TESTS
     for effect, sizes in ((0, (20, 50, 100, 250)), (0.35, (50, 100, 250))):
-        for n in args.sizes or sizes:
-            study = tp.simulate(
-                tp.scenarios.prognostic_trial(effect), tests_of_no_effect, n=n, **options
-            )
-            rows = study.estimates["estimate"].groupby(level=1, sort=False).mean()
-            if n == sizes[0] and not effect:
-                print(f"| Effect | n | {' | '.join(rows.index)} |\n|" + "--:|" * (2 + len(rows)))
-            print(f"| {effect} | {n} | {' | '.join(f'{100 * r:.1f}' for r in rows)} |", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["glm", "learners", "small"])
-    parser.add_argument("--reps", type=int, default=1000)
-    parser.add_argument("--sizes", type=int, nargs="*")
-    parser.add_argument("--seed", type=int, default=2011)
-    parser.add_argument("--jobs", type=int, default=1)
-    args = parser.parse_args()
-    options = {"reps": args.reps, "seed": args.seed, "n_jobs": args.jobs, "progress": False}
-    (small_trials if args.study == "small" else coverage)(args, options)
-
-
-if __name__ == "__main__":
-    main()
+        for n in sizes:
+            frame = run.simulate(tp.scenarios.prognostic_trial(effect), rejections, n, 800)
+            yield effect, n, *map(percent, frame["mean"])

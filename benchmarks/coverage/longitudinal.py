@@ -1,19 +1,13 @@
-"""Coverage of the default 95% TMLE interval over time, and the choice of the default truncation.
+"""Coverage of the default 95% TMLE interval over time, and the choice of the default truncation."""
 
-    python benchmarks/calibration_longitudinal.py glm --reps 500
-    python benchmarks/calibration_longitudinal.py learners --reps 100
-    python benchmarks/calibration_longitudinal.py truncation --reps 300
-
-Prints a Markdown table.
-"""
-
-import argparse
 from functools import partial
 
 import numpy as np
 from scipy.special import expit
 
 import tmlepy as tp
+from benchmarks.studies import study
+from benchmarks.tables import percent
 
 START = {"late": tp.start_when("cd4 < 200"), "early": tp.start_when("cd4 < 350")}
 
@@ -57,58 +51,44 @@ def bounded(outcome_model, data):
     return ask(data).fit("glm", outcome_model=outcome_model, estimators=variants)
 
 
-def effect(scenario, analysis, n, args):
-    study = tp.simulate(
-        scenario, analysis, n=n, reps=args.reps, seed=2011, n_jobs=args.jobs, progress=False
-    )
-    frame = study.summary_frame()
+def effect(frame):
     return frame.loc[next(name for name in frame.index.unique(0) if name.startswith("ate"))]
 
 
-def coverage(args):
-    sizes = args.sizes or [500, 2000]
-    print(
-        f"| Cohort | Periods | {' | '.join(f'n = {n:,}' for n in sizes)} |\n|---|--:|"
-        + "--:|" * len(sizes)
-    )
+def table(run, learners, lengths, sizes, reps):
     cohorts = {
         "On and off": switching,
         "When to start": tp.scenarios.when_to_start,
         "When to switch": tp.scenarios.when_to_switch,
     }
-    for name, scenario in cohorts.items():
-        for periods in args.periods:
-            analysis = partial(analyse, "glm" if args.study == "glm" else None)
-            cells = [
-                100 * effect(scenario(periods), analysis, n, args)["coverage"].item() for n in sizes
-            ]
-            print(
-                f"| {name} | {periods} | {' | '.join(f'{cell:.1f}' for cell in cells)} |",
-                flush=True,
+    yield "Cohort", "Periods", *(f"n = {n:,}" for n in sizes)
+    for name, cohort in cohorts.items():
+        for periods in lengths:
+            frames = (
+                run.simulate(cohort(periods), partial(analyse, learners), n, reps) for n in sizes
             )
+            yield name, periods, *(percent(effect(frame)["coverage"].item()) for frame in frames)
 
 
-def truncation(args):
-    print("| Periods | Outcome model | Bound | Bias | RMSE | Coverage |\n|--:|---|---|--:|--:|--:|")
+@study()
+def longitudinal_glm(run):
+    """Treatments over time, with GLMs."""
+    return table(run, "glm", (3, 10), (500, 2000), 500)
+
+
+@study()
+def longitudinal_learners(run):
+    """Treatments over time, with the default learners."""
+    return table(run, None, (3,), (500,), 150)
+
+
+@study()
+def truncation(run):
+    """Bounds on the product of probabilities over time."""
+    yield "Periods", "Outcome model", "Bound", "Bias", "RMSE", "Coverage"
     for periods in (4, 12):
         for q in ("glm", "~ A"):
-            for bound, row in effect(
-                switching(periods), partial(bounded, q), 2000, args
-            ).iterrows():
-                cells = f"{row['bias']:.3f} | {row['mse'] ** 0.5:.3f} | {100 * row['coverage']:.1f}"
-                print(f"| {periods} | `{q}` | {bound} | {cells} |", flush=True)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["glm", "learners", "truncation"])
-    parser.add_argument("--reps", type=int, default=500)
-    parser.add_argument("--sizes", type=int, nargs="*")
-    parser.add_argument("--periods", type=int, nargs="*", default=[3, 10])
-    parser.add_argument("--jobs", type=int, default=1)
-    args = parser.parse_args()
-    (truncation if args.study == "truncation" else coverage)(args)
-
-
-if __name__ == "__main__":
-    main()
+            frame = run.simulate(switching(periods), partial(bounded, q), 2000, 120)
+            for bound, row in effect(frame).iterrows():
+                errors = f"{row['bias']:.3f}", f"{row['mse'] ** 0.5:.3f}"
+                yield periods, f"`{q}`", bound, *errors, percent(row["coverage"])

@@ -1,16 +1,5 @@
-"""CPU time and peak memory of every public call, and how they grow with rows and columns.
+"""CPU time and peak memory of every public call, and how they grow with rows and columns."""
 
-python benchmarks/scaling.py [WORD ...]   Only the calls whose names hold one of the words.
-python benchmarks/scaling.py --large glm|learners
-"""
-
-import speed  # First, since it limits the threads.  # isort: skip
-
-import argparse
-import resource
-import time
-import tracemalloc
-import warnings
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -20,8 +9,11 @@ from scipy import stats
 from scipy.special import expit
 
 import tmlepy as tp
+from benchmarks.measure import seconds, traced_megabytes
+from benchmarks.studies import note, study
+from benchmarks.tables import duration
 
-SMALL, USUAL, LONG, WIDE = (400, 10), (4000, 10), (40_000, 10), (4000, 100)
+SIZES = (4000, 10), (40_000, 10), (4000, 100)
 QUIET = {"progress": False, "n_jobs": 1}
 PLOTS = "forest", "overlap", "balance", "influence", "truncation", "sensitivity"
 PLOTTED = "msm", "survival", "longitudinal", "importance"
@@ -116,53 +108,28 @@ def calls(data):
 
 
 def cpu(call):
-    start = time.process_time()
-    call()
-    spent = time.process_time() - start
-    return spent if spent > 0.3 else speed.seconds(call, 3)
+    spent = seconds(call)
+    return spent if spent > 0.3 else seconds(call, 3)
 
 
-def megabytes(call):
-    """The peak of Python's and numpy's memory; xgboost's own is not seen."""
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e6
-
-
-def growth(words):
-    sized = [calls(awkward(*size)) for size in (SMALL, USUAL, LONG, WIDE)]
-    print("| Call | 400 x 10 | 4,000 x 10 | Rows x 10 | Columns x 10 | MB | MB, rows x 10 |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for name in sized[0]:
-        if not words or any(word in name for word in words):
-            sized[0][name]()  # Imports are paid once.
-            small, usual, long, wide = (cpu(one[name]) for one in sized)
-            less, more = (megabytes(one[name]) for one in sized[1:3])
-            times = f"{small:.2g} s | {usual:.2g} s | {long / usual:.1f}x | {wide / usual:.1f}x"
-            print(f"| {name} | {times} | {less:.1f} | {more / less:.1f}x |", flush=True)
-
-
-def large(kind):
-    rows, rng = {"glm": 10_000_000, "learners": 1_000_000}[kind], np.random.default_rng(0)
-    data = pd.DataFrame(rng.normal(size=(20, rows)).T, copy=False).add_prefix("W")
-    data["A"] = rng.binomial(1, expit(data["W0"] / 2))
-    data["Y"] = rng.binomial(1, expit(data["W0"] + data["A"]))
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    print(tp.tmle("Y ~ A | .", data).fit("glm" if kind == "glm" else None).summary())
-    added = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024
-    size = data.memory_usage().sum()
-    print(
-        f"{time.perf_counter() - start:.0f} s; {added / size:.2f} times the frame's "
-        f"{size / 1e6:,.0f} MB"
+@study()
+def scaling(run):
+    """How each call grows with rows and columns. Most calls: the middle four fifths."""
+    yield "From 4,000 x 10", "Most calls", "The most"
+    sized = [calls(awkward(run.size(rows, 1000), run.size(columns, 10))) for rows, columns in SIZES]
+    growth = {}
+    for name in list(sized[0])[:: 8 if run.quick else 1]:
+        sized[0][name]()  # Imports are paid once.
+        usual, long, wide = (cpu(one[name]) for one in sized)
+        less, more = (traced_megabytes(one[name]) for one in sized[:2])
+        growth[name] = long / usual, more / less, wide / usual
+        times = ", ".join(map(duration, (usual, long, wide)))
+        note(f"{name}: {times}; {less:.1f} MB, {more:.1f} MB")
+    labels = (
+        "Time for ten times the rows",
+        "Memory for ten times the rows",
+        "Time for ten times the columns",
     )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*")
-    parser.add_argument("--large", choices=["glm", "learners"])
-    arguments = parser.parse_args()
-    warnings.simplefilter("ignore", tp.TmlepyWarning)
-    large(arguments.large) if arguments.large else growth(arguments.words)
+    for label, ratios in pd.DataFrame(growth, labels).iterrows():
+        most = "{:.0f} to {:.0f} times".format(*ratios.quantile([0.1, 0.9]))
+        yield label, most, "; ".join(f"{x:.1f} times: {k}" for k, x in ratios.nlargest(2).items())

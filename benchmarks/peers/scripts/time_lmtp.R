@@ -1,4 +1,4 @@
-# Time lmtp's TMLE of two regimes and their difference. Needs lmtp, xgboost and jsonlite.
+# Time lmtp's TMLE of two regimes and their difference. Needs lmtp and xgboost.
 #
 #     Rscript time_lmtp.R DATA.csv REPEATS glm|trees|both
 
@@ -42,4 +42,4 @@ work <- function() {
   lmtp_contrast(fits[[2]], ref = fits[[1]])
 }
 seconds <- replicate(as.integer(arguments[2]), sum(system.time(suppressWarnings(work()))[1:2]))
-cat(jsonlite::toJSON(median(seconds), auto_unbox = TRUE), "\n")
+cat(median(seconds), "\n")

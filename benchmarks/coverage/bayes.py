@@ -1,12 +1,6 @@
-"""The simulation of chapter 28: posterior means and 95% credible intervals under three priors.
+"""The simulation of chapter 28: posterior means and 95% credible intervals under three priors."""
 
-    python benchmarks/calibration_bayes.py --reps 1000
-
-Prints a Markdown table. A cell has the bias, n times the variance, and the coverage.
-"""
-
-import argparse
-import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,6 +8,7 @@ from scipy import stats
 from scipy.special import expit
 
 import tmlepy as tp
+from benchmarks.studies import SEED, study
 
 TRUTH = -0.17645
 OUTCOME_MODELS = {"Right": "~ A * W1 * W2", "Wrong": "~ A + W1 + W2"}
@@ -40,7 +35,7 @@ def draw(n, rng):
     return pd.DataFrame({"W1": w1, "W2": w2, "A": a, "Y": y})
 
 
-def analyse(data, outcome_model):
+def analyse(outcome_model, data):
     res = tp.tmle("Y ~ A | W1 + W2", data).fit(
         outcome_model=outcome_model, treatment_model="~ W1 * W2", estimators=["tmle"]
     )
@@ -51,25 +46,18 @@ def analyse(data, outcome_model):
     ]
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reps", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=2011)
-    parser.add_argument("--sizes", type=int, nargs="*", default=[30, 100, 250])
-    args = parser.parse_args()
-    warnings.simplefilter("ignore", tp.TmlepyWarning)
-    print("| " + " | ".join(["Q", "n", "TMLE", *PRIORS]) + " |\n|---|" + "--:|" * 5)
+@study()
+def bayes(run):
+    """Bayesian updates: bias, n times the variance, and coverage."""
+    yield "Q", "n", "TMLE", *PRIORS
     for name, model in OUTCOME_MODELS.items():
-        for n in args.sizes:
-            rng = np.random.default_rng([args.seed, n])
-            runs = np.array([analyse(draw(n, rng), model) for _ in range(args.reps)])
+        for n in (30, 100, 250):
+            rng = np.random.default_rng([SEED, n])
+            samples = [draw(n, rng) for _ in range(run.count(400))]
+            figures = np.array(run.map(partial(analyse, model), samples))
             cells = (
                 f"{values.mean() - TRUTH:.3f} / {n * values.var(ddof=1):.2f} / "
                 f"{np.mean((lower <= TRUTH) & (upper >= TRUTH)):.1%}"
-                for values, lower, upper in runs.transpose(1, 2, 0)
+                for values, lower, upper in figures.transpose(1, 2, 0)
             )
-            print("| " + " | ".join([name, str(n), *cells]) + " |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+            yield name, n, *cells

@@ -1,12 +1,8 @@
 """Coverage of the default 95% TMLE interval for the questions beyond the average effect.
 
-    python benchmarks/calibration_questions.py glm --reps 2000
-    python benchmarks/calibration_questions.py learners --reps 300
-
-A fifth of the outcomes are missing, and the effect varies with W and V. Prints a Markdown table.
+A fifth of the outcomes are missing, and the effect varies with W and V.
 """
 
-import argparse
 from functools import partial
 
 import numpy as np
@@ -14,6 +10,8 @@ import pandas as pd
 from scipy.special import expit
 
 import tmlepy as tp
+from benchmarks.coverage import by_parameter
+from benchmarks.studies import study
 
 
 def generate(n, rng):
@@ -87,35 +85,9 @@ def analyse(name, learners, data):
     return question(name, data).fit(learners, estimators=["tmle"])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", choices=["glm", "learners"])
-    parser.add_argument("--reps", type=int, default=1000)
-    parser.add_argument("--sizes", type=int, nargs="*", default=[300, 1000])
-    parser.add_argument("--seed", type=int, default=2011)
-    parser.add_argument("--only", default="")
-    args = parser.parse_args()
-    print("| Question | Parameter | " + " | ".join(f"n = {n:,}" for n in args.sizes) + " |")
-    print("|---|---|" + "--:|" * len(args.sizes))
-    for name, truth in truths().items():
-        if args.only not in name:
-            continue
-        analysis = partial(analyse, name, "glm" if args.models == "glm" else None)
-        options = {"reps": args.reps, "seed": args.seed, "n_jobs": -1, "progress": False}
-        studies = [
-            tp.simulate(tp.Scenario(generate, truth), analysis, n=n, **options) for n in args.sizes
-        ]
-        for parameter in truth:
-            coverage = [
-                study.summary_frame().loc[(parameter, "tmle"), "coverage"] for study in studies
-            ]
-            cells = [
-                name,
-                f"`{parameter}`".replace("|", r"\|"),
-                *(f"{100 * c:.1f}" for c in coverage),
-            ]
-            print("| " + " | ".join(cells) + " |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+@study()
+def questions(run):
+    """Populations, subgroups, rules, MSMs, mediation and instruments."""
+    scenarios = {name: tp.Scenario(generate, truth) for name, truth in truths().items()}
+    columns = ("glm", 300, 1000), ("glm", 1000, 1000), (None, 500, 200)
+    return by_parameter(run, "Question", scenarios, analyse, columns)

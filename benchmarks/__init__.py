@@ -1,0 +1,1 @@
+"""The studies behind the measured figures in the docs. See README.md."""

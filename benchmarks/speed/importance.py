@@ -1,0 +1,45 @@
+"""A scan of many exposures, beside a loop of single fits."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import tmlepy as tp
+from benchmarks.measure import timed, traced_megabytes
+from benchmarks.studies import note, study
+from benchmarks.workloads import (
+    COMPARISON,
+    comparison,
+)
+
+
+def drawn(genes):
+    values = np.random.default_rng(0).normal(size=(38, genes))
+    return pd.DataFrame(values).add_prefix("g").assign(aml=np.arange(38) < 11)
+
+
+def scan(data):
+    return tp.importance("aml ~ . | 1", data).fit(progress=False).summary_frame()
+
+
+def single(data, gene, others):
+    formula = f"aml ~ `{gene}` | " + (" + ".join(f"`{other}`" for other in others) or "1")
+    model = tp.semiparametric(formula, data[["aml", gene, *others]])
+    return model.fit("glm", estimators=["tmle"]).summary_frame().iloc[0]
+
+
+@study("genes")
+def importance(run):
+    """A scan of genes, beside a loop of single fits."""
+    yield COMPARISON
+    data = pd.read_csv(run.genes).copy() if run.genes else drawn(run.size(3051))
+    scan(drawn(10))  # Imports are not timed.
+    table, shared = timed(partial(scan, data))
+    fits, alone = timed(lambda: [single(data, *pair) for pair in table["adjusted_for"].items()])
+    figures = ["estimate", "std_err", "ci_lower", "ci_upper"]
+    np.testing.assert_allclose(table[figures], pd.DataFrame(fits)[figures], rtol=1e-6, atol=1e-10)
+    source = "Golub's" if run.genes else "Simulated,"
+    yield comparison(f"{source} {len(table):,} genes", shared, "a loop of single fits", alone)
+    for genes in map(run.size, (3_000, 12_000)):
+        note(f"{genes:,} genes: peak {traced_megabytes(partial(scan, drawn(genes))):.1f} MB")
