@@ -1,5 +1,6 @@
 """A scan of many exposures, beside a loop of single fits."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -29,6 +30,15 @@ def single(data, gene, others):
     return model.fit("glm", estimators=["tmle"]).summary_frame().iloc[0]
 
 
+def loop(data, adjusted_for):
+    fits = {}
+    for gene, others in adjusted_for.items():
+        # One of Golub's genes splits the outcome exactly, so is refused as a covariate.
+        with suppress(tp.TmlepyError):
+            fits[gene] = single(data, gene, others)
+    return pd.DataFrame(fits).T
+
+
 @study("genes")
 def importance(run):
     """A scan of genes, beside a loop of single fits."""
@@ -36,9 +46,12 @@ def importance(run):
     data = pd.read_csv(run.genes).copy() if run.genes else drawn(run.size(3051))
     scan(drawn(10))  # Imports are not timed.
     table, shared = timed(partial(scan, data))
-    fits, alone = timed(lambda: [single(data, *pair) for pair in table["adjusted_for"].items()])
+    fits, alone = timed(partial(loop, data, table["adjusted_for"]))
+    note(f"{len(table) - len(fits)} single fits were refused")
     figures = ["estimate", "std_err", "ci_lower", "ci_upper"]
-    np.testing.assert_allclose(table[figures], pd.DataFrame(fits)[figures], rtol=1e-6, atol=1e-10)
+    np.testing.assert_allclose(
+        table.loc[fits.index, figures], fits[figures].astype(float), rtol=1e-6, atol=1e-10
+    )
     source = "Golub's" if run.genes else "Simulated,"
     yield comparison(f"{source} {len(table):,} genes", shared, "a loop of single fits", alone)
     for genes in map(run.size, (3_000, 12_000)):
