@@ -80,7 +80,7 @@ def false_discoveries(run):
     """Scans with no true effect, where any discovery is false."""
     rng = np.random.default_rng(0)
     if run.genes:
-        genes = pd.read_csv(run.genes).drop(columns="aml")
+        genes = pd.read_csv(run.genes).drop(columns="aml").copy()  # In one block, or pandas warns.
     else:
         shared = rng.normal(size=(38, 10)) @ rng.normal(size=(10, 3051)) / 3
         genes = pd.DataFrame(shared + rng.gamma(2, size=(38, 3051))).add_prefix("g")
