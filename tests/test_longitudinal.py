@@ -309,8 +309,8 @@ def test_missing_values_and_quiet_periods(cohort):
         ),
         (lambda d: d, {"regimes": {"rule": "cd4 < 350"}}, "use tp.start_when"),
         (
-            lambda d: d.query("visit == 1 and (art == 0) == (age > 40)"),
-            {"regimes": {"r": "age > 40"}},
+            lambda d: d.query("visit == 1 and (art == 0) == (age % 2 == 0)"),
+            {"regimes": {"r": "age % 2 == 0"}},
             "Nobody follows the regime 'r'",
         ),
         (lambda d: d, {"regimes": {"r": [1, 1]}}, "2 entries for 4 periods"),

@@ -177,7 +177,7 @@ def test_the_row_number_of_a_sorted_file_can_be_taken_out_as_the_message_says(da
     clean = data[["B", "A", "W"]].sort_values("B", ignore_index=True)
     saved = pd.read_csv(io.StringIO(clean.to_csv()))
     message = refusal(lambda: tp.tmle("B ~ A | .", saved), "Unnamed: 0")
-    remedy = re.search(r"write '(.*)'", message)[1]
+    remedy = re.search(r"as in '(.*)'", message)[1]
     assert_same(glm_fit(f"B ~ A | {remedy}", saved), glm_fit("B ~ A | .", clean))
 
 
@@ -418,3 +418,20 @@ def test_the_remedies_for_text_and_marks_work(data):
     tp.tmle(f"Y ~ A | {re.search(r'write (C.*?\))', message)[1]}", data)
     message = refusal(lambda: tp.longitudinal("Event(group) ~ A | W", data), "must be 0 or 1")
     tp.longitudinal(f"Event({re.search(r'such as (.*)\.$', message)[1]}) ~ A | W", data)
+
+
+@pytest.mark.parametrize(("real", "code"), [(np.arange(-41, 50), -99), ([0, 1], 8)])
+def test_a_code_close_to_the_real_values_is_found(real, code):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"Y": rng.choice(real, 600), "A": rng.integers(2, size=600)})
+    data.loc[:30, "Y"] = code
+    with pytest.raises(tp.TmlepyError, match="looks like a code"):
+        tp.tmle("Y ~ A | 1", data)
+
+
+def test_blocks_cannot_leave_a_stratum_lopsided():
+    treated = np.concatenate([np.arange(80) < size for size in (53, 40, 53, 40)])
+    noise = np.random.default_rng(0).normal(size=320)
+    data = pd.DataFrame({"Y": noise, "A": treated * 1, "site": np.arange(320) // 80})
+    with pytest.raises(tp.TmlepyError, match="differ between the strata"):
+        tp.tmle("Y ~ A | 1", data, design=tp.Randomized(0.5, strata="site"))

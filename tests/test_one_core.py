@@ -94,3 +94,17 @@ def test_no_outcome_reaches_its_own_nested_prediction():
     for one, other in zip(before, after, strict=True):
         np.testing.assert_allclose(one[:, 0], other[:, 0], rtol=1e-9)
         assert np.abs(one[:, 1] - other[:, 1]).max() > 1e-4
+
+
+@pytest.mark.parametrize("ask", [tp.tmle, tp.longitudinal])
+def test_the_chance_of_being_lost_is_not_taken_for_that_of_staying(ask):
+    with pytest.raises(tp.TmlepyError, match="not of being lost"):
+        ask("Y ~ A | W + V", cohort(400, 0.1)).fit("glm", censoring_model=tp.known(0.05))
+
+
+def test_unnormalized_weights_count_the_fitting_of_g():
+    data, options = cohort(3000, 0.4), {"estimators": ["iptw_ht"]}
+    risk = tp.survival("Surv(time, status) ~ A | W + V", data, times=1).fit("glm", **options)
+    free = tp.tmle("I(1 - Y) ~ A | W + V", data).fit("glm", **options)
+    assert risk.params["ate at 1"] == pytest.approx(-free.params["ate"])
+    assert risk.bse["ate at 1"] == pytest.approx(free.bse["ate"], rel=0.01)

@@ -12,7 +12,7 @@ from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.spelling import as_code
 
-# 9, 99.9, 998, 777 and the like. A lone 7 or 8 is a code only beside a 9.
+# 9, 99.9, 998, 777 and the like. A lone 7 or 8 is a code only beside a 9, or beside 0 and 1.
 CODE = re.compile(r"-[1-9]|-?(9+[6-9]?|77+|88+)(\.9+)?")
 LESSER_CODES = ("7", "8")
 UNKNOWN = re.compile(
@@ -21,7 +21,7 @@ UNKNOWN = re.compile(
     re.IGNORECASE,
 )
 # A code stands this many times the range of the real values away from them. One that recurs
-# need only stand as far away as that range.
+# need only stand as far away as that range or, with several digits, half as far.
 FAR, RECURRING = 3, 3
 
 
@@ -36,7 +36,11 @@ def check_codes(factors: Iterable[Factor], table: Frame) -> None:
 
 def check_numbers(column: Floats, name: str) -> None:
     for side, extreme in ((1, np.fmax), (-1, np.fmin)):
-        if CODE.fullmatch(label(extreme.reduce(column))) and (codes := _codes(column, side)):
+        end = label(extreme.reduce(column))
+        beside_flags = (
+            end in LESSER_CODES and not ((column > 1) & (column < 7)).any() and (column == 0).any()
+        )
+        if (CODE.fullmatch(end) or beside_flags) and (codes := _codes(column, side)):
             rows, written = np.isin(column, codes), ", ".join(map(label, codes))
             raise TmlepyError(
                 f"{name!r} holds {written} in {count(rows.sum(), 'row')}, far from its other "
@@ -60,7 +64,8 @@ def _codes(column: Floats, side: int) -> list[float]:
         dense = len(real) > min(spread, 10)
         recurs = RECURRING <= rows < counts.sum() / 2 and dense
         impossible = values[cut] < 0 <= real.min() and dense and gap > 2 + 3 * (real.min() == 0)
-        if gap > FAR * spread or (recurs and gap >= max(spread, 3)) or impossible:
+        enough = max(spread / 2 if abs(values[cut]) > 10 else spread, 3)
+        if gap > FAR * spread or (recurs and gap >= enough) or impossible:
             return values[cut:].tolist()
     return []
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from tmlepy.arrays import Floats
-from tmlepy.core.nuisance import OUTCOME, TREATMENT, Known
+from tmlepy.arrays import Flags, Floats
+from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT, Known
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoded import EncodedData
@@ -18,6 +18,9 @@ from tmlepy.inputs.expressions import Factor
 
 # A gain in log-likelihood that chance does not give.
 DECISIVE = 10
+
+# A sampling design can move the share observed, but hardly this far from its probability.
+MOST_MISFIT = 0.4
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,19 @@ def read_known(given: KnownValue, role: str, encoded: EncodedData) -> Known:
             f"The known probabilities of the {data.n_arms} arms do not add up to 1. Give one "
             "for each arm: tp.known({level: probability, ...})."
         )
+    if role == CENSORING and not data.complete:
+        check_staying(data.own(np.broadcast_to(values, data.assigned.shape)), data.observed)
     return Known(values)
+
+
+def check_staying(chances: Floats, stayed: Flags) -> None:
+    """Refuse a chance of being observed that the data rule out, as the chance of a loss is."""
+    given, seen = chances.mean(), stayed.mean()
+    if abs(given - seen) > max(MOST_MISFIT, 3 / np.sqrt(len(stayed))):
+        raise TmlepyError(
+            "A known censoring model is the probability of staying under observation, not of being "
+            f"lost. That given averages {given:.2f}, but {seen:.0%} stayed."
+        )
 
 
 def _line(value: Any, encoded: EncodedData) -> Floats:

@@ -32,6 +32,8 @@ class Covariates:
 
     x: Floats
     sources: Sequence[Sequence[str]]
+    # Whether a column that only puts a variable in order counts, beside an exact linear function.
+    by_order: bool = True
 
     @classmethod
     def of(cls, features: Features, encoder: Encoder, table: Frame) -> Covariates:
@@ -50,39 +52,49 @@ class Covariates:
             x = np.vstack([x.T, *(column - column[0] for column in hidden.values())]).T
         return cls(x, [*sources, *([name] for name in hidden)])
 
-    def check(self, role: str, y: Floats, observed: Flags, treatment: Treatment | None) -> None:
+    def beside(self, other: Covariates) -> Covariates:
+        return Covariates(
+            np.concatenate([self.x.T, other.x.T[1:]]).T, [*self.sources, *other.sources[1:]]
+        )
+
+    def check(
+        self, role: str, y: Floats | None, observed: Flags, treatment: Treatment | None
+    ) -> None:
         """Look at a spread of rows first: a leak shows there too. Most data stop there."""
         rows = np.flatnonzero(observed)
         some = rows[:: max(1, len(rows) // (100 + 2 * self.x.shape[1]))]
         if not any(self._leaks(role, y, treatment, some, final=False)):
             return
         for whom, columns in self._leaks(role, y, treatment, rows, final=True):
-            names = [
-                *dict.fromkeys(name for own in compress(self.sources, columns) for name in own)
-            ]
+            involved = (name for own in compress(self.sources, columns) for name in own)
+            names = [*dict.fromkeys(name.removesuffix(" (missing)") for name in involved)]
             raise TmlepyError(
                 f"The {whom} is determined exactly by {listing(names)} in all "
                 f"{count(len(rows), 'row')}, so the covariates hold it in disguise (as the row "
                 "numbers of a sorted file do). Adjust only for what came before the treatment: "
-                f"take it out of the formula or, after a '.', write '. - {as_code(names[-1])}'."
+                f"take {'what came later' if names[1:] else 'it'} out of the formula or, after a "
+                f"'.', subtract it, as in '. - {as_code(names[-1])}'."
             )
 
     def _leaks(
-        self, role: str, y: Floats, treatment: Treatment | None, rows: Ints, final: bool
+        self, role: str, y: Floats | None, treatment: Treatment | None, rows: Ints, final: bool
     ) -> Iterator[tuple[str, Flags]]:
-        x, y = take_rows(self.x, rows), y[rows]
-        suspects, roles = y[None], [role]
+        x, outcomes = take_rows(self.x, rows), int(y is not None)
+        suspects, roles = (
+            np.empty((0, len(rows))) if y is None else y[None, rows],
+            [role] * outcomes,
+        )
         if treatment is not None:
             arms = len(treatment.arms.labels)
             suspects = np.concatenate([suspects, treatment.arm[rows] == np.arange(arms)[:, None]])
             roles += [f"treatment {treatment.arms.name!r}"] * arms
         for line, involved in _linear(x, suspects, final):
             yield roles[line], involved
-        for line, values in enumerate(suspects):
+        for line, values in enumerate(suspects if self.by_order else ()):
             members = values == values.max()
-            if line or (members | (values == values.min())).all():
+            if line >= outcomes or (members | (values == values.min())).all():
                 # Whole sites may be treated, so for an arm equal values count once.
-                found = _splitting(x, members, final, by_value=line > 0)
+                found = _splitting(x, members, final, by_value=line >= outcomes)
             else:
                 found = _in_step(x, values, final)
             if found.any():

@@ -23,6 +23,8 @@ from tmlepy.record import record
 # A p-value that no real randomization gives.
 IMPOSSIBLE = 1e-6
 # The p-value above which strata have one allocation, without and with balancing.
+# Blocks keep a stratum far closer to its shares than a coin does, on which the test is based.
+UNBALANCED = 0.01
 ALIKE = (0.001, 0.5)
 # No two allocations in use are closer than this, so a smaller spread is unfinished blocks.
 LEAST_DIFFERENCE = 0.04
@@ -177,11 +179,13 @@ def _pearson(
 def _check_allocation(encoded: EncodedData, allocation: Known, group: Ints, first: Ints) -> None:
     assert encoded.treatment is not None
     p_value, found, expected = _pearson(encoded, allocation, group, first)
-    if p_value > IMPOSSIBLE:
+    blocked = group.any() and SCHEMES[str(encoded.source.design.trial.scheme)]  # type: ignore[union-attr]
+    if p_value > (UNBALANCED if blocked else IMPOSSIBLE):
         return
     if group.any():
         raise TmlepyError(
-            "The arms' shares differ between the strata by more than chance allows. Leave out the "
+            "The arms' shares differ between the strata by more than the design allows. Without "
+            "blocks, give scheme='simple'. Otherwise leave out the "
             "probability, or give a column with each row's own; if whole groups were randomized, "
             "give cluster=."
         )

@@ -41,8 +41,8 @@ class SklearnLearner(Learner):
     def fit(self, task: Task) -> Fit:
         if self._classifies and not task.binary:
             raise TmlepyError(
-                f"{self.label} is a classifier, but the outcome is not binary. "
-                "Give a regressor as outcome_model."
+                f"{self.label} is a classifier, but it is to predict a quantity. Give a regressor "
+                "for that outcome or exposure, as outcome_model or treatment_model."
             )
         return SeparateFits(task.threads.map(partial(self._fit_model, task), task.models))
 

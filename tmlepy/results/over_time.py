@@ -38,7 +38,7 @@ class OverTime(Results):
 
     @property
     def _default_plot(self) -> str:
-        return "curves" if self._labels.times else "forest"
+        return "curves" if self._labels.times and not self._estimator.kind.searches else "forest"
 
     @abstractmethod
     def _whole_curves(self) -> Curves: ...

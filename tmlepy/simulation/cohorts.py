@@ -60,7 +60,12 @@ def _period(
 def _starting(
     periods: int, n: int, rng: Generator, rule: Rule | None = None
 ) -> list[dict[str, Floats]]:
-    age, root, art, rows = rng.normal(40, 9, n).round(), rng.normal(19.5, 3.2, n), np.zeros(n), []
+    age, root, art, rows = (
+        rng.normal(40, 9, n).round().clip(1),
+        rng.normal(19.5, 3.2, n),
+        np.zeros(n),
+        [],
+    )
     for period in range(periods):
         root = np.maximum(root + (period > 0) * (2 * art - 1.2 + rng.normal(0, 1.2, n)), 2)
         cd4, chance = (root**2).round(), expit(-0.6 - 0.45 * (root - 17) + 0.02 * (age - 40))

@@ -13,10 +13,12 @@ from tmlepy.inputs.encoding import encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Term, Terms, main_terms, parse, split_model
 from tmlepy.inputs.frame import Frame
-from tmlepy.inputs.known import KnownValue, PerPeriod, read_known
+from tmlepy.inputs.known import KnownValue, PerPeriod, check_staying, read_known
+from tmlepy.inputs.leaks import Covariates
 from tmlepy.inputs.models import ONLY_THE_DESIGN, as_model, not_a_covariate, on_own_columns
 from tmlepy.learners.glm import GLM
 from tmlepy.questions.longitudinal.designs import Formula, History, PeriodModel, Stepwise
+from tmlepy.questions.longitudinal.foresight import check_periods, check_row_order
 from tmlepy.questions.longitudinal.mechanism import KINDS
 from tmlepy.questions.longitudinal.panel import Regime
 from tmlepy.questions.longitudinal.timeline import Timeline
@@ -114,6 +116,9 @@ class StepwiseReader:
             )
         values = read_known(given, self.kind, encoded).values
         own = encoded.data.own(np.broadcast_to(values, encoded.data.assigned.shape))
+        if self.kind == CENSORING:
+            present = records.present[period]
+            check_staying(own[records.row[period, present]], ~records.lost[period, present])
         return PeriodModel(None, known=own[records.row[period]])
 
     def _design(self, formula: str | None, period: int) -> History | Formula:
@@ -139,7 +144,15 @@ class StepwiseReader:
     def _encode(self, formula: str, period: int) -> Formula:
         terms, table, arms = self._terms(formula, period)
         features, encoder = encode(terms, table, capture(terms.factors, table.names))
-        row = self.timeline.records.row
+        row, long = self.timeline.records.row, self.timeline.records.time is not None
+        if long:
+            check_row_order(encoder, table)
+        known = {*self.timeline.records.roles.measured(period), *arms, self.timeline.records.time}
+        if beyond := [one for one in terms.factors if known.isdisjoint(one.columns)]:
+            extra = encode(
+                Terms(tuple((one,) for one in beyond)), table, capture(beyond, table.names)
+            )
+            check_periods(self.timeline, Covariates.of(*extra, table), None if long else period)
         if self.kind != OUTCOME:
             return Formula(features, row)
         each = (term for block in encoder.blocks for term in block.terms)

@@ -34,13 +34,14 @@ from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, abridged, labelled
 from tmlepy.questions.longitudinal.designs import History
 from tmlepy.questions.longitudinal.estimand import Course, Regimes, WorkingRegimes
+from tmlepy.questions.longitudinal.foresight import check_periods, check_row_order
 from tmlepy.questions.longitudinal.formats import read_long, read_wide
 from tmlepy.questions.longitudinal.mechanism import DROPOUT, KINDS, REDUCED
 from tmlepy.questions.longitudinal.period_models import StepwiseReader
 from tmlepy.questions.longitudinal.records import persons
 from tmlepy.questions.longitudinal.regimes import check_followed, count_followers, read_schedule
 from tmlepy.questions.longitudinal.results import LongitudinalResults, RegimeModelResults
-from tmlepy.questions.longitudinal.roles import read_roles
+from tmlepy.questions.longitudinal.roles import check_lags, read_roles
 from tmlepy.questions.longitudinal.timeline import Timeline, read_timeline
 from tmlepy.questions.longitudinal.working_model import Summary, read_working_model
 from tmlepy.results.labels import Labels, Words
@@ -127,6 +128,7 @@ def longitudinal(
         for role, name in (("id", id), ("time", time))
         if name is not None
     ]
+    check_lags(formula)
     roles = read_roles(formula, source, keys, censored, competing, regimes)
     records = read_long(source.table, roles, *keys) if keys else read_wide(source.table, roles)
     model = msm if msm is None or isinstance(msm, WorkingModel) else WorkingModel(msm)
@@ -145,6 +147,9 @@ class Longitudinal(Question):
         times: Any,
         msm: WorkingModel | None,
     ) -> None:
+        check_periods(timeline)
+        if timeline.records.time is not None:
+            check_row_order(timeline.studies[0].encoder, timeline.studies[0].rows.table)
         self._encoded = timeline.people
         self._timeline, self._records, self._msm = timeline, timeline.records, msm
         self._history = History(history)

@@ -14,6 +14,7 @@ from tmlepy.inputs.formula import Terms, main_terms
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.regimes import Feasible, StartWhen, read_regime
 from tmlepy.questions.longitudinal.estimand import Regimes
+from tmlepy.questions.longitudinal.foresight import OTHER_ROWS
 from tmlepy.questions.longitudinal.panel import Regime
 from tmlepy.questions.longitudinal.records import Records, persons
 from tmlepy.questions.longitudinal.timeline import Timeline
@@ -114,11 +115,11 @@ def _policy(
         # unless it draws them at random.
         first, other = records.row[0], read(*_with_swapped_futures(rule, table, records))
         moved = other is not None and not np.allclose(policy[:, first], other[:, first])
+        if not callable(rule):  # An expression is read on rearranged rows.
+            backward = read(rule, table.select(np.arange(len(table))[::-1]))
+            moved = moved or not np.allclose(policy, np.asarray(backward)[:, ::-1])
         if moved and np.array_equal(policy, np.asarray(read(rule, table))):
-            raise TmlepyError(
-                f"The regime {name!r} reads other rows than a person's present and past. For an "
-                "earlier value, write lag(x)."
-            )
+            raise TmlepyError(f"The regime {name!r} {OTHER_ROWS}")
     return policy
 
 

@@ -53,6 +53,14 @@ class Roles:
         return [name for factor in factors if factor for name in factor.columns]
 
 
+def check_lags(text: str) -> None:
+    if isinstance(text, str) and re.search(r"(?<![\w.`])lag\s*\(", LAG.sub("", text)):
+        raise TmlepyError(
+            f"In {text!r}, lag() takes a column's name and then any number of periods back, as in "
+            "lag(x) or lag(x, 2). For the lag of an expression, write log(lag(x)), say."
+        )
+
+
 def read_roles(
     formula: str,
     source: DataOptions,

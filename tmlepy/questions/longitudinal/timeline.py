@@ -22,7 +22,7 @@ from tmlepy.inputs.variables import Variables
 from tmlepy.questions.longitudinal.completion import settle
 from tmlepy.questions.longitudinal.panel import Panel, Step, dummies
 from tmlepy.questions.longitudinal.records import Records, persons
-from tmlepy.questions.longitudinal.roles import LAG
+from tmlepy.questions.longitudinal.roles import LAG, check_lags
 from tmlepy.record import record
 
 # A study needs an outcome, and a period's has none of its own.
@@ -57,6 +57,7 @@ class Timeline:
             lags[written := f"lag({name}, {back})"] = table.find(name, "lag"), back
             return f"`{written}`"
 
+        check_lags(text)
         text = LAG.sub(as_column, text)
         for written, (name, back) in lags.items():
             if name in self.treatments(0):

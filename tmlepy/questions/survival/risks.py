@@ -77,10 +77,17 @@ class Arm:
     def ipcw_ht(self, weights: Weights) -> Solved:
         """One less the weighted share who are known to be free of the event, as in the book."""
         h = weights.h * self.nuisances.data.assigned[self.number]
-        free = h * (self.nodes[-1].at_risk & ~self.nodes[-1].happened)
-        for other in () if self.any_cause else self.nodes[1:]:
-            free += running(h * other.happened)
-        return self.solved(*self._average(1 - free))
+        free, past = h * (self.nodes[-1].at_risk & ~self.nodes[-1].happened), np.zeros(h.shape)
+        if len(self.nodes) > 1 and not self.any_cause:
+            past = h * self.nodes[1].happened
+        values, deviations = self._average(1 - free - running(past))
+        if self._calibrated:
+            terms, now = (
+                [Product(None, -self.share * past)],
+                -self.share * free * ~weights.truncated,
+            )
+            deviations += self._through_weights(terms, _total(terms), weights, now)
+        return self.solved(values, deviations)
 
     def aipcw(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Solved:
         values, deviations = self._average(curve.risk)
@@ -157,13 +164,16 @@ class Arm:
         return np.take_along_axis(h, np.minimum(last, ends), axis=0) * (ended | (last >= ends))
 
     def _through_weights(
-        self, terms: list[Product], totals: Floats, weights: Weights
+        self, terms: list[Product], totals: Floats, weights: Weights, now: Floats | None = None
     ) -> Floats | float:
+        """Through g and G, for `terms` that add up to `totals`, and any that count only `now`."""
         fits, sampling = self.nuisances.fits, self.nuisances.data.sampling
         errors: Floats | float = 0.0
         if weights.truncated.any():
             terms = [Product(end, by * ~weights.truncated) for end, by in terms]
             totals = _total(terms)
+        if now is not None:
+            totals = totals + now
         if (fit := fits.get(TREATMENT)) and fit.glm:
             own = slice(self.number, self.number + 1)
             by_g = -(self.loadings @ totals)[:, None] / np.maximum(fit.values[own], 1e-300)
