@@ -67,7 +67,7 @@ class Mechanisms:
 
     def _fill(
         self, chances: Floats, kind: str, model: Stepwise, rows: Mapping[int, Ints]
-    ) -> list[Part]:
+    ) -> list[ChanceFit]:
         """Write the (steps, people) chances of these rows, and return the fits behind them."""
         groups: dict[int, dict[int, Ints]] = {}
         for number, people in rows.items():
@@ -83,7 +83,7 @@ class Mechanisms:
             chances[numbers, part.person] = part.chance
         return parts
 
-    def _fit(self, kind: str, model: Stepwise, rows: Mapping[int, Ints]) -> Part:
+    def _fit(self, kind: str, model: Stepwise, rows: Mapping[int, Ints]) -> ChanceFit:
         steps = [(self.panel.steps[number], people) for number, people in rows.items()]
         own = model.periods[steps[0][0].period]
         features, *later = (self._features(kind, own, *step) for step in steps)
@@ -101,7 +101,7 @@ class Mechanisms:
             learned = Learned(GLM(), replace(features, x=features.x[:, :1]))
         person = np.concatenate([*rows.values()])
         fit = self.fitter.fit(Nuisance(line, classes=len(counts), person=person), learned)
-        return Part(fit, rows, person, line)
+        return ChanceFit(fit, rows, person, line)
 
     def _features(self, kind: str, model: PeriodModel, step: Step, people: Ints) -> Features:
         with_arm = kind == CENSORING and not (self.panel.lost_first and step.treats)
@@ -115,7 +115,7 @@ ASSIGNMENT, DROPOUT = KINDS
 REDUCED = {f"reduced {role}": kind for role, kind in KINDS.items()}
 
 
-class Part(NamedTuple):
+class ChanceFit(NamedTuple):
     """One fit. It has some people's `rows` at each step, and `line` is what they did there."""
 
     fit: NuisanceFit
@@ -145,7 +145,7 @@ class Part(NamedTuple):
 class Mechanism(NuisanceFit):
     """Its values are (strata, steps, people), with a stratum for each regime or one for all."""
 
-    parts: Sequence[Sequence[Part]] = ()
+    parts: Sequence[Sequence[ChanceFit]] = ()
     # The steps whose chances the user gave.
     given: Sequence[int] = ()
 

@@ -29,7 +29,7 @@ ONE_LINE: Floats = np.ones((1, 1))
 
 
 @record
-class Outcome(NuisanceFit):
+class RegressionsSummary(NuisanceFit):
     """Stands for the regressions, which are not kept. Its values are each mean's at baseline."""
 
     @property
@@ -65,9 +65,9 @@ class Regressions:
             stages.append(Stage(y, None, rule, received, weights.values[place][None], refit))
         return MeanOutcome(stages, self.fitter.data.sampling, weights)
 
-    def summary(self, baseline: Floats | None) -> Outcome:
+    def summary(self, baseline: Floats | None) -> RegressionsSummary:
         risks = [table for _, table in sorted(self.risks.items())]
-        return Outcome(np.empty(0) if baseline is None else baseline, risks=risks)
+        return RegressionsSummary(np.empty(0) if baseline is None else baseline, risks=risks)
 
     def _regress(
         self,
