@@ -53,7 +53,7 @@ def three_ways(data, design, **options):
 )
 @pytest.mark.parametrize(
     "options",
-    [{}, {"truncation": 0.2}, {"treatment_model": tp.known(0.5), "truncation": 0.45}],
+    [{}, {"truncation": 0.2}, {"treatment_model": tp.known(0.3), "truncation": 0.45}],
     ids=["default", "truncated", "known"],
 )
 def test_the_same_estimate_and_interval(n, lost, design, options):

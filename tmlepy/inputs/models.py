@@ -183,22 +183,6 @@ def usual_readers(encoded: EncodedData) -> dict[str, Reader | str]:
     }
 
 
-@record
-class OnDesign:
-    """Reads any learner but a formula, for a `role` whose design the question has made itself."""
-
-    role: str
-    features: Features
-    default = None
-
-    def read(self, given: Any, extras: list[Term]) -> dict[str, Model]:
-        learner = as_learner(given)
-        check_no_formula(SuperLearner([learner]), f"cannot be used in this {self.role} model")
-        if not isinstance(learner, GLM | SuperLearner):
-            learner = SuperLearner([learner])
-        return {self.role: Learned(learner, self.features)}
-
-
 def as_model(given: Any) -> Learner:
     """A lone mean is parametric, and so is fitted on all rows."""
     learner = as_learner(given)
