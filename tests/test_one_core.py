@@ -28,6 +28,7 @@ def cohort(n, lost=0.0):
             "status": y * ~gone,
             "time": np.where(gone, 0.5, 1.0),
             "site": site,
+            "chance": expit(0.8 * w),
             "weight": rng.uniform(0.5, 3, n),
         }
     )
@@ -53,7 +54,7 @@ def three_ways(data, design, **options):
 )
 @pytest.mark.parametrize(
     "options",
-    [{}, {"truncation": 0.2}, {"treatment_model": tp.known(0.3), "truncation": 0.45}],
+    [{}, {"truncation": 0.2}, {"treatment_model": tp.known("chance"), "truncation": 0.45}],
     ids=["default", "truncated", "known"],
 )
 def test_the_same_estimate_and_interval(n, lost, design, options):
