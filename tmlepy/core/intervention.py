@@ -147,8 +147,9 @@ class ArmWeighting(Weighting):
         one, nuisances, arms = self.intervention, self.nuisances, self.intervention.arms
         fits = {role: fit for role in WEIGHTING if (fit := nuisances.fits.get(role)) and fit.glm}
         (by_moving,), by_staying = by_log_g, None
-        if fits and (one.among is not None or one.stay_as_observed is not None):
-            moving, staying, *_ = *self._parts, np.zeros(1)
+        some_stay = one.among is not None or one.stay_as_observed is not None
+        if fits and some_stay and len(parts := self._parts) > 1:
+            moving, staying = parts
             by_moving = by_log_g[0] * (moving / np.where(moving + staying, moving + staying, 1))
             by_staying = by_log_g[0] - by_moving
         for role, fit in fits.items():

@@ -28,17 +28,18 @@ def check_periods(
             covariates = own if covariates is None else covariates.beside(own)
         if covariates is None or only not in (None, step.period):
             continue
-        y, seen, free = np.zeros(len(covariates.x)), *np.zeros((2, len(covariates.x)), dtype=bool)
+        y = np.zeros(len(covariates.x))
+        seen, free = np.zeros((2, len(y)), dtype=bool)
         y[row], seen[row] = step.y, ~step.lost
         free[row] = ~step.lost & ~panel.settled[step.period, : step.size]
         # Late events and switches may truly follow a threshold, once earlier ones have had theirs.
         last = records.roles.final is not None and step is panel.steps[-1]
-        strict = replace(covariates, by_order=not step.period)
+        this_period = replace(covariates, by_order=not step.period)
         when = f"in period {records.labels[step.period]}"
         if _varies(y[seen]):
-            (covariates if last else strict).check(f"outcome {when}", y, seen, None)
+            (covariates if last else this_period).check(f"outcome {when}", y, seen, None)
         if encoded.treatment is not None and _varies(encoded.data.arm[free]):
-            strict.check("", None, free, encoded.treatment)
+            this_period.check("", None, free, encoded.treatment)
 
 
 def _varies(values: Floats | Ints) -> bool:
