@@ -239,7 +239,8 @@ def test_weight_caps(data):
     before, after = (
         1 / np.where(data["A"], g[f"{k}[1]"], g[f"{k}[0]"]) for k in ("g", "g_truncated")
     )
-    assert after.max() == pytest.approx(np.percentile(before, 95))
+    for arm in (data["A"] == 0, data["A"] == 1):
+        assert after[arm].max() == pytest.approx(np.percentile(before[arm], 95))
 
 
 def test_two_sided_truncation(data):

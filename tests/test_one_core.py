@@ -54,8 +54,13 @@ def three_ways(data, design, **options):
 )
 @pytest.mark.parametrize(
     "options",
-    [{}, {"truncation": 0.2}, {"treatment_model": tp.known("chance"), "truncation": 0.45}],
-    ids=["default", "truncated", "known"],
+    [
+        {},
+        {"truncation": 0.2},
+        {"max_weight": "90%"},
+        {"treatment_model": tp.known("chance"), "truncation": 0.45},
+    ],
+    ids=["default", "truncated", "percentile", "known"],
 )
 def test_the_same_estimate_and_interval(n, lost, design, options):
     point, *others = three_ways(cohort(n, lost), design, **options)

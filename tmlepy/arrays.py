@@ -26,10 +26,22 @@ def running(values: Floats, operation: np.ufunc = np.add) -> Floats:
     """Accumulate down the first axis. With long lines a loop is several times numpy's own speed."""
     if values[0].size < 256:
         return operation.accumulate(values, axis=0)
-    totals = values.copy()
-    for before, line in pairwise(totals):
-        operation(before, line, out=line)
+    totals = np.empty_like(values)
+    totals[0] = values[0]
+    for (before, line), own in zip(pairwise(totals), values[1:], strict=True):
+        operation(before, own, out=line)
     return totals
+
+
+def over_lines(values: Floats) -> Floats:
+    """Sum the last axis but one. Most often it holds one line, which needs no copy."""
+    return values[..., 0, :] if values.shape[-2] == 1 else values.sum(axis=-2)
+
+
+def scaled(values: Floats, factor: Floats | float) -> Floats:
+    """Their product. Most often the factor is a lone 1, which needs no copy."""
+    alone = np.size(factor) == 1 and np.ndim(factor) <= values.ndim
+    return values if alone and factor == 1 else values * factor
 
 
 def evenly_spaced(size: int, most: int) -> Ints:

@@ -202,10 +202,10 @@ class Analysis:
         sampling, curves = self.data.sampling, solved.curves
         if curves is None or self.variance != "calibrated":
             return Estimate.of(
-                solved.values, None if curves is None else curves * sampling.weights, sampling
+                solved.values, None if curves is None else sampling.weighted(curves), sampling
             )
         curves -= sampling.mean(curves)[:, None]
-        curves *= sampling.weights
+        curves = sampling.weighted(curves)
         # Only in one stage, with GLMs on independent rows, is the repair for leverage enough.
         kurtosis = solved.sequential or self.adaptive(estimator) or sampling.clusters is not None
         means = Estimate.of(

@@ -73,7 +73,7 @@ class BoundedFits:
             float(data.counts.sum()),
             data.sampling.mean(data.received)[:, None],
             given,
-            lambda: 1 / np.maximum(data.own(self.untruncated)[data.observed], SMALLEST_PROBABILITY),
+            lambda: data.received / np.maximum(self.untruncated, SMALLEST_PROBABILITY),
         )
 
     @cached_property

@@ -150,4 +150,4 @@ def averages(
                 targeted = np.full(fit.values.shape, np.nan) if targeted is None else targeted
                 lines = targeted[last.initial.lines]
                 np.copyto(lines, last.q, where=np.isnan(lines) & (last.stage.rule != 0))
-    return replace(Solved.join(parts), predicted=targeted)
+    return Solved.join(parts, targeted)

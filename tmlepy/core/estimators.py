@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import Floats, final, padded
+from tmlepy.arrays import Floats, final, over_lines, padded, scaled
 from tmlepy.core import steps
 from tmlepy.core.fluctuation import Part, Submodel, fluctuate
 from tmlepy.core.stage import FittedStage, MeanOutcome
@@ -51,13 +51,13 @@ def gcomp(mean: MeanOutcome) -> MeanEstimate:
 
 def _plug_in(mean: MeanOutcome, fitted: Sequence[FittedStage]) -> MeanEstimate:
     predicted = padded(fitted[0].expected, mean.sampling.n_rows)
-    return MeanEstimate(mean, mean.share * predicted, mean.share, fitted)
+    return MeanEstimate(mean, scaled(predicted, mean.share), mean.share, fitted)
 
 
 def iptw(mean: MeanOutcome) -> MeanEstimate:
     """IPTW (section 6.2): the mean of Y with the weights H, normalized to average one."""
     rows = mean.sampling.n_rows
-    weights = final(((stage.h * stage.received).sum(axis=0) for stage in mean.stages), rows)
+    weights = final((over_lines(stage.h * stage.received) for stage in mean.stages), rows)
     return MeanEstimate(mean, weights * final((stage.y for stage in mean.stages), rows), weights)
 
 
@@ -70,7 +70,7 @@ def aiptw(mean: MeanOutcome) -> MeanEstimate:
     """A-IPTW (section 6.2): g-computation plus the weighted residuals of every stage."""
     estimate = gcomp(mean)
     residuals = sum(padded(stage.residual, mean.sampling.n_rows) for stage in estimate.fitted)
-    return replace(estimate, total=estimate.total + residuals, augmented=True)
+    return MeanEstimate(mean, estimate.total + residuals, mean.share, estimate.fitted, True)
 
 
 def tmle(
@@ -106,7 +106,7 @@ def _target(
     rows, parts = len(stages[0].y), []
     for number, one in enumerate(stages):
         y, q = (steps.scale(values, one.initial.bounds) for values in (one.y, one.q))
-        x, h = basis[:, [number], :rows], one.stage.h * emphasis[number, :rows]
+        x, h = basis[:, [number], :rows], scaled(one.stage.h, emphasis[number, :rows])
         # H is a covariate, or else a weight. Either way, the score is H (Y - Q*).
         x, weights = (
             (x, one.stage.received * h) if submodel.weighted else (x * h, one.stage.received)
@@ -117,4 +117,5 @@ def _target(
         bounds, by_fold = one.initial.bounds, one.by_fold
         if by_fold is not None:
             by_fold = steps.unscale(update.moved(steps.scale(by_fold, bounds)), bounds)
-        yield replace(one, q=steps.unscale(update.targeted, bounds), by_fold=by_fold, update=update)
+        q = steps.unscale(update.targeted, bounds)
+        yield FittedStage(one.stage, one.y, one.initial, q, by_fold, update)

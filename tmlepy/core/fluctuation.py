@@ -1,12 +1,12 @@
 """The targeting step of every TMLE: regress Y on clever covariates, offset by the initial fit."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, over_lines
 from tmlepy.core import steps
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.families import BINOMIAL, GAUSSIAN
@@ -59,9 +59,9 @@ class Part(NamedTuple):
 def fluctuate(parts: Sequence[Part], sampling: Sampling, submodel: Submodel) -> list[Update]:
     """Fit the epsilons that the parts share, and update each part."""
     parts = [
-        part._replace(
-            covariates=np.broadcast_to(part.covariates, (len(part.covariates), *part.initial.shape))
-        )
+        part._replace(covariates=np.broadcast_to(x, (len(x), *part.initial.shape)))
+        if (x := part.covariates).shape[1:] != part.initial.shape
+        else part
         for part in parts
     ]
     y, initial, h, weights = (
@@ -112,7 +112,7 @@ class Update:
     def shift(self) -> Floats:
         return np.einsum("j,jkn->kn", self.epsilon, self.part.covariates)
 
-    @property
+    @cached_property
     def slope(self) -> Floats:
         """The derivative of the targeted fit in its linear predictor."""
         return np.ones((1, 1)) if self.submodel.linear else self.targeted * (1 - self.targeted)
@@ -131,10 +131,10 @@ def residual_weights(
     seen, by_epsilon = [], 0.0
     for update, by_q in zip(updates, by_targeted, strict=True):
         _, _, covariates, weights = update.part
-        slope = update.slope * sampling.weights
+        slope = sampling.weighted(update.slope)
         by_epsilon += np.einsum("jkn,skn->sj", covariates, by_q * slope)
         x = np.einsum("jkn,kn->jn", covariates, weights != 0).T
-        seen.append((x, (weights * slope).sum(axis=0)))
+        seen.append((x, over_lines(weights * slope)))
     inverse = invert(reduce(np.add, (gram(*own) for own in seen)))
     direction = by_epsilon @ inverse
     return [

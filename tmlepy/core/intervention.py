@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.arrays import Flags, Floats, Ints, scaled
 from tmlepy.core import steps
 from tmlepy.core.bounded import WEIGHTING, BoundedFits
 from tmlepy.core.data import Data
@@ -101,12 +101,7 @@ class Intervention:
 
     def clever_covariate(self, nuisances: BoundedFits) -> Floats:
         """H(a, W): 1 / g(a | W) for one arm's mean, and g(1 | W) / g(a | W) among the treated."""
-        ratio = ArmWeighting(self, nuisances).ratio
-        return (
-            ratio
-            if self.among is None and self.population is None
-            else self._scale(nuisances.data) * ratio
-        )
+        return scaled(ArmWeighting(self, nuisances).ratio, self._scale(nuisances.data))
 
 
 @record
@@ -154,10 +149,10 @@ class ArmWeighting(Weighting):
             by_staying = by_log_g[0] - by_moving
         for role, fit in fits.items():
             by_log = np.zeros((len(by_moving), *fit.values.shape))
-            by_log[:, arms] = np.where(nuisances.truncated[arms], 0, by_moving)
+            np.copyto(by_log[:, arms], by_moving, where=~nuisances.truncated[arms])
             if role == TREATMENT and one.among is not None:
                 by_log[:, one.among] -= by_moving.sum(axis=1)
             if role == CENSORING and by_staying is not None:
                 by_log[:, arms] += by_staying * (nuisances.observed == fit.values)[arms]
-            by_log /= np.maximum(fit.values, 1e-300)
+            by_log /= fit.values + 1e-300
             yield fit.dependence(by_log)

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import ALL_LINES, Flags, Floats
+from tmlepy.arrays import ALL_LINES, Flags, Floats, over_lines, scaled
 from tmlepy.core import steps
 from tmlepy.core.fluctuation import Update
 from tmlepy.core.nuisance import NuisanceFit
@@ -60,7 +60,7 @@ class Stage:
             y = _replacing(self.y, later.expected)
             # Each fold goes on from its own predictions, or an outcome would reach its own.
             if later.by_fold is not None:
-                by_fold = _replacing(self.y, (later.stage.rule * later.by_fold).sum(axis=1))
+                by_fold = _replacing(self.y, over_lines(later.stage.rule * later.by_fold))
         initial = self.q if self.refit is None else self.refit(y, by_fold)
         assert initial is not None
         return FittedStage(self, y, initial, initial.values, initial.by_fold)
@@ -86,13 +86,13 @@ class FittedStage:
     @cached_property
     def expected(self) -> Floats:
         """Each row's prediction under the rule."""
-        return (self.stage.rule * self.q).sum(axis=0)
+        return over_lines(scaled(self.q, self.stage.rule))
 
     @property
     def residual(self) -> Floats:
         """H (Y - Q), this stage's part of the efficient influence curve."""
         stage = self.stage
-        return steps.weighted_residual(self.y, self.q, stage.h, stage.received).sum(axis=0)
+        return over_lines(steps.weighted_residual(self.y, self.q, stage.h, stage.received))
 
 
 class Weighting:

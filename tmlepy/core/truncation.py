@@ -40,16 +40,23 @@ def lower_bound(
     """The bound on g, which never cuts the part of it that is `known`.
 
     By default it is the usual one for so many `outcomes`, lowered if only a small `share` of the
-    rows follow, since every g is then small. A percentile is one of the followers' `weights`.
+    rows follow, since every g is then small. A percentile is one of each line of `weights`, which
+    are zero but for the followers.
     """
     if isinstance(truncation, tuple):
         raise TmlepyError("Here truncation is one lower bound, on the cumulative probability.")
     if truncation is None:
         return usual_bound(max(outcomes, 2)) * np.minimum(1, share / COMMON_ARM) * known
-    if isinstance(truncation, Percentile):
-        seen = weights()
-        truncation = 1 / float(np.percentile(seen, truncation.percent)) if len(seen) else 0
-    return np.minimum(max(truncation, SMALLEST_PROBABILITY), known)
+    if not isinstance(truncation, Percentile):
+        return np.minimum(max(truncation, SMALLEST_PROBABILITY), known)
+    lines, percent = weights(), truncation.percent
+    caps = [
+        np.percentile(one[one > 0], percent) if one.any() else np.inf
+        for one in np.atleast_2d(lines)
+    ]
+    # Rounding must not cut the weight that is the percentile itself.
+    bound = (1 - 1e-12) / np.reshape(caps, (*lines.shape[:-1], 1))
+    return np.minimum(np.maximum(bound, SMALLEST_PROBABILITY), known)
 
 
 def default_clipping(mean: float) -> float:

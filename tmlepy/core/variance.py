@@ -4,14 +4,14 @@ The latter counts every GLM behind Q and H, and has the repairs of `inference.ca
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, padded
+from tmlepy.arrays import Flags, Floats, over_lines, padded, scaled
 from tmlepy.core.collaborative import Path
 from tmlepy.core.estimators import MeanEstimate, iptw
 from tmlepy.core.fluctuation import residual_weights
@@ -55,18 +55,33 @@ class Solved:
 
     @classmethod
     def of(
-        cls, values: Floats, plug_in: Floats | float, terms: ErrorTerms | None, sampling: Sampling
+        cls,
+        values: Floats,
+        plug_in: Floats | float,
+        terms: ErrorTerms | None,
+        sampling: Sampling,
+        estimates: Sequence[MeanEstimate] = (),
     ) -> Solved:
-        if terms is None:
-            return cls(values)
-        noise = [Noise(0, 0)] * len(values)
-        if terms.weights is not None:
-            pairs = zip(terms.error, terms.weights, strict=True)
-            noise = [residual_noise(error, weights, sampling) for error, weights in pairs]
-        return cls(values, terms.error + plug_in, noise)
+        """With what the stages behind the values show, if they come from `estimates`."""
+        curves, noise = None, [Noise(0, 0)] * len(values)
+        if terms is not None:
+            curves = terms.error + plug_in
+            if terms.weights is not None:
+                pairs = zip(terms.error, terms.weights, strict=True)
+                noise = [residual_noise(error, weights, sampling) for error, weights in pairs]
+        fitted = [stage for one in estimates for stage in one.fitted]
+        glms = [stage.initial.fit.glm for stage in fitted]
+        return cls(
+            values,
+            curves,
+            noise,
+            sequential=any(len(one.mean.stages) > 1 for one in estimates),
+            exact=bool(glms) and all(glm is not None and glm.is_exact for glm in glms),
+            converged=all(stage.update.converged for stage in fitted if stage.update),
+        )
 
     @classmethod
-    def join(cls, parts: Sequence[Solved]) -> Solved:
+    def join(cls, parts: Sequence[Solved], predicted: Floats | None = None) -> Solved:
         curves = [one.curves for one in parts if one.curves is not None]
         return cls(
             np.concatenate([one.values for one in parts]),
@@ -75,17 +90,7 @@ class Solved:
             sequential=any(one.sequential for one in parts),
             exact=any(one.exact for one in parts),
             converged=all(one.converged for one in parts),
-        )
-
-    def from_stages(self, estimates: Sequence[MeanEstimate]) -> Solved:
-        """Note what the stages behind these values show."""
-        fitted = [stage for one in estimates for stage in one.fitted]
-        glms = [stage.initial.fit.glm for stage in fitted]
-        return replace(
-            self,
-            sequential=any(len(one.mean.stages) > 1 for one in estimates),
-            exact=bool(glms) and all(glm is not None and glm.is_exact for glm in glms),
-            converged=all(stage.update.converged for stage in fitted if stage.update),
+            predicted=predicted,
         )
 
 
@@ -98,7 +103,9 @@ def average(
     plug_in: Floats | float = 0.0
     if variance and first.fitted:
         terms = regression_error(estimates, np.eye(len(values))[..., None], variance)
-        plug_in = np.array([one.mean.share * (predicted(one) - one.value) for one in estimates])
+        plug_in = np.array(
+            [scaled(predicted(one) - one.value, one.mean.share) for one in estimates]
+        )
     elif variance and first.trials is first.mean.share:
         weights = iptw(first.mean).trials
         terms = weighting_error([first.mean], [first.total[None]], [weights], [0.0], variance)
@@ -106,10 +113,10 @@ def average(
     elif variance:
         size = 1 if nominal else sampling.mean(np.asarray(first.trials))
         weights = np.atleast_2d(first.trials) / size
-        pull = sampling.by_row(sampling.totals(weights * sampling.weights)[0]) / sampling.n_rows
+        pull = sampling.by_row(sampling.totals(sampling.weighted(weights))[0]) / sampling.n_rows
         scores = first.total / size - weights * first.value
         terms = weighting_error([first.mean], [scores], [weights], [pull], variance)
-    return Solved.of(values, plug_in, terms, sampling).from_stages(estimates)
+    return Solved.of(values, plug_in, terms, sampling, estimates)
 
 
 def textbook(groups: Sequence[Sequence[MeanEstimate]]) -> Estimate:
@@ -156,7 +163,7 @@ def regression_error(
     if variance == "calibrated" or not weighted:
         return _first_order(estimates, loadings, variance == "calibrated", weighted)
     residuals = [sum(padded(stage.residual, rows) for stage in one.fitted) for one in estimates]
-    return ErrorTerms((loadings * np.array(residuals)).sum(axis=1))
+    return ErrorTerms(over_lines(loadings * np.array(residuals)))
 
 
 def _first_order(
@@ -178,27 +185,24 @@ def _first_order(
         by_q = [
             own[:, None, :rows] * one.stage.rule for own, one in zip(reach, stages, strict=True)
         ]
-        if stages[0].update is not None:
-            updates = [one.update for one in stages if one.update]
-            directs = residual_weights(updates, by_q, sampling.first(rows))
-        else:
-            directs = [
-                (
-                    loadings[:, [number], :rows]
-                    * (one.stage.h * one.stage.received if weighted else np.zeros(one.q.shape)),
-                    np.zeros(1),
-                )
-                for number, one in enumerate(stages)
-            ]
+        updates = [one.update for one in stages if one.update]
+        directs = residual_weights(updates, by_q, sampling.first(rows)) if updates else []
         on_outcomes[:, :rows] = 0
-        for number, (one, (direct, leverage)) in enumerate(zip(stages, directs, strict=True)):
-            terms, by_initial = direct * (one.y - one.q), by_q[number] - direct
-            by_initial, by_log_h = _through_update(one, by_initial, terms)
-            by_log_g[number].append(-by_log_h)
+        for number, one in enumerate(stages):
+            by_initial, leverage = by_q[number], np.zeros(1)
+            weights = terms = np.zeros((1, 1))
+            if updates:
+                direct, leverage = directs[number]
+            elif weighted:
+                direct = loadings[:, [number], :rows] * (one.stage.h * one.stage.received)
+            if weighted:
+                terms = direct * (one.y - one.q)
+                by_initial, by_log_h = _through_update(one, by_initial - direct, terms)
+                by_log_g[number].append(-by_log_h)
+                weights, terms = over_lines(direct), over_lines(terms)
+                on_outcomes[:, :rows] += weights
             if (earlier := on_initial[number]) is not None:
-                by_initial += earlier[:, None, :rows] * one.stage.rule
-            weights, terms = direct.sum(axis=1), terms.sum(axis=1)
-            on_outcomes[:, :rows] += weights
+                by_initial = by_initial + earlier[:, None, :rows] * one.stage.rule
             through_glm, spread = _through_glm(one.initial, by_initial)
             terms, both = terms + through_glm, weights + spread
             error[:, :rows] += (

@@ -61,10 +61,8 @@ class Sums(NamedTuple):
 
     @classmethod
     def of(cls, estimates: Sequence[MeanEstimate], loadings: Floats, variance: str | None) -> Sums:
-        totals, solved = (
-            np.array([one.total for one in estimates]),
-            Solved(np.empty(0)).from_stages(estimates),
-        )
+        totals = np.array([one.total for one in estimates])
+        solved = Solved.of(np.empty(0), 0.0, None, estimates[0].mean.sampling, estimates)
         if not estimates[0].fitted:
             weights = np.array([one.trials for one in estimates])
             means = [replace(one.mean) for one in estimates]  # Without their regressions.
@@ -159,9 +157,7 @@ class Projection:
         inverse = invert(gram(self._design, self._stacked(curvatures, sampling)))
         if not inverse.diagonal().all():
             raise TmlepyError(UNDETERMINED)
-        solved = replace(
-            Solved.join([one.solved for one in sums]), values=coef, predicted=sums[0].predicted
-        )
+        solved = replace(Solved.join([one.solved for one in sums], sums[0].predicted), values=coef)
         if variance is None:
             return solved
         if not weighting:

@@ -54,6 +54,14 @@ class Sampling:
             return np.arange(self.n_rows)
         return np.unique(self.clusters, return_index=True)[1]
 
+    @cached_property
+    def _unweighted(self) -> bool:
+        return bool((self.weights == 1).all())
+
+    def weighted(self, values: Floats) -> Floats:
+        """Each row's values times its weight. Without weights, they are not even copied."""
+        return values if self._unweighted else values * self.weights
+
     def mean(self, values: Floats | Flags) -> Floats:
         """The weighted mean over rows."""
         return values @ self.weights / self.n_rows

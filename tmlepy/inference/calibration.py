@@ -100,7 +100,7 @@ def repair(
     if glm is None or (one_of_many and glm.roomy):
         return Repair(_restoring(leverage, MOST_LEVERAGE_HELD_OUT))
     most = MOST_LEVERAGE_HELD_OUT if one_of_many else MOST_LEVERAGE
-    leverage = np.maximum(leverage, glm.leverage)
+    leverage = np.maximum(leverage, glm.leverage) if np.size(leverage) > 1 else glm.leverage
     factor = _restoring(leverage, most)
     if glm.shared is None:
         return Repair(factor)
@@ -111,7 +111,8 @@ def repair(
 
 
 def _restoring(leverage: Floats | float, most: float) -> Floats:
-    return 1 / (1 - np.minimum(leverage, most))
+    # One pass finds that no cap is needed, in a fraction of the time that it takes to apply one.
+    return 1 / (1 - (leverage if np.max(leverage) <= most else np.minimum(leverage, most)))
 
 
 def error_of_weights(
@@ -148,9 +149,9 @@ class Noise(NamedTuple):
 
 def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
     """From the weights that a mean gives to the outcomes."""
-    squares = (weights * sampling.weights) ** 2
-    part = error * sampling.weights / sampling.n_rows
-    return Noise(float(part @ part), float(squares @ squares / max(squares.sum() ** 2, 1e-300)))
+    squares, part = sampling.weighted(weights) ** 2, sampling.weighted(error)
+    concentration = squares @ squares / max(squares.sum() ** 2, 1e-300)
+    return Noise(float(part @ part) / sampling.n_rows**2, float(concentration))
 
 
 class DegreesOfFreedom(NamedTuple):

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import ALL_LINES, Floats
+from tmlepy.arrays import ALL_LINES, Floats, over_lines, scaled
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.families import Family
 from tmlepy.learners.features import Features
@@ -84,25 +84,24 @@ class FittedGLM:
             return root.inverse
         return invert(self.family.information(x, self.y, self.weights, root.eta, root.mean))
 
-    @property
+    @cached_property
     def _score(self) -> Floats:
         root = self.root
         return np.atleast_2d(self.row_weights * self.family.score(self.y, root.eta, root.mean))
 
     def influence(self, by_prediction: Floats) -> Floats:
         """Each row's effect, through the coefficients, on sums with these derivatives."""
-        return np.einsum("sln,ln->sn", self._pull(by_prediction, ALL_LINES), self._score)
+        return over_lines(self._pull(by_prediction, ALL_LINES) * self._score)
 
     def spread(self, by_prediction: Floats, lines: slice = ALL_LINES) -> tuple[Floats, Floats]:
         """That effect and, under a canonical link, how much each row's outcome moves the sums."""
         pull = self._pull(by_prediction, lines)[:, 0]
-        return pull * self._score[0], pull * self.row_weights
+        return pull * self._score[0], scaled(pull, self.row_weights)
 
     def _pull(self, by_prediction: Floats, lines: slice) -> Floats:
         """From (sums, lines, rows) derivatives to (sums, classes, rows)."""
-        by_eta = self.family.chain(by_prediction, self.predictions[lines])
-        by_eta *= self.sampling.weights
-        sums, (classes, rows) = len(by_eta), np.atleast_2d(self.y).shape
+        by_eta = self.sampling.weighted(self.family.chain(by_prediction, self.predictions[lines]))
+        sums, (classes, rows) = len(by_eta), self._score.shape
         gradient = self.features.gradient(by_eta.reshape(sums * classes, -1, rows), lines)
         coefs = (gradient.reshape(sums, -1) @ self._inverse).reshape(sums * classes, -1)
         return (coefs @ self.features.x.T).reshape(sums, classes, rows)

@@ -85,9 +85,10 @@ class Covariates:
             [role] * outcomes,
         )
         if treatment is not None:
-            arms = len(treatment.arms.labels)
-            suspects = np.concatenate([suspects, treatment.arm[rows] == np.arange(arms)[:, None]])
-            roles += [f"treatment {treatment.arms.name!r}"] * arms
+            levels = len(treatment.arms.labels)
+            arms = np.arange(1 if levels == 2 else levels)  # Of two, each stands for the other.
+            suspects = np.concatenate([suspects, treatment.arm[rows] == arms[:, None]])
+            roles += [f"treatment {treatment.arms.name!r}"] * len(arms)
         for line, involved in _linear(x, suspects, final):
             yield roles[line], involved
         for line, values in enumerate(suspects if self.by_order else ()):

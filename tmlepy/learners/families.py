@@ -45,6 +45,9 @@ class Family:
 class Gaussian(Family):
     """The only family whose first Newton step is exact."""
 
+    def chain(self, by_mean: Floats, mean: Floats) -> Floats:
+        return by_mean if by_mean.shape[-2:] == mean.shape else super().chain(by_mean, mean)
+
 
 class Binomial(Family):
     """Logistic regression, also of fractions."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.arrays import Floats, Ints, over_lines, take_rows
 from tmlepy.record import record
 
 
@@ -122,7 +122,9 @@ class Features:
 
     def gradient(self, by_eta: Floats, arms: slice) -> Floats:
         """The derivative in the coefficients, from (parameters, arms, rows) derivatives in eta."""
-        gradient = by_eta.sum(axis=1) @ self.x
+        gradient = over_lines(by_eta) @ self.x
+        if not len(self.columns.varying):
+            return gradient
         if self.settings.shape[2] == 1:
             by_eta = by_eta.sum(axis=2, keepdims=True)
         gradient[:, self.columns.varying] = np.einsum("pkn,kvn->pv", by_eta, self.settings[arms])

@@ -1,4 +1,4 @@
-"""The lasso and elastic net: scikit-learn's coordinate descent on each fold's Gram matrix."""
+"""The lasso and elastic net: each fold's path of penalties, followed in step."""
 
 from dataclasses import dataclass
 
@@ -6,13 +6,11 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_between, check_count
-from tmlepy.lazy import load
 from tmlepy.learners.base import Learner, LinearFits, Task
+from tmlepy.learners.descent import Quadratic, damping
 from tmlepy.learners.newton import null_start
 
 SMALLEST_PENALTY = 1e-3  # As a share of the one that leaves no covariate in.
-# In log odds. With few events a full Newton step can overshoot, and never come back.
-LONGEST_MOVE = 2.0
 PATIENCE = 4
 MOST_STEPS = 25
 
@@ -68,8 +66,7 @@ class Lasso(Learner):
         best: Floats = np.empty(0)
         best_risk, waited = np.inf, 0
         for alpha in self._penalties(x, task):
-            with load("sklearn").config_context(skip_parameter_validation=True):
-                coefs = np.stack([path.advance(alpha) for path in paths])
+            coefs = np.stack([path.advance(alpha) for path in paths])
             task.threads.checkpoint()
             risk = task.risk(LinearFits(coefs, task.family).predict(x, task.fold))
             waited += 1
@@ -118,12 +115,9 @@ class _Path:
     def __init__(self, x: Floats, task: Task, model: int, l1_ratio: float) -> None:
         self.x, self.y, self.family, self.l1_ratio = x, task.target(model), task.family, l1_ratio
         self.quadratic = not task.binary
-        # Coordinate descent would otherwise draw from NumPy's global generator.
-        self.unused_random_state = np.random.RandomState(0)
         self.weights = task.training_weights(model)
         self.weights /= self.weights.sum()
         self.free = np.r_[0, task.columns.varying]
-        self.shrunk = np.setdiff1d(np.arange(x.shape[1]), self.free)
         self.coef = null_start(x, self.y, self.weights, self.family)
         self._evaluate(x @ self.coef)
         self.variance = max(float(self.weights @ (self.y - self.mean) ** 2), 1e-300)
@@ -137,57 +131,27 @@ class _Path:
         self.gradient = (self.weights * (self.y - self.mean)) @ self.x
 
     def _refresh(self) -> None:
-        """Take a new Hessian, and profile the unpenalized columns out of it."""
-        self.hessian = self.family.information(self.x, self.y, self.weights, self.eta, self.mean)
-        self.free_inverse = np.linalg.pinv(self.hessian[np.ix_(self.free, self.free)])
-        cross = self.hessian[np.ix_(self.free, self.shrunk)]
-        self.projection = self.free_inverse @ cross
-        self.gram = self.hessian[np.ix_(self.shrunk, self.shrunk)] - cross.T @ self.projection
-        # Coordinate descent divides by the diagonal, which is zero for a dummy absent here.
-        self.gram.flat[:: len(self.gram) + 1] += 1e-10
+        hessian = self.family.information(self.x, self.y, self.weights, self.eta, self.mean)
+        self.near = Quadratic(hessian, self.free)
 
     def advance(self, alpha: float) -> Floats:
         last = np.inf
         for _ in range(MOST_STEPS):
-            step = self._step(alpha)
+            step = self.near.step(self.coef, self.gradient, alpha, self.scale, self.l1_ratio)
             if self.quadratic:
-                self.coef, self.gradient = self.coef + step, self.gradient - self.hessian @ step
+                self.coef, self.gradient = (
+                    self.coef + step,
+                    self.gradient - self.near.hessian @ step,
+                )
                 break
             move = self.x @ step
-            share = LONGEST_MOVE / max(np.abs(move).max(), LONGEST_MOVE)
+            share = damping(move)
             self.coef = self.coef + share * step
             self._evaluate(self.eta + share * move)
-            size = float(step @ self.hessian @ step)
+            size = float(step @ self.near.hessian @ step)
             if size < 1e-5 * min(1, 10 * self.variance):
                 break
             if size > last / 20:
                 self._refresh()
             last = size
         return self.coef
-
-    def _step(self, alpha: float) -> Floats:
-        step, coef = np.zeros_like(self.coef), self.coef[self.shrunk]
-        pull = self.gradient[self.shrunk] - self.gradient[self.free] @ self.projection
-        if len(coef):
-            target = self.gram @ coef + pull
-            # Given a Gram matrix, X only supplies a row count, and y the sum of squares that
-            # the duality gap is measured against.
-            total = self.scale + abs(coef @ (target + pull))
-            path = load("sklearn.linear_model").enet_path(
-                np.zeros((1, len(coef))),
-                np.sqrt([total]),
-                l1_ratio=self.l1_ratio,
-                alphas=[alpha],
-                precompute=self.gram,
-                Xy=target,
-                coef_init=coef.copy(),
-                check_input=False,
-                random_state=self.unused_random_state,
-                tol=1e-5,
-                max_iter=100_000,
-            )
-            step[self.shrunk] = path[1][:, 0] - coef
-        step[self.free] = (
-            self.free_inverse @ self.gradient[self.free] - self.projection @ step[self.shrunk]
-        )
-        return step

@@ -129,7 +129,7 @@ class Estimates(Summarized):
         codes = [(i, labels.index(label)) for i, row in enumerate(rows) for label in row]
         # Levels in their own order, not the alphabet's, keep the index sorted for lookups.
         index = pd.MultiIndex(
-            [list(figures), labels],
+            [pd.Index(list(figures), dtype="str"), pd.Index(labels, dtype="str")],
             np.transpose(codes),
             names=["parameter", "estimator"],
             verify_integrity=False,

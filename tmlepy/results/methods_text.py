@@ -99,7 +99,7 @@ def _truncation(question: Labels, estimator: Estimator, answer: Answer) -> Itera
     bound, affected = estimator.options.truncation, count(int(answer.truncated.sum()), "row")
     if isinstance(bound, Percentile):
         yield (
-            f"Weights were capped at their {bound.percent:g}th percentile, which affected "
+            f"Weights were capped at their {bound.percent:g}th percentile in each arm, which affected "
             f"{affected}"
         )
     elif question.periodic:

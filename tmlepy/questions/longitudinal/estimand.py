@@ -178,10 +178,7 @@ class Regimes(Estimand):
             [solve(*one, own) for one in asked] for own in map(means, range(len(self.courses)))
         ]
         return [
-            replace(
-                Solved.join(parts),
-                predicted=np.array([one.predicted for one in parts if one.predicted is not None]),
-            )
+            Solved.join(parts, np.array([p.predicted for p in parts if p.predicted is not None]))
             for parts in zip(*by_course, strict=True)
         ]
 

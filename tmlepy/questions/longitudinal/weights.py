@@ -1,7 +1,7 @@
 """The inverse chance of having followed a regime so far."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -69,8 +69,8 @@ class CumulativeWeights(Weighting):
         lines, following = [], np.zeros(sampling.n_rows)
         for followed, weights, given in zip(self.followed, self.untruncated, known, strict=True):
             following[: len(followed)] = followed
-            share, seen = sampling.mean(following), partial(np.extract, weights, weights)
-            bound = lower_bound(self.nuisances.truncation, outcomes, share, given, seen)
+            share = sampling.mean(following)
+            bound = lower_bound(self.nuisances.truncation, outcomes, share, given, weights.view)
             lines.append(np.minimum(weights, 1 / np.maximum(bound, 1e-300)))
         return lines
 

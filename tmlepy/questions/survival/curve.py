@@ -26,7 +26,7 @@ class Curve:
         event, *other = self.hazards
         return running((1 - event) * (1 - other[0]) if other else 1 - event, np.multiply)
 
-    @property
+    @cached_property
     def entering(self) -> Floats:
         return np.concatenate([np.ones_like(self.survival[:1]), self.survival[:-1]])
 

@@ -31,6 +31,12 @@ class Product(NamedTuple):
         sums = running(self.by_period)
         return sums if self.by_end is None else sums * self.by_end
 
+    def loaded(self, loadings: Floats) -> Floats:
+        """Some combinations of those totals."""
+        if self.by_end is None:
+            return loadings @ np.tri(len(self.by_period)) @ self.by_period
+        return loadings @ self.total()
+
 
 @record
 class Baselines(ImplicitDesign):
@@ -90,16 +96,17 @@ class Baselines(ImplicitDesign):
         return intercepts[arm % self.n_strata][:, None] + own[arm % len(own)]
 
     def gradient(self, loadings: Floats, products: Sequence[Product], arm: int) -> Floats:
-        cells = np.zeros((self.periods, self.n_strata, self.periods))
+        ends = loadings.shape[1]  # Later periods may have been fitted, but bear on no risk.
+        cells = np.zeros((ends, self.n_strata, self.periods))
         for by_end, by_period in products:
             if by_end is None or by_end.shape[1] == 1:
                 sums = by_period.sum(axis=1) * (1 if by_end is None else by_end)
             else:
                 sums = by_end @ by_period.T
-            cells[:, arm % self.n_strata] += np.tri(self.periods) * sums
-        people = sum(loadings @ product.total() for product in products)
+            cells[:, arm % self.n_strata, :ends] += np.tri(ends) * sums
+        people = sum(product.loaded(loadings) for product in products)
         x = self.features.under(arm).T[self._kept]
-        return np.hstack([loadings @ cells.reshape(self.periods, -1), people @ x.T])
+        return np.hstack([loadings @ cells.reshape(ends, -1), people @ x.T])
 
     def in_period(self, period: int) -> tuple[Floats, Ints]:
         """A period's own design, and the coefficients that its columns have."""
@@ -135,7 +142,7 @@ class Written:
         total = np.zeros((len(loadings), len(x)))
         for by_end, by_period in products:
             later = np.zeros((len(loadings), 1))
-            for t in reversed(range(self.periods)):
+            for t in reversed(range(loadings.shape[1])):
                 later = later + loadings[:, [t]] * (1 if by_end is None else by_end[t])
                 total += later * by_period[t] @ x[:, t].T
         return total

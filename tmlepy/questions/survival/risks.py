@@ -1,7 +1,7 @@
 """Each estimator's risks under one arm, with their influence curves."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -45,6 +45,9 @@ class Arm:
     def _mean(self, values: Floats) -> Floats:
         return self.nuisances.data.sampling.mean(values)
 
+    def _loaded(self, terms: Sequence[Product]) -> Floats:
+        return reduce(np.add, (term.loaded(self.loadings) for term in terms))
+
     def _average(self, by_period: Floats) -> tuple[Floats, Floats]:
         risks = self.loadings @ by_period
         values = self._mean(self.share * risks)
@@ -86,13 +89,13 @@ class Arm:
                 [Product(None, -self.share * past)],
                 -self.share * free * ~weights.truncated,
             )
-            deviations += self._through_weights(terms, _total(terms), weights, now)
+            deviations += self._through_weights(terms, weights, now)
         return self.solved(values, deviations)
 
     def aipcw(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Solved:
         values, deviations = self._average(curve.risk)
         residuals = self._residuals(curve, [self._h(weights)] * len(self.nodes))
-        correction = self._mean(self.loadings @ _total(curve.products(residuals)))
+        correction = self._mean(self._loaded(curve.products(residuals)))
         errors = self._residual(curve, weights, models, normalized=False)
         return self.solved(
             values + correction, deviations - self.share * correction[:, None], errors
@@ -143,16 +146,15 @@ class Arm:
             h, leverages = map(list, zip(*self._normalized(curve, h[0]), strict=True))
         residuals = self._residuals(curve, h)
         terms = curve.products(residuals)
-        totals = _total(terms)
         if not self._calibrated:
-            return ErrorTerms(self.loadings @ totals)
+            return ErrorTerms(self._loaded(terms))
         repairs = [*map(self._repair, leverages, models, strict=True)]
         repaired = [
             one.until(len(own)).error(residual, own * node.at_risk)
             for one, residual, own, node in zip(repairs, residuals, h, self.nodes, strict=True)
         ]
-        errors = self.loadings @ _total(curve.products(repaired))
-        errors += self._through_weights(terms, totals, weights)
+        errors = self._loaded(curve.products(repaired))
+        errors += self._through_weights(terms, weights)
         errors += self._through_hazards(curve, models, repairs, h)
         return ErrorTerms(errors, self._on_outcomes(h[0]))
 
@@ -164,16 +166,14 @@ class Arm:
         return np.take_along_axis(h, np.minimum(last, ends), axis=0) * (ended | (last >= ends))
 
     def _through_weights(
-        self, terms: list[Product], totals: Floats, weights: Weights, now: Floats | None = None
+        self, terms: list[Product], weights: Weights, now: Floats | None = None
     ) -> Floats | float:
-        """Through g and G, for `terms` that add up to `totals`, and any that count only `now`."""
+        """Through g and G, for `terms` that add up over the periods, and any that count only `now`."""
         fits, sampling = self.nuisances.fits, self.nuisances.data.sampling
         errors: Floats | float = 0.0
         if weights.truncated.any():
             terms = [Product(end, by * ~weights.truncated) for end, by in terms]
-            totals = _total(terms)
-        if now is not None:
-            totals = totals + now
+        totals = _total(terms) if now is None else _total(terms) + now
         if (fit := fits.get(TREATMENT)) and fit.glm:
             own = slice(self.number, self.number + 1)
             by_g = -(self.loadings @ totals)[:, None] / np.maximum(fit.values[own], 1e-300)
@@ -186,7 +186,9 @@ class Arm:
             rate = model.family.slope(lost) / np.maximum(1 - lost, 1e-12) * sampling.weights
             before = [Product(end, (by - running(by)) * rate) for end, by in terms]
             scores = model.scores * self._repair(0.0, model).factor
-            errors += self._through(model, [Product(totals, rate), *before], scores)
+            errors += model.influence(
+                self.loadings, [Product(totals, rate), *before], self.number, scores
+            )
         return errors
 
     def _through_hazards(
@@ -209,17 +211,8 @@ class Arm:
                     if model.roomy
                     else repairs[place].error(model.scores, model.at_risk * 1.0)
                 )
-                errors += self._through(model, products, scores)
+                errors += model.influence(self.loadings, products, self.number, scores)
         return errors
-
-    def _through(self, model: Pooled, products: Sequence[Product], scores: Floats) -> Floats:
-        """The model may have been fitted to later periods, on which no risk depends."""
-        loadings = self.loadings
-        if more := model.design.periods - loadings.shape[1]:
-            pad = partial(np.pad, pad_width=((0, more), (0, 0)))
-            products = [Product(end if end is None else pad(end), pad(by)) for end, by in products]
-            loadings = pad(loadings.T).T
-        return model.influence(loadings, products, self.number, scores)
 
     def _reaches(self, curve: Curve, h: Sequence[Floats] | None) -> Iterator[Floats]:
         """For each hazard: the modelled chance of being at risk of it, less the weighted one."""

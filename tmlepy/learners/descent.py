@@ -1,0 +1,67 @@
+"""One Newton step under an L1 penalty: scikit-learn's coordinate descent on the Hessian."""
+
+import numpy as np
+
+from tmlepy.arrays import Floats, Ints
+from tmlepy.lazy import load
+
+# In log odds. With few events a full Newton step can overshoot, and never come back.
+LONGEST_MOVE = 2.0
+# Coordinate descent would otherwise draw from NumPy's global generator.
+UNUSED_RANDOM_STATE = np.random.RandomState(0)
+
+
+class Quadratic:
+    """A log-likelihood's `hessian`, with the unpenalized, `free` columns profiled out of it."""
+
+    def __init__(self, hessian: Floats, free: Ints) -> None:
+        self.hessian, self.free = hessian, free
+        self.shrunk = np.delete(np.arange(len(hessian)), free)
+        self.free_inverse = np.linalg.pinv(hessian[np.ix_(free, free)])
+        cross = hessian[np.ix_(free, self.shrunk)]
+        self.projection = self.free_inverse @ cross
+        self.gram = hessian[np.ix_(self.shrunk, self.shrunk)] - cross.T @ self.projection
+        # Coordinate descent divides by the diagonal, which is zero for a dummy absent here.
+        self.gram.flat[:: len(self.gram) + 1] += 1e-10
+
+    def step(
+        self,
+        coef: Floats,
+        gradient: Floats,
+        alpha: float,
+        scale: float,
+        l1_ratio: float = 1.0,
+        tolerance: float = 1e-5,
+    ) -> Floats:
+        """From `coef` to the penalized maximum, within a `tolerance` of the likelihood's `scale`."""
+        step, coef = np.zeros_like(coef), coef[self.shrunk]
+        pull = gradient[self.shrunk] - gradient[self.free] @ self.projection
+        if len(coef):
+            target = self.gram @ coef + pull
+            # Given a Gram matrix, X only supplies a row count, and y the sum of squares that
+            # the duality gap is measured against.
+            total = scale + abs(coef @ (target + pull))
+            with load("sklearn").config_context(skip_parameter_validation=True):
+                path = load("sklearn.linear_model").enet_path(
+                    np.zeros((1, len(coef))),
+                    np.sqrt([total]),
+                    l1_ratio=l1_ratio,
+                    alphas=[alpha],
+                    precompute=self.gram,
+                    Xy=target,
+                    coef_init=coef.copy(),
+                    check_input=False,
+                    random_state=UNUSED_RANDOM_STATE,
+                    tol=tolerance,
+                    max_iter=100_000,
+                )
+            step[self.shrunk] = path[1][:, 0] - coef
+        step[self.free] = (
+            self.free_inverse @ gradient[self.free] - self.projection @ step[self.shrunk]
+        )
+        return step
+
+
+def damping(move: Floats) -> float:
+    """The share to take of a step that would `move` the log odds by so much."""
+    return LONGEST_MOVE / max(float(np.abs(move).max()), LONGEST_MOVE)
