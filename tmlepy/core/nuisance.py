@@ -13,7 +13,7 @@ from tmlepy.errors import TmlepyError, count
 from tmlepy.inference.calibration import Dependence
 from tmlepy.inference.sandwich import FittedGLM
 from tmlepy.learners.base import Learner
-from tmlepy.learners.ensemble import Risk
+from tmlepy.learners.ensemble import Risk, mean_table
 from tmlepy.learners.families import regression_name
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
@@ -124,13 +124,10 @@ class NuisanceFit:
             )
         if not self.risks:
             return "known"
-        names = [row.learner for row in self.risks[0]]
-        if len(names) == 1:
-            return names[0]
-        weights = np.mean([[row.weight for row in table] for table in self.risks], axis=0)
-        shown = [
-            f"{names[i]} {weights[i]:.2f}" for i in np.argsort(-weights) if weights[i] >= 0.005
-        ]
+        table = sorted(mean_table(self.risks), key=lambda row: -row.weight)
+        if len(table) == 1:
+            return table[0].learner
+        shown = [f"{row.learner} {row.weight:.2f}" for row in table if row.weight >= 0.005]
         return f"super learner ({', '.join(shown)})"
 
     def take(self, rows: Ints) -> NuisanceFit:

@@ -23,6 +23,7 @@ from tmlepy.inference.estimate import Estimate
 from tmlepy.record import record
 
 VARIANCES = ("calibrated", "ic")
+NOTHING: Floats = np.zeros((1, 1))
 
 
 class ErrorTerms(NamedTuple):
@@ -189,8 +190,7 @@ def _first_order(
         directs = residual_weights(updates, by_q, sampling.first(rows)) if updates else []
         on_outcomes[:, :rows] = 0
         for number, one in enumerate(stages):
-            by_initial, leverage = by_q[number], np.zeros(1)
-            weights = terms = np.zeros((1, 1))
+            by_initial, leverage, weights, terms = by_q[number], NOTHING[0], NOTHING, NOTHING
             if updates:
                 direct, leverage = directs[number]
             elif weighted:

@@ -112,7 +112,9 @@ def repair(
 
 def _restoring(leverage: Floats | float, most: float) -> Floats:
     # One pass finds that no cap is needed, in a fraction of the time that it takes to apply one.
-    return 1 / (1 - (leverage if np.max(leverage) <= most else np.minimum(leverage, most)))
+    return 1 / (
+        1 - np.asarray(leverage if np.max(leverage) <= most else np.minimum(leverage, most))
+    )
 
 
 def error_of_weights(
@@ -150,7 +152,7 @@ class Noise(NamedTuple):
 def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
     """From the weights that a mean gives to the outcomes."""
     squares, part = sampling.weighted(weights) ** 2, sampling.weighted(error)
-    concentration = squares @ squares / max(squares.sum() ** 2, 1e-300)
+    concentration = squares @ squares / max(float(squares.sum()) ** 2, 1e-300)
     return Noise(float(part @ part) / sampling.n_rows**2, float(concentration))
 
 

@@ -8,18 +8,23 @@ Examples
 >>> res = model.fit(["glm", tp.learners.Lasso()])
 """
 
+from tmlepy.learners.bart import BART
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.gam import GAM
 from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.kernel import Kernel
 from tmlepy.learners.lasso import ElasticNet, Lasso
 from tmlepy.learners.library import SuperLearner
+from tmlepy.learners.net import Net
+from tmlepy.learners.products import HAL, Pairs
 from tmlepy.learners.screening import Screened
 from tmlepy.learners.trees import Forest, XGBoost
 
 __all__ = [
+    "BART",
     "GAM",
     "GLM",
+    "HAL",
     "ElasticNet",
     "Fit",
     "Forest",
@@ -27,6 +32,8 @@ __all__ = [
     "Lasso",
     "Learner",
     "Mean",
+    "Net",
+    "Pairs",
     "Screened",
     "SuperLearner",
     "Task",

@@ -112,6 +112,23 @@ class Task:
     def with_columns(self, kept: Ints) -> Task:
         return replace(self, x=self.x.T[kept].T, columns=self.columns.take(kept))
 
+    def thinned(self, most: int) -> Task:
+        """About `most` rows, if there are more. Rare events are kept, with weights to match."""
+        if len(self.y) <= most:
+            return self
+        strata = outcome_strata(self.y, self.binary)
+        counts = np.bincount(strata)
+        chance = np.minimum(1, most / np.count_nonzero(counts) / counts[strata])
+        rows = np.flatnonzero(np.random.default_rng(self.seed).random(len(chance)) < chance)
+        return replace(
+            self,
+            x=take_rows(self.x, rows),
+            y=self.y[rows],
+            sampling=Sampling.of(self.weights[rows] / chance[rows]),
+            fold=self.fold[rows],
+            targets=None if self.targets is None else self.targets[:, rows],
+        )
+
     def training(self, model: int, *, folds: bool) -> Task:
         """One model's training rows as a task to refit on, with or without folds of its own."""
         rows = np.flatnonzero(self.fold != model)
@@ -210,6 +227,10 @@ class Learner(ABC):
     @property
     def label(self) -> str:
         return self.name
+
+    def suits(self, task: Task) -> bool:
+        """Whether a super learner should try it on this task."""
+        return True
 
     @abstractmethod
     def fit(self, task: Task) -> Fit:

@@ -33,7 +33,7 @@ class Quadratic:
         l1_ratio: float = 1.0,
         tolerance: float = 1e-5,
     ) -> Floats:
-        """From `coef` to the penalized maximum, within a `tolerance` of the likelihood's `scale`."""
+        """From `coef` to the penalized maximum, within `tolerance` times the loss's `scale`."""
         step, coef = np.zeros_like(coef), coef[self.shrunk]
         pull = gradient[self.shrunk] - gradient[self.free] @ self.projection
         if len(coef):

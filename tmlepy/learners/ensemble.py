@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import replace
+from itertools import chain
+from statistics import fmean
 
 import numpy as np
 
@@ -105,11 +107,21 @@ def measure_risk(name: str, predictions: Floats, task: Task, loss: Loss, weight:
     return Risk(name, risk, float(np.linalg.norm(deviations)), float(weight))
 
 
-def mean_risk(rows: Sequence[Risk]) -> Risk:
-    """One candidate's row, averaged over several fits of the ensemble."""
-    figures = np.mean([(row.cv_risk, row.std_err, row.weight) for row in rows], axis=0)
-    error = next((row.error for row in rows if row.error), "")
-    return Risk(rows[0].learner, figures[0], figures[1], figures[2], error)
+def mean_table(tables: Sequence[Sequence[Risk]]) -> list[Risk]:
+    """Each candidate's row, averaged over fits. Where it was not tried, it has no weight."""
+    by_name: dict[str, list[Risk]] = {}
+    for row in chain.from_iterable(tables):
+        by_name.setdefault(row.learner, []).append(row)
+    return [
+        Risk(
+            name,
+            fmean(row.cv_risk for row in rows),
+            fmean(row.std_err for row in rows),
+            sum(row.weight for row in rows) / len(tables),
+            next((row.error for row in rows if row.error), ""),
+        )
+        for name, rows in by_name.items()
+    ]
 
 
 def best_weights(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import check_count
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, Task
@@ -14,11 +14,20 @@ from tmlepy.learners.glm import fit_basis
 from tmlepy.record import record
 
 FEWEST_VALUES = 8
+# The cost grows as the cube of the coefficients, so a wide table is screened down to these.
+MOST_LINEAR = 200
+MOST_SMOOTH = 25
+ROWS_PER_LINEAR = 3
+ROWS_PER_SMOOTH = 20
+NEVER_SCREENED = 12
 
 
 @dataclass(frozen=True, kw_only=True)
 class GAM(Learner):
     """A penalized spline for each covariate with eight or more values; the rest stay linear.
+
+    In a wide table, each fold gives splines to the covariates that are most related to the
+    outcome, at most 25, and keeps at most 200 in all. With few rows it keeps fewer.
 
     Parameters
     ----------
@@ -49,7 +58,38 @@ class GAM(Learner):
         return np.size(self.lam) > 1
 
     def fit(self, task: Task) -> Fit:
-        return fit_basis(SplineBasis.of(task.x, self.n_splines), task, self.lam)
+        x, (rows, columns) = task.x, task.x.shape
+        curved = np.array([len(np.unique(column)) >= FEWEST_VALUES for column in x.T])
+        most_linear = int(np.clip(rows // ROWS_PER_LINEAR, NEVER_SCREENED, MOST_LINEAR))
+        most_smooth = int(np.clip(rows // ROWS_PER_SMOOTH, NEVER_SCREENED, MOST_SMOOTH))
+        if columns <= most_linear and curved.sum() <= most_smooth:
+            return fit_basis(SplineBasis.of(x, ~curved, curved, self.n_splines), task, self.lam)
+        relevance = np.array([_relevance(task, model) for model in task.models])
+        smooth = curved & (_ranks(np.where(curved, relevance, -1)) < most_smooth)
+        linear = ~smooth & (_ranks(relevance) < most_linear)
+        basis = SplineBasis.of(x, linear.any(axis=0), smooth.any(axis=0), self.n_splines)
+        splines = smooth[:, [*basis.terms]].repeat(self.n_splines - 1, axis=1)
+        return fit_basis(basis, task, self.lam, np.hstack([linear[:, basis.linear], splines]))
+
+
+def _relevance(task: Task, model: int) -> Floats:
+    """The outcome's squared correlations with each column and with its square, added."""
+    weights = task.training_weights(model) / task.training_weights(model).sum()
+
+    def standard(lines: Floats) -> Floats:
+        lines = lines - (lines @ weights)[..., None]
+        return (
+            lines / np.sqrt(lines**2 @ weights + 1e-12 * np.max(lines**2, -1) + 1e-300)[..., None]
+        )
+
+    y, z = weights * standard(task.target(model)), standard(task.x.T)
+    relevance = (z @ y) ** 2 + (standard(z**2) @ y) ** 2
+    relevance[[0, *task.columns.varying]] = np.inf
+    return relevance
+
+
+def _ranks(relevance: Floats) -> Ints:
+    return np.argsort(-relevance, axis=1, kind="stable").argsort(axis=1)
 
 
 @record
@@ -60,14 +100,13 @@ class SplineBasis:
     terms: dict[int, Any]
 
     @classmethod
-    def of(cls, x: Floats, n_splines: int) -> SplineBasis:
+    def of(cls, x: Floats, linear: Flags, smooth: Flags, n_splines: int) -> SplineBasis:
         spline = load("pygam").s
         terms = {
             column: spline(0, n_splines=n_splines, lam=1).compile(x[:, [column]])
-            for column in range(x.shape[1])
-            if len(np.unique(x[:, column])) >= FEWEST_VALUES
+            for column in np.flatnonzero(smooth).tolist()
         }
-        return cls([column for column in range(x.shape[1]) if column not in terms], terms)
+        return cls(np.flatnonzero(linear).tolist(), terms)
 
     def expand(self, x: Floats) -> Floats:
         blocks = [x.T[self.linear]]

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.arrays import Flags, Floats, Ints, take_rows
 from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.learners.base import Fit, Learner, LinearFits, Task
 from tmlepy.learners.families import FAMILIES, GAUSSIAN, Family
@@ -144,13 +144,32 @@ class BasisFits(Fit):
         return self.fits.predict(self.basis.expand(x), model)
 
 
-def fit_basis(basis: Basis, task: Task, penalties: float | Sequence[float]) -> Fit:
+def fit_subsets(x: Floats, task: Task, used: Flags, penalty: Floats) -> LinearFits:
+    """Fit each model on the columns that its line of `used` flags."""
+
+    def fit_one(model: int) -> Floats:
+        own, coef = used[model], np.zeros(x.shape[1])
+        data = x.T[own].T, task.target(model), task.training_weights(model), task.family
+        start = null_start(*data)
+        coef[own] = newton(*data, penalty=penalty[own][:, own], start=start, tolerance=1e-10).coef
+        return coef
+
+    return LinearFits(np.stack(task.threads.map(fit_one, task.models)), task.family)
+
+
+def fit_basis(
+    basis: Basis, task: Task, penalties: float | Sequence[float], used: Flags | None = None
+) -> Fit:
     """Lower the penalty for as long as the held-out risk falls."""
     x = basis.expand(task.x)
     floor, roughness = ridge(x, task), basis.roughness()
     fits: list[tuple[float, LinearFits]] = []
     for penalty in np.sort(np.atleast_1d(penalties))[::-1]:
-        fit = fit_folds(x, task, task.family, floor + penalty * roughness)
+        matrix = floor + penalty * roughness
+        if used is None:
+            fit = fit_folds(x, task, task.family, matrix)
+        else:
+            fit = fit_subsets(x, task, used, matrix)
         risk = task.risk(fit.predict(x, task.fold))
         if fits and risk >= fits[-1][0]:
             break

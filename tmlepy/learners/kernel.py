@@ -5,13 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmlepy.arrays import Floats, evenly_spaced
+from tmlepy.arrays import Floats
 from tmlepy.errors import check_between, check_count
-from tmlepy.lazy import special
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.glm import fit_basis
-
-MOST_KNOTS = 200
+from tmlepy.learners.shapes import normal_scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,15 +57,15 @@ class KernelBasis:
     """The design's own columns, then kernel functions that a plain ridge penalty suits."""
 
     def __init__(self, x: Floats, centres: Floats, width: float) -> None:
-        self.knots = [_normal_scores(column) for column in x.T]
+        self.scores = [*map(normal_scores, x.T)]
         self.centres = self._scores(centres)
-        self.width = width * max(sum(len(values) > 1 for values, _ in self.knots), 1)
+        self.width = width * max(int(np.count_nonzero(np.ptp(x, axis=0))), 1)
         sizes, axes = np.linalg.eigh(self._kernel(self.centres))
         kept = sizes > 1e-9 * sizes[-1]
         self.whitening = (axes[:, kept] / np.sqrt(sizes[kept])).T
 
     def _scores(self, x: Floats) -> Floats:
-        return np.array([np.interp(c, *knots) for c, knots in zip(x.T, self.knots, strict=True)])
+        return np.array([score(column) for score, column in zip(self.scores, x.T, strict=True)])
 
     def _kernel(self, scores: Floats) -> Floats:
         closeness = 2 * self.centres.T @ scores
@@ -79,12 +77,4 @@ class KernelBasis:
         return np.concatenate([x.T, self.whitening @ self._kernel(self._scores(x))]).T
 
     def roughness(self) -> Floats:
-        return np.diag(np.r_[np.zeros(len(self.knots)), np.ones(len(self.whitening))])
-
-
-def _normal_scores(column: Floats) -> tuple[Floats, Floats]:
-    """Some of a column's values, with the normal quantile of each one's rank."""
-    values, counts = np.unique(column, return_counts=True)
-    scores = special().ndtri((counts.cumsum() - counts / 2) / len(column))
-    some = evenly_spaced(len(values), MOST_KNOTS)
-    return values[some], scores[some]
+        return np.diag(np.r_[np.zeros(len(self.scores)), np.ones(len(self.whitening))])

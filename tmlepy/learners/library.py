@@ -6,22 +6,33 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from tmlepy.errors import TmlepyError, check_choice, unknown
+from tmlepy.learners.bart import BART
 from tmlepy.learners.base import Fit, Learner, Task
-from tmlepy.learners.ensemble import Ensemble, Risk, fit_ensemble, mean_risk
+from tmlepy.learners.ensemble import Ensemble, Risk, fit_ensemble, mean_table
 from tmlepy.learners.gam import GAM
 from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.kernel import Kernel
 from tmlepy.learners.lasso import ElasticNet, Lasso
 from tmlepy.learners.losses import LOSSES, Loss
+from tmlepy.learners.net import Net
+from tmlepy.learners.products import HAL, Pairs
 from tmlepy.learners.sklearn_learner import SklearnLearner
 from tmlepy.learners.trees import Forest, XGBoost
-from tmlepy.learners.wrappers import Nested
+from tmlepy.learners.wrappers import Nested, WhereSuited
 
-NAMED: dict[str, Learner] = {
-    learner.name: learner
-    for learner in (Mean(), GLM(), Lasso(), ElasticNet(), GAM(), Kernel(), XGBoost(), Forest())
+NAMED: dict[str, type[Learner]] = {
+    kind.name: kind
+    for kind in (Mean, GLM, Lasso, ElasticNet, GAM, Pairs, HAL, Kernel, Net, XGBoost, Forest, BART)
 }
-DEFAULT_LIBRARY = ("mean", "glm", "lasso", "gam", "kernel", "xgboost")
+DEFAULT_LIBRARY = (
+    Mean(),
+    WhereSuited(GLM(), rows_per_column=2),
+    Lasso(),
+    WhereSuited(GAM(), columns=30, rows_per_column=10),
+    Pairs(),
+    WhereSuited(Net(), columns=30, rows_per_column=20),
+    XGBoost(),
+)
 # In a trial, "no adjustment" takes the place of the mean.
 TRIAL_LIBRARY = DEFAULT_LIBRARY[1:]
 
@@ -33,7 +44,8 @@ class SuperLearner(Learner):
     Parameters
     ----------
     library
-        A list of learners, or a dict that names them.
+        A list of learners, or a dict that names them. By default, those that suit the data's
+        shape among the mean, a GLM, the lasso, a GAM, pairs, a network and boosted trees.
     method
         ``"convex"`` for the best weighted average, ``"discrete"`` for the best candidate.
     loss
@@ -51,7 +63,7 @@ class SuperLearner(Learner):
     """
 
     name = "super learner"
-    library: Any = DEFAULT_LIBRARY
+    library: Any = None
     _: KW_ONLY
     method: str = "convex"
     loss: str | Loss = "squared_error"
@@ -62,7 +74,8 @@ class SuperLearner(Learner):
             check_choice("loss", self.loss, [*LOSSES, "variance"])
         elif inspect.isfunction(self.loss) and self.loss.__code__.co_argcount == 1:
             raise TmlepyError("A loss must be a function of two arguments, (y, prediction).")
-        object.__setattr__(self, "library", _labelled(self.library))
+        library = DEFAULT_LIBRARY if self.library is None else self.library
+        object.__setattr__(self, "library", _labelled(library))
 
     @property
     def tunes(self) -> bool:
@@ -83,7 +96,9 @@ class SuperLearner(Learner):
             )
         if self.loss == "log" and not task.binary:
             raise TmlepyError("The log loss needs an outcome between 0 and 1.")
-        return fit_ensemble(self.library, task, self.loss_function, self.method == "convex")
+        suited = {name: one for name, one in self.library.items() if one.suits(task)}
+        task.threads.advance(task.share * (len(self.library) - len(suited)))
+        return fit_ensemble(suited, task, self.loss_function, self.method == "convex")
 
 
 def as_learner(given: Any) -> Learner:
@@ -97,7 +112,7 @@ def as_learner(given: Any) -> Learner:
             return GLM(given)
         if given not in NAMED:
             raise TmlepyError(f"{unknown('learner', given, NAMED)} A formula needs a '~'.")
-        return NAMED[given]
+        return NAMED[given]()
     if isinstance(given, list | tuple | Mapping):
         return SuperLearner(given)
     if isinstance(given, type):
@@ -135,4 +150,4 @@ def fit_library(library: SuperLearner, task: Task, nested: bool) -> tuple[Fit, l
         return ensemble, ensemble.risks
     fit = Nested(library).fit(task)
     tables = [inner.risks for inner in fit.fits if isinstance(inner, Ensemble)]
-    return fit, [mean_risk(rows) for rows in zip(*tables, strict=True)]
+    return fit, mean_table(tables)

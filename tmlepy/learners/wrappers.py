@@ -23,6 +23,24 @@ class Wrapper(Learner):
     def tunes(self) -> bool:
         return self.learner.tunes
 
+    def suits(self, task: Task) -> bool:
+        return self.learner.suits(task)
+
+
+@dataclass(frozen=True)
+class WhereSuited(Wrapper):
+    """A learner that earns its time only on few enough `columns`, with enough rows for each."""
+
+    columns: float = np.inf
+    rows_per_column: float = 0
+
+    def suits(self, task: Task) -> bool:
+        rows, columns = task.x.shape
+        return columns <= self.columns and rows >= self.rows_per_column * columns
+
+    def fit(self, task: Task) -> Fit:
+        return self.learner.fit(task)
+
 
 @dataclass(frozen=True)
 class OnColumns(Wrapper):

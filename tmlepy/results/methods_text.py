@@ -12,6 +12,7 @@ from tmlepy.core.truncation import Percentile
 from tmlepy.errors import count
 from tmlepy.inference.reported import Reported
 from tmlepy.lazy import load
+from tmlepy.learners.ensemble import mean_table
 from tmlepy.results import numbers
 from tmlepy.results.labels import Labels
 from tmlepy.results.table import WIDTH
@@ -71,7 +72,7 @@ def _model(role: str, fit: NuisanceFit) -> str:
     if fit.risks and len(fit.risks[0]) > 1:
         return (
             f"The {role} model was a super learner of "
-            f"{_joined([row.learner for row in fit.risks[0]])}"
+            f"{_joined([row.learner for row in mean_table(fit.risks)])}"
         )
     fitted = fit.description if fit.glm is None else fit.description.replace(", ", " with ")
     return f"The {role} model was {'' if fit.risks or fitted.startswith('a ') else 'a '}{fitted}"
@@ -99,8 +100,8 @@ def _truncation(question: Labels, estimator: Estimator, answer: Answer) -> Itera
     bound, affected = estimator.options.truncation, count(int(answer.truncated.sum()), "row")
     if isinstance(bound, Percentile):
         yield (
-            f"Weights were capped at their {bound.percent:g}th percentile in each arm, which affected "
-            f"{affected}"
+            f"Weights were capped at their {bound.percent:g}th percentile in each arm, which "
+            f"affected {affected}"
         )
     elif question.periodic:
         level = (

@@ -22,7 +22,7 @@ from tmlepy.inputs.folds import check_whole, partition
 from tmlepy.inputs.models import check_no_formula
 from tmlepy.learners.base import Task
 from tmlepy.learners.features import Columns, shift_to_origin
-from tmlepy.learners.library import DEFAULT_LIBRARY, SuperLearner
+from tmlepy.learners.library import SuperLearner
 from tmlepy.parallel import Resources, threads
 from tmlepy.results.risks import risk_frame
 
@@ -30,7 +30,7 @@ from tmlepy.results.risks import risk_frame
 class _SuperLearner(BaseEstimator):
     def __init__(
         self,
-        learners: Any = DEFAULT_LIBRARY,
+        learners: Any = None,
         *,
         method: str = "convex",
         loss: Any = "squared_error",

@@ -168,7 +168,7 @@ class Arm:
     def _through_weights(
         self, terms: list[Product], weights: Weights, now: Floats | None = None
     ) -> Floats | float:
-        """Through g and G, for `terms` that add up over the periods, and any that count only `now`."""
+        """Through g and G, for `terms` that add up over periods, and any that count only `now`."""
         fits, sampling = self.nuisances.fits, self.nuisances.data.sampling
         errors: Floats | float = 0.0
         if weights.truncated.any():

@@ -1,0 +1,45 @@
+"""Functions of one column each, from which learners build their terms."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, evenly_spaced
+from tmlepy.lazy import special
+
+MOST_KNOTS = 200
+
+type Shape = Callable[[Floats], Floats | Flags]
+
+
+def normal_scores(column: Floats) -> Shape:
+    """The function that takes a value to the normal quantile of its rank in this column."""
+    values, counts = np.unique(column, return_counts=True)
+    scores = special().ndtri((counts.cumsum() - counts / 2) / len(column))
+    some = evenly_spaced(len(values), MOST_KNOTS)
+    shape: Callable[..., Any] = partial(np.interp, xp=values[some], fp=scores[some])
+    return shape
+
+
+def _knots(column: Floats, number: int) -> Floats:
+    """Values at even quantiles, each with some of the column above it."""
+    ordered = np.sort(column)
+    found = ordered[np.arange(1, number + 1) * len(ordered) // (number + 1)]
+    return np.unique(np.minimum(found, ordered[ordered < ordered[-1]][-1]))
+
+
+def steps(column: Floats, number: int) -> Iterator[Shape]:
+    """Whether a value lies above a knot, from the middle knot outward."""
+    knots = _knots(column, number)
+    order = np.argsort(np.abs(np.arange(len(knots)) - len(knots) // 2), kind="stable")
+    return (partial(np.less, knot) for knot in knots[order])
+
+
+def hinges(column: Floats, number: int) -> Iterator[Shape]:
+    """A linear spline's functions. Each bends the nearer tail, and leaves the middle alone."""
+    middle, least = np.median(column), column.min()
+    for knot in _knots(column, number):
+        if knot > least:
+            yield partial(np.maximum if knot >= middle else np.minimum, knot)
