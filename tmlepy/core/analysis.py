@@ -14,10 +14,12 @@ from tmlepy.core.data import Data
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.nuisance import CENSORING, OUTCOME, Fits, Model, check_room
+from tmlepy.core.support import ArmSupport, Gap, allowance, shares
 from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import DegreesOfFreedom, EventCounts
 from tmlepy.inference.estimate import Estimate, pool
+from tmlepy.learners.features import Features
 from tmlepy.parallel import ALONE, Resources, replicate
 from tmlepy.record import record
 
@@ -39,6 +41,7 @@ class Analysis:
     """The data and every choice of method. `variance=None` skips the standard errors."""
 
     data: Data
+    covariates: Features
     estimand: Estimand
     reference: int
     models: Mapping[str, Model]
@@ -46,6 +49,8 @@ class Analysis:
     plan: CrossFitting
     variance: str | None
     resources: Resources = ALONE
+    # Each arm's learned propensity, in which holes of any shape may show.
+    scores: Sequence[Floats] = ()
 
     @cached_property
     def roles(self) -> list[str]:
@@ -67,6 +72,25 @@ class Analysis:
     @cached_property
     def event_counts(self) -> EventCounts:
         return self.estimand.event_counts(self.data, self._followers)
+
+    def arm_support(self, groups: Sequence[Floats] = ()) -> ArmSupport:
+        return ArmSupport(
+            self.covariates, self.data.sampling, self.data, groups, scores=self.scores
+        )
+
+    @cached_property
+    def gaps(self) -> Sequence[Sequence[Gap]]:
+        """Who has no support, for each mean."""
+        return self.estimand.gaps(self)
+
+    @cached_property
+    def _unsupported(self) -> Floats:
+        return shares(self.gaps, self.data.sampling)
+
+    @property
+    def widened(self) -> bool:
+        """Whether intervals allow for people without support."""
+        return self.variance == "calibrated" and bool(self.roles and self._unsupported.any())
 
     def adaptive(self, estimator: Estimator | None = None) -> bool:
         """Whether a model that this estimator needs, or that any needs, is cross-fitted."""
@@ -126,10 +150,12 @@ class Analysis:
         return replace(
             self,
             data=self.data.take(rows),
+            covariates=self.covariates.take(rows),
             estimand=self.estimand.take(rows),
             models={role: self.models[role].take(rows) for role in self.roles},
             plan=self.plan.take(rows),
             variance=None,
+            scores=(),
             resources=ALONE,
         )
 
@@ -192,10 +218,23 @@ class Analysis:
                 self.models[role].size for role in self.estimand.q_roles if role in self.models
             )
             means = allowing_for_choice(means, self._means(estimator, solved.full), learned)
+        if means.df_rule is not None and self.estimand.roles(estimator) and self.widened:
+            means = means.allowing(self._allowance(estimator, means.values, nuisances))
         if solved.fits:
             nuisances = replace(nuisances, fits={**nuisances.fits, **solved.fits})
         truncated = solved.truncated if "truncation" in estimator.kind.options else None
         return Answer(means, nuisances, solved.converged, solved.predicted, truncated, solved.path)
+
+    def _allowance(self, estimator: Estimator, values: Floats, nuisances: BoundedFits) -> Floats:
+        data, fit = self.data, nuisances.fits.get(OUTCOME)
+        y = self.estimand.outcomes(data)
+        if not self.estimand.of_outcome:
+            values = np.full(len(values), y.mean())
+        unexplained = float(y.std()) if estimator.kind.uses_q else None
+        if estimator.kind.uses_q and fit and fit.values.shape == data.assigned.shape:
+            unexplained = float((data.y - data.own(fit.values))[data.observed].std())
+        binary = data.binary or self.event_counts.binary
+        return allowance(self._unsupported, values, None if binary else y, unexplained)
 
     def _means(self, estimator: Estimator, solved: Solved) -> Estimate:
         """Every question's curves become a covariance and degrees of freedom here."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Ints
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, Estimator
 from tmlepy.core.data import Data
@@ -24,6 +24,7 @@ from tmlepy.core.nuisance import (
     usual_nuisances,
 )
 from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.support import Gap
 from tmlepy.core.variance import Solved, average
 from tmlepy.errors import TmlepyError, listing
 from tmlepy.inference.calibration import EventCounts
@@ -69,6 +70,14 @@ class Estimand(ABC):
     @abstractmethod
     def truncated(self, nuisances: BoundedFits) -> Flags:
         """The rows in which truncation changed a weight."""
+
+    @abstractmethod
+    def gaps(self, analysis: Analysis) -> Sequence[Sequence[Gap]]:
+        """For each number, the parts of its population that have no followers like them."""
+
+    def outcomes(self, data: Data) -> Floats:
+        """Those that were observed."""
+        return data.y[data.observed]
 
     def nuisances(self, data: Data) -> dict[str, Nuisance]:
         """What each model predicts."""

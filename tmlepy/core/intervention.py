@@ -12,6 +12,7 @@ from tmlepy.core.bounded import WEIGHTING, BoundedFits
 from tmlepy.core.data import Data
 from tmlepy.core.nuisance import CENSORING, TREATMENT
 from tmlepy.core.stage import MeanOutcome, Stage, Weighting
+from tmlepy.core.support import ArmSupport, Gap
 from tmlepy.inference.calibration import Dependence
 from tmlepy.record import record
 
@@ -88,6 +89,19 @@ class Intervention:
             return rows
         inside = True if self.population is None else self.population > 0
         return rows & inside & (self.among is None or (data.assigned[self.among] & inside).any())
+
+    def gaps(self, support: ArmSupport) -> list[Gap]:
+        """The parts of the population that have no followers like them."""
+        data, found = support.data, []
+        for arm, rule in zip(range(data.n_arms)[self.arms], self.rule, strict=True):
+            staying = 0.0 if self.stay_as_observed is None else self.stay_as_observed
+            if arm == self.among:
+                staying = staying + rule
+            else:
+                found += [gap.times(rule) for gap in support.moved[arm]]
+            if np.any(staying):
+                found += [gap.times(staying * data.assigned[arm]) for gap in support.staying[arm]]
+        return [gap.times(self.share(data)) for gap in found]
 
     def mean(self, nuisances: BoundedFits) -> MeanOutcome:
         """The mean outcome, in one stage."""

@@ -11,6 +11,7 @@ from tmlepy.arrays import Floats, Ints
 from tmlepy.core.catalogue import Estimator
 from tmlepy.core.estimators import MeanEstimate, iptw
 from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.support import Gap
 from tmlepy.core.variance import ErrorTerms, Solved, predicted, regression_error, weighting_error
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
@@ -98,6 +99,22 @@ class Projection:
             self._solved(own, variance, sampling, nominal and variance == "ic")
             for own, (_, variance) in zip(sums, estimators, strict=True)
         ]
+
+    def gaps(
+        self, of_means: Sequence[Sequence[Sequence[Gap]]], y: Floats, sampling: Sampling
+    ) -> list[list[Gap]]:
+        """Weigh the gaps of each of the cells' means by their pull on each coefficient."""
+        found = [list[Gap]() for _ in self.cells[0].x]
+        if not any(map(any, of_means)):
+            return found
+        level = np.clip(y.mean(keepdims=True), 0.01, 0.99)
+        slopes = [self.family.slope(level)] * len(self.cells)
+        inverse = invert(gram(self._design, self._stacked(slopes, sampling)))
+        for cells, own in zip(self.cells, of_means, strict=True):
+            for pulls, gaps in zip((cells.x * cells.h).swapaxes(0, 1), own, strict=True):
+                for line, pull in zip(found, inverse @ pulls, strict=True) if gaps else ():
+                    line += [gap.times(pull) for gap in gaps]
+        return found
 
     def _bases(
         self, means: Callable[[int], Sequence[MeanOutcome]], sampling: Sampling

@@ -160,11 +160,13 @@ class DegreesOfFreedom(NamedTuple):
     """Why a variance is itself uncertain, which calls for Student's t.
 
     The degrees of freedom follow from each mean's `noise`, from the influence curve's `kurtosis`,
-    or from whichever of the two gives fewer.
+    or from whichever of the two gives fewer. Any `allowance` in each mean's variance is not
+    estimated from the curve, and so adds to them.
     """
 
     noise: Sequence[Noise] = ()
     kurtosis: bool = False
+    allowance: Floats | None = None
 
 
 def weight_df(noise: Sequence[Noise], loadings: Floats, variances: Floats, units: int) -> Floats:

@@ -70,14 +70,18 @@ class Estimate:
         return self.df_of(slice(None))
 
     def df_of(self, chosen: Flags | slice, beyond_skewness: bool = False) -> Floats:
-        noise, kurtosis = self.df_rule or DegreesOfFreedom()
+        noise, kurtosis, allowance = self.df_rule or DegreesOfFreedom()
         variances, sampling = self.covariance.diagonal()[chosen], self.sampling
         df: Floats = np.full(len(variances), np.inf)
         if noise:
             df = weight_df(noise, self.loadings[chosen], variances, sampling.n_units)
         if kurtosis:
             deviations = sampling.deviations(self.curves_of(chosen))
-            df = np.minimum(df, kurtosis_df(deviations, beyond_skewness))
+            own = kurtosis_df(deviations, beyond_skewness)
+            if allowance is not None:
+                fixed = self.loadings[chosen] ** 2 @ allowance
+                own *= (1 + fixed / np.maximum(variances - fixed, 1e-6 * fixed + 1e-300)) ** 2
+            df = np.minimum(df, own)
         return df
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
@@ -121,7 +125,15 @@ class Estimate:
     def widened(self, variances: Floats) -> Estimate:
         return replace(self, covariance=self.covariance + np.diag(variances))
 
+    def allowing(self, variances: Floats) -> Estimate:
+        """Widen the means for what no sample of this kind can show, and so no bootstrap."""
+        rule = self.df_rule or DegreesOfFreedom()
+        total = variances if rule.allowance is None else rule.allowance + variances
+        return replace(self.widened(variances), df_rule=rule._replace(allowance=total))
+
     def with_draws(self, draws: Floats) -> Estimate:
+        if self.df_rule is not None and (allowance := self.df_rule.allowance) is not None:
+            draws = np.random.default_rng(0).normal(draws, np.sqrt(allowance))
         return replace(self, draws=draws, covariance=_covariance_of_draws(draws))
 
 

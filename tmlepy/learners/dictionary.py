@@ -1,5 +1,6 @@
 """Products of functions of the columns: too many to build, so searched for those that help."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -39,19 +40,25 @@ class Dictionary:
     """
 
     def __init__(
-        self, task: Task, shapes: Callable[[Floats], Iterable[Shape]], degree: int, centred: bool
+        self,
+        task: Task,
+        shapes: Callable[[Floats], Iterable[tuple[Shape, float]]],
+        degree: int,
+        centred: bool,
     ) -> None:
         self.x, self.degree = np.asfortranarray(task.x), degree
         self.factors: list[Factor] = []
-        lines = []
+        lines, prices = [], []
         for column in np.flatnonzero(np.ptp(self.x, axis=0)).tolist():
-            own = [*shapes(self.x[:, column])]
+            own, costs = zip(*shapes(self.x[:, column]), strict=True)
+            prices += costs
             values = np.array([shape(self.x[:, column]) for shape in own], dtype=float)
             centres, spreads = values.mean(axis=1) * centred, values.std(axis=1)
             self.factors += map(partial(Factor, column), own, centres, spreads, strict=True)
             # Single precision is enough to choose terms, and twice as fast.
             lines.append(((values - centres[:, None]) / spreads[:, None]).astype(np.float32))
         self._lines = np.concatenate(lines)
+        self._prices = np.array(prices)
         self._squares = self._lines**2
         columns = np.array([factor.column for factor in self.factors])
         self._plain = np.unique(columns, return_index=True)[1]
@@ -74,6 +81,10 @@ class Dictionary:
                     self._values[number] = self.factors[number](self.x)
                 line *= self._values[number]
         return lines
+
+    def price(self, term: Term) -> float:
+        """The factor on its penalty."""
+        return math.prod(self._prices[list(term)].tolist()) * PRICE ** max(len(term) - 1, 0)
 
     def has_room(self, term: Term) -> bool:
         """Whether another covariate may join it."""
@@ -98,7 +109,9 @@ class Dictionary:
         if new := [i for i, one in enumerate(parents) if one not in self._sizes]:
             sizes = np.sqrt(lines[new] ** 2 @ self._squares.T / len(residuals))
             for i, size in zip(new, sizes, strict=True):
-                self._sizes[parents[i]] = np.maximum(size * PRICE ** len(parents[i]), 1e-3)
+                self._sizes[parents[i]] = np.maximum(
+                    size * self._prices * self.price(parents[i]) * PRICE ** bool(parents[i]), 1e-3
+                )
         pulls = np.abs((lines * residuals) @ self._lines.T)
         pulls /= [self._sizes[one] for one in parents]
         # One shape of a column at a time, as its others say much the same.

@@ -47,7 +47,7 @@ class Net(Learner):
     """
 
     name = "net"
-    width: int = 8
+    width: int = 12
     alpha: float = 0.005
     max_iter: int = 768
     max_rows: int = 10_000

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import repeat
 from typing import ClassVar
 
 import numpy as np
@@ -15,12 +16,12 @@ from tmlepy.arrays import Floats
 from tmlepy.errors import check_count
 from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
 from tmlepy.learners.descent import Quadratic, damping
-from tmlepy.learners.dictionary import MOST_FOUND, PRICE, Dictionary, Factor, Term
+from tmlepy.learners.dictionary import MOST_FOUND, Dictionary, Factor, Term
 from tmlepy.learners.families import Family
 from tmlepy.learners.glm import Mean
 from tmlepy.learners.linalg import gram
 from tmlepy.learners.newton import null_start
-from tmlepy.learners.shapes import Shape, hinges, normal_scores, steps
+from tmlepy.learners.shapes import Shape, curves, hinges, normal_scores, steps
 from tmlepy.record import record
 
 # The penalty falls by this factor, until the held-out risk has not improved `PATIENCE` times.
@@ -30,6 +31,7 @@ PATIENCE = 2
 MOST_PARENTS = 24
 MOST_TREATMENTS = 6
 STEPS_PER_KNOT = 4
+CURVES = 4
 # Columns get fewer shapes where all of them together would hold more numbers than this.
 MOST_CELLS = 8_000_000
 ROWS_PER_STEP = 20
@@ -55,8 +57,8 @@ class Products(Learner):
         return True
 
     @abstractmethod
-    def shapes(self, column: Floats, most: int) -> Iterator[Shape]:
-        """About `most` functions of a column, or fewer."""
+    def shapes(self, column: Floats, most: int) -> Iterator[tuple[Shape, float]]:
+        """About `most` functions of a column or fewer, each with a factor on its penalty."""
 
     def fit(self, task: Task) -> Fit:
         task = task.thinned(self.max_rows)
@@ -109,14 +111,16 @@ class Pairs(Products):
     centred = True
     relief = 1.5
 
-    def shapes(self, column: Floats, most: int) -> Iterator[Shape]:
-        yield np.positive
+    def shapes(self, column: Floats, most: int) -> Iterator[tuple[Shape, float]]:
+        yield np.positive, 1
         if len(np.unique(column)) > 2:
             knots = min(self.n_knots, most // 2)
             thresholds = min(STEPS_PER_KNOT * knots, most - knots, len(column) // ROWS_PER_STEP)
-            yield normal_scores(column)
-            yield from hinges(column, knots)
-            yield from steps(column, thresholds)
+            # Bends and jumps are many, so with few rows some would fit by chance.
+            price = 1 + 250 / (len(column) + 100)
+            rough = normal_scores(column), *hinges(column, knots), *steps(column, thresholds)
+            yield from zip(curves(column, CURVES), repeat(1))
+            yield from zip(rough, repeat(price))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,8 +155,8 @@ class HAL(Products):
     centred = False
     relief = 0.0
 
-    def shapes(self, column: Floats, most: int) -> Iterator[Shape]:
-        return steps(column, min(self.n_knots, most))
+    def shapes(self, column: Floats, most: int) -> Iterator[tuple[Shape, float]]:
+        return zip(steps(column, min(self.n_knots, most)), repeat(1))
 
 
 class _Path:
@@ -187,7 +191,7 @@ class _Path:
         curvature = self.weights * self.family.slope(self.mean)
         hessian = gram(x.T, curvature)
         spreads = np.sqrt(np.maximum(np.einsum("pn,pn->p", x, x) / x.shape[1], 1e-6))
-        price = spreads * PRICE ** np.maximum([len(term) - 1 for term in terms], 0)
+        price = spreads * [*map(self.dictionary.price, terms)]
         price /= 1 + self.relief * np.abs(coef) * spreads * curvature.sum() / alpha
         near = Quadratic(hessian / price / price[:, None], np.arange(free))
         for _ in range(3 if self.binary else 1):

@@ -1,7 +1,7 @@
 """Functions of one column each, from which learners build their terms."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,28 @@ def normal_scores(column: Floats) -> Shape:
     some = evenly_spaced(len(values), MOST_KNOTS)
     shape: Callable[..., Any] = partial(np.interp, xp=values[some], fp=scores[some])
     return shape
+
+
+@cache
+def _smoothest() -> tuple[Floats, Floats]:
+    """On a grid of normal scores: its quantiles, and the least rough curves beyond a line.
+
+    These are Demmler and Reinsch's basis, which is orthogonal in a normal sample.
+    """
+    grid = np.linspace(-3, 3, 17)
+    root = np.exp(-(grid**2) / 4)
+    bends = np.diff(np.eye(len(grid)), 2, axis=0) / root
+    return special().ndtr(grid), np.linalg.eigh(bends.T @ bends)[1].T[2:] / root
+
+
+def curves(column: Floats, number: int) -> Iterator[Shape]:
+    """Smooth functions with one bend, then two, and so on."""
+    levels, table = _smoothest()
+    knots, place, ties = np.unique(
+        np.quantile(column, levels), return_inverse=True, return_counts=True
+    )
+    for line in table[: min(number, len(knots) - 2)]:
+        yield partial(np.interp, xp=knots, fp=np.bincount(place, line) / ties)
 
 
 def _knots(column: Floats, number: int) -> Floats:

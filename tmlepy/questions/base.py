@@ -232,8 +232,10 @@ class Question(Described):
         )
         late = bool(extras[CENSORING] or by_column) and encoded.data.n_arms > 1
         chosen = {label: _with_fluctuation(one, estimand, late) for label, one in chosen.items()}
+        labels = self._with_extras(extras)
         analysis = Analysis(
             encoded.data,
+            labels.baseline,
             estimand,
             self._labels.reference,
             models,
@@ -244,9 +246,13 @@ class Question(Described):
         )
         analysis = _without_idle_options(analysis, options, idle)
         splits = analysis.learn()
+        if (g := splits[0].get(TREATMENT)) and g.risks:
+            analysis = replace(
+                analysis, scores=[*g.values[1:]] if len(g.values) == 2 else [*g.values]
+            )
         if self._settle is not None:
             analysis = replace(analysis, estimand=self._settle(analysis, splits[0]))
-        results = self._results(self._with_extras(extras), analysis, splits)
+        results = self._results(labels, analysis, splits)
         for finding in results._serious():
             warn(str(finding))
         return results

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import Estimator
 from tmlepy.core.data import Data
@@ -23,6 +24,7 @@ from tmlepy.core.nuisance import (
     usual_nuisances,
 )
 from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.support import Gap
 from tmlepy.errors import checks_keywords
 from tmlepy.inference.intervals import z_scores
 from tmlepy.inference.parameters import Parameter
@@ -205,6 +207,15 @@ class Instrument(Staged):
 
     def followers(self, data: Data) -> list[Flags]:
         return [*(data.received > 0), *data.assigned]
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        data = analysis.data
+        uptake = replace(analysis, data=data.with_outcome(self.treatment, self.binary))
+        # The allowance is reckoned in the outcome's units.
+        units = np.ptp(self.treatment) / (np.ptp(data.y) or 1)
+        return analysis.arm_support().moved + [
+            [gap.times(units) for gap in own] for own in uptake.arm_support().moved
+        ]
 
     def nuisances(self, data: Data) -> dict[str, Nuisance]:
         return usual_nuisances(data) | {UPTAKE: Nuisance(self.treatment, self.binary)}

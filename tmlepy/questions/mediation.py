@@ -21,11 +21,13 @@ from tmlepy.core.nuisance import (
     SECOND_TREATMENT,
     TREATMENT,
     Fits,
+    Learned,
     Model,
     Nuisance,
     usual_nuisances,
 )
 from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.support import Gap
 from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError, checks_keywords
 from tmlepy.inference.parameters import Parameter
@@ -210,6 +212,19 @@ class Mediation(Staged):
         base, other = self._order
         rows = data.received[[base, other, other, base, other]]
         return [*(rows > 0), *(() if self.mediator is None else self._joint(data).received > 0)]
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        (base, other), odds = self._order, analysis.models[ODDS]
+        assert isinstance(odds, Learned)
+        before = analysis.arm_support()
+        # An arm must also have rows with the mediators that the other arm gives.
+        later = replace(before, features=odds.features)
+        crossed = replace(Intervention.static(other), among=base).gaps(later)
+        found = [before.moved[base], before.moved[other], crossed + before.moved[base]]
+        found += [one.gaps(later) for one in self._exposed]
+        if self.mediator is None:
+            return found
+        return found + replace(before, data=self._joint(analysis.data)).moved
 
     def nuisances(self, data: Data) -> dict[str, Nuisance]:
         usual = usual_nuisances(data)

@@ -17,6 +17,7 @@ from tmlepy.core.fitting import fit_glm
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import TREATMENT, usual_nuisances
 from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.support import Gap
 from tmlepy.core.variance import Solved
 from tmlepy.core.working_model import Cells, Projection
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords
@@ -184,6 +185,10 @@ class Coefficients(Estimand):
 
     def take(self, rows: Ints) -> Coefficients:
         return Coefficients(self.projection.take(rows))
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        data, of_arms = analysis.data, analysis.arm_support().moved
+        return self.projection.gaps([of_arms], self.outcomes(data), data.sampling)
 
     def _means(self, nuisances: BoundedFits) -> list[MeanOutcome]:
         return [Intervention.static(arm).mean(nuisances) for arm in range(nuisances.data.n_arms)]

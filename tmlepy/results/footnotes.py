@@ -79,6 +79,8 @@ def intervals(analysis: Analysis, reported: Reported) -> str:
     kind = "textbook" if analysis.variance == "ic" else "calibrated"
     fewest = reported.working.df[np.isfinite(reported.working.std_err)].min(initial=np.inf)
     wider = f", with Student's t on as few as {fewest:.0f} degrees of freedom" * bool(fewest < 30)
+    if analysis.widened:
+        wider += ", widened for people without support (see diagnostics())"
     return f"Intervals: {kind} influence curve{wider}."
 
 

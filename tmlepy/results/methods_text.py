@@ -127,3 +127,5 @@ def _intervals(analysis: Analysis, estimator: Estimator, reported: Reported) -> 
         yield "Intervals are from the influence curve" + repair * (
             analysis.variance == "calibrated"
         )
+    if analysis.widened and analysis.estimand.roles(estimator):
+        yield "They were widened to allow for people of whose kind almost no outcome was observed"

@@ -18,7 +18,7 @@ from tmlepy.errors import TmlepyError, Unavailable, check_choice, checks_keyword
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.options import read_options
 from tmlepy.parallel import Resources
-from tmlepy.results import diagnostics, footnotes, numbers, plots, resampling
+from tmlepy.results import diagnostics, footnotes, numbers, plots, resampling, support
 from tmlepy.results.diagnostics import Diagnostics, Finding
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.hypotheses import WaldTest
@@ -251,11 +251,16 @@ class Results(Estimates):
     def _weight_findings(self) -> Iterable[Finding]:
         return [diagnostics.truncation(self._truncated, self._labels)]
 
+    def _support_findings(self) -> Iterable[Finding]:
+        can_trim = hasattr(type(self), "trim") and self._labels.trimmed is None
+        return support.findings(self._labels, self._analysis, can_trim)
+
     def _serious(self) -> list[Finding]:
         """What warns at `fit` and stands under the table."""
         labels, analysis, answers = self._labels, self._analysis, self._answers
         weighted = [one.truncated for one in answers.values() if one.truncated is not None]
         findings = [
+            *(self._support_findings() if analysis.variance == "calibrated" else ()),
             *(diagnostics.truncation(rows, labels) for rows in weighted[-1:]),
             *diagnostics.separation(self._splits[0], labels, analysis),
             *diagnostics.scarcity(labels, analysis),
@@ -270,6 +275,7 @@ class Results(Estimates):
         labels, analysis, fits = self._labels, self._analysis, self._nuisances.fits
         findings = [
             *self._weight_findings(),
+            *self._support_findings(),
             *diagnostics.influence(self._reported, labels),
             *diagnostics.separation(fits, labels, analysis),
             *self._own_findings(),

@@ -50,7 +50,7 @@ class History:
         # The whole history is a corner of the panel's own matrix, and needs no copy.
         columns = slice(len(kept)) if kept[-1] < len(kept) else kept
         names = [panel.names[column] for column in kept.tolist()]
-        return Features.fixed(panel.x[: step.size].T[columns].T, names, np.zeros(len(kept)))
+        return Features.fixed(panel.x[: step.size].T[columns].T, names, panel.origin[kept])
 
 
 @record

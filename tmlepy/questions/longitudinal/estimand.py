@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Ints, final
+from tmlepy.arrays import Flags, Floats, Ints, final
 from tmlepy.core import steps
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
@@ -16,6 +16,7 @@ from tmlepy.core.estimand import Estimand
 from tmlepy.core.fitting import CrossFitting, Fitter
 from tmlepy.core.nuisance import OUTCOME, Fits, Model
 from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.support import Gap
 from tmlepy.core.variance import Solved, average, predicted
 from tmlepy.core.working_model import Projection
 from tmlepy.designs.sampling import Sampling
@@ -26,6 +27,7 @@ from tmlepy.questions.longitudinal.designs import Stepwise
 from tmlepy.questions.longitudinal.mechanism import KINDS, REDUCED, Mechanisms
 from tmlepy.questions.longitudinal.panel import Panel, Regime
 from tmlepy.questions.longitudinal.regressions import Regressions
+from tmlepy.questions.longitudinal.support import RegimeSupport
 from tmlepy.questions.longitudinal.weights import CumulativeWeights
 from tmlepy.record import record
 
@@ -80,6 +82,19 @@ class Regimes(Estimand):
     def _followed(self, course: Course) -> Flags:
         lines = (self.regimes[r].followed(self.panel, self.span(course)) for r in course.regimes)
         return np.array([final(own, len(self.panel.x)) > 0 for own in lines])
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        return [own for (own,) in self._gaps(analysis.data.sampling)]
+
+    def _gaps(self, sampling: Sampling) -> list[list[list[Gap]]]:
+        each = [RegimeSupport(self.panel, one, self.last, sampling) for one in self.regimes]
+        return [[each[r].until(course.end) for r in course.regimes] for course in self.courses]
+
+    def outcomes(self, data: Data) -> Floats:
+        span = self.panel.span(0, self.last)
+        lines = [np.where(step.lost, np.nan, step.y) for step in self.panel.steps[: span.stop]]
+        y = final(lines, len(data.y))
+        return steps.unscale(y[~np.isnan(y)], self.bounds)
 
     def event_counts(self, data: Data, followers: Flags) -> EventCounts:
         if not self.of_outcome:
@@ -205,6 +220,10 @@ class WorkingRegimes(Regimes):
             ((one.x * one.h != 0) & self._followed(course)).any(axis=1) for one, course in pairs
         ]
         return list(np.any(lines, axis=0))
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        sampling = analysis.data.sampling
+        return self.projection.gaps(self._gaps(sampling), self.outcomes(analysis.data), sampling)
 
     def check(self, estimator: Estimator, data: Data) -> None:
         super().check(estimator, data)

@@ -35,13 +35,14 @@ class Step(NamedTuple):
 class Panel:
     """`x` has an intercept and then, period by period, the covariates and the arm's dummies.
 
-    `measured` is each column's period, or -1 at baseline. `arm` is (periods, people). In a
-    period, a `settled` person keeps the last arm for certain. With `lost_first`, censoring comes
-    before the treatment.
+    Each column is stored less its `origin`, and `measured` is its period, or -1 at baseline. `arm`
+    is (periods, people). In a period, a `settled` person keeps the last arm for certain. With
+    `lost_first`, censoring comes before the treatment.
     """
 
     x: Floats
     names: tuple[str, ...]
+    origin: Floats
     measured: Ints
     is_arm: Flags
     arm: Ints

@@ -167,6 +167,7 @@ class PeriodColumns(NamedTuple):
     is_arm: bool
     lines: Floats
     names: list[str]
+    origin: Floats
 
 
 def build_panel(records: Records, studies: Sequence[EncodedData], y: Floats) -> Panel:
@@ -178,6 +179,7 @@ def build_panel(records: Records, studies: Sequence[EncodedData], y: Floats) -> 
     return Panel(
         x=np.concatenate([block.lines for block in blocks]).T,
         names=tuple(name for block in blocks for name in block.names),
+        origin=np.concatenate([block.origin for block in blocks]),
         measured=np.repeat([block.period for block in blocks], widths),
         is_arm=np.repeat([block.is_arm for block in blocks], widths),
         arm=arm,
@@ -199,7 +201,8 @@ def _blocks(records: Records, studies: Sequence[EncodedData], arm: Ints) -> Iter
     def covariates(period: int, columns: Ints) -> PeriodColumns:
         features, rows = studies[max(period, 0)].features, records.row[max(period, 0)]
         names = [features.columns.names[column] for column in columns]
-        return PeriodColumns(period, False, features.x.T[np.ix_(columns, rows)], names)
+        lines, origin = features.x.T[np.ix_(columns, rows)], features.columns.origin[columns]
+        return PeriodColumns(period, False, lines, names, origin)
 
     yield covariates(-1, np.flatnonzero(fixed))
     for period, encoded in enumerate(studies):
@@ -210,7 +213,8 @@ def _blocks(records: Records, studies: Sequence[EncodedData], arm: Ints) -> Iter
         if encoded.treatment is not None:
             arms = encoded.treatment.arms
             names = [f"{arms.name}[T.{level}]" for level in arms.labels[1:]]
-            yield PeriodColumns(period, True, dummies(arm[[period]], [len(arms.labels)]), names)
+            lines = dummies(arm[[period]], [len(arms.labels)])
+            yield PeriodColumns(period, True, lines, names, np.zeros(len(names)))
 
 
 def _steps(records: Records, y: Floats) -> Iterator[Step]:

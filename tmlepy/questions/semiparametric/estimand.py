@@ -17,6 +17,7 @@ from tmlepy.core.catalogue import Estimator
 from tmlepy.core.data import Data
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.nuisance import CENSORING, OUTCOME, Nuisance, usual_nuisances
+from tmlepy.core.support import Gap
 from tmlepy.core.variance import ErrorTerms, Solved
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import error_of_weights, repair
@@ -79,6 +80,10 @@ class Slope(Estimand):
             return list(rows)
         # A difference rests on the smaller of its two groups.
         return [min(one & (exposure.a == 1), one & (exposure.a == 0), key=np.sum) for one in rows]
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        """None, as one slope for all is assumed, and is learned wherever the exposure varies."""
+        return [[] for _ in self.exposure.v]
 
     def nuisances(self, data: Data) -> dict[str, Nuisance]:
         exposure = self.exposure

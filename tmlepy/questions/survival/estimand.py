@@ -15,13 +15,22 @@ from tmlepy.core.estimand import Estimand
 from tmlepy.core.estimators import iptw_ht
 from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.nuisance import TREATMENT, Fits, Model
+from tmlepy.core.support import Following, Gap
 from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import EventCounts
 from tmlepy.parallel import Resources
 from tmlepy.questions.survival.collaborative import CollaborativeRisks
 from tmlepy.questions.survival.curve import AnyCause, Curve, kaplan_meier
-from tmlepy.questions.survival.follow_up import COMPETING, DROPOUT, EVENT, HAZARD, FollowUp, Node
+from tmlepy.questions.survival.follow_up import (
+    CENSORED,
+    COMPETING,
+    DROPOUT,
+    EVENT,
+    HAZARD,
+    FollowUp,
+    Node,
+)
 from tmlepy.questions.survival.hazards import COX, learn_hazards, pooled_model
 from tmlepy.questions.survival.risks import Arm
 from tmlepy.questions.survival.targeting import Weights, inverse_weights, target
@@ -125,6 +134,28 @@ class Risks(Estimand):
             for rows in data.assigned
             for _ in self.loadings
         ]
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        data, ended = analysis.data, self.follow_up.status != CENSORED
+        support, stayed = analysis.arm_support(), self.follow_up.exit + ended
+        found = []
+        for rows in data.assigned:
+            each = (Following(stayed * rows, end + 1, ended & rows) for end in self.periods)
+            own = [support.gaps(one, None, [*self.groups]) for one in each]
+            found += own
+            if self.restricted:
+                found.append([gap.times(self._time_unseen(gap, stayed * rows)) for gap in own[-1]])
+        return [
+            [gap.times(members / data.sampling.mean(members)) for gap in own]
+            for members in self.populations
+            for _ in self.parts
+            for own in found
+        ]
+
+    def _time_unseen(self, gap: Gap, stayed: Ints) -> float:
+        """The share of the time that comes after a gap's rows were followed."""
+        last = stayed[(gap.mass > 0) & (stayed <= self.periods[-1])].max(initial=0)
+        return float(self.loadings[-1, last:].sum())
 
     def event_counts(self, data: Data, followers: Flags) -> EventCounts:
         ends = [*self.periods, *[self.periods[-1]] * self.restricted]

@@ -17,6 +17,7 @@ from tmlepy.core.fluctuation import FLUCTUATIONS, Part, Submodel, fluctuate
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import OUTCOME, TREATMENT, Nuisance, usual_nuisances
 from tmlepy.core.stage import MeanOutcome
+from tmlepy.core.support import Gap
 from tmlepy.core.truncation import SMALLEST_PROBABILITY
 from tmlepy.core.variance import Solved, predicted, textbook
 from tmlepy.questions.tmle.collaborative import collaborate
@@ -39,6 +40,11 @@ class Means(Staged):
 
     def followers(self, data: Data) -> list[Flags]:
         return [one.followers(data) for one in self.interventions]
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        groups = (one.population for one in self.interventions if one.population is not None)
+        support = analysis.arm_support([*{rows.tobytes(): rows for rows in groups}.values()])
+        return [one.gaps(support) for one in self.interventions]
 
     def take(self, rows: Ints) -> Means:
         return replace(self, interventions=[one.take(rows) for one in self.interventions])

@@ -1,0 +1,157 @@
+"""Find kinds of people among whom nobody, or almost nobody, followed a rule.
+
+Rows are put in order of each covariate and of a few combinations. A long run without followers is
+a hole if the rows next to it have many, and otherwise the thin end of a slope. The evidence is
+counts, never a model's chances: a model that is too smooth would paper over both.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.learners.linalg import invert
+
+# A run may hold so many followers, who are too few to learn from. It must be longer than
+# chance would make it: its value is the number of followers that it should then have had.
+EXPECTED = {0: 12, 2: 20}
+LEAST_HOLE = 0.01
+LEAST_THIN_END = 0.05
+# A large table is first searched in a spread of its rows, with at least so many followers.
+SEARCHED_ROWS, SEARCHED_FOLLOWERS = 4000, 500
+MOST_COMBINED = 10
+ROWS_PER_COMBINED = 30
+LEAST_Z = 3
+
+
+class Run(NamedTuple):
+    """The `rows` in one stretch of an ordering. If `sharp` it is a hole, and else a thin end.
+
+    It is `plain` if it lies along one line, and holds no follower at all.
+    """
+
+    rows: Flags
+    sharp: bool
+    plain: bool
+
+
+def runs(lines: Floats, asked: Ints, followed: Flags, clusters: Ints | None) -> Iterator[Run]:
+    """Runs along the (covariates, rows) `lines`, judged by the rows that were `asked` to follow."""
+    followers = int(np.count_nonzero(followed[asked]))
+    if min(followers, len(asked) - followers) < min(EXPECTED.values()) / 2 or not len(lines):
+        return
+    some = asked[:: max(1, min(len(asked) // SEARCHED_ROWS, followers // SEARCHED_FOLLOWERS))]
+    sample, hits = lines if len(some) == lines.shape[1] else lines.take(some, 1), followed[some]
+    if hits.all() or not hits.any():
+        return
+    combined = Combination.of(sample, hits)
+    orderings = np.concatenate([sample, combined(sample)])
+    for number in _suspects(orderings, hits).tolist():
+        if len(some) < len(asked) and not any(_stretches(orderings[number], hits, None)):
+            continue
+        line = lines[number] if number < len(lines) else combined(lines)[number - len(lines)]
+        units = None if clusters is None else clusters[asked]
+        for low, high, sharp in _stretches(line[asked], followed[asked], units):
+            rows = (line > low) & (line < high)
+            yield Run(rows, sharp, number < len(lines) and not followed[asked][rows[asked]].any())
+
+
+class Combination(NamedTuple):
+    """A linear score of some `columns`, and the distance into the `corner` of the first two."""
+
+    columns: Ints
+    slopes: Floats
+    corner: Floats
+
+    @classmethod
+    def of(cls, lines: Floats, hits: Flags) -> Combination:
+        centred, y = lines - lines.mean(axis=1, keepdims=True), hits - hits.mean()
+        pulls, squares = centred @ y, np.einsum("pn,pn->p", centred, centred)
+        z = np.abs(pulls) / np.sqrt(squares * (y @ y) / len(y) + 1e-300)
+        columns = np.argsort(-z, kind="stable")[: min(MOST_COMBINED, len(y) // ROWS_PER_COMBINED)]
+        columns = columns[z[columns] > LEAST_Z]
+        if len(columns) < 2:
+            return cls(columns[:0], z[:0], z[:0])
+        slopes = -invert(centred[columns] @ centred[columns].T) @ pulls[columns]
+        strongest = np.argsort(-(slopes**2) * squares[columns], kind="stable")
+        columns, slopes = columns[strongest], slopes[strongest]
+        return cls(columns, slopes, _emptiest_corner(lines[columns[:2]] * slopes[:2, None], hits))
+
+    def __call__(self, lines: Floats) -> Floats:
+        if not len(self.columns):
+            return lines[:0]
+        parts = lines[self.columns] * self.slopes[:, None]
+        return np.array([parts.sum(axis=0), np.minimum(*(parts[:2] - self.corner[:, None]))])
+
+
+def _emptiest_corner(pair: Floats, hits: Flags) -> Floats:
+    """The point with most rows, and no follower, beyond it in both lines."""
+    first, second = pair[:, hits]
+    order = np.lexsort((-second, -first))
+    highest = np.maximum.accumulate(second[order])
+    rises = np.flatnonzero(highest[1:] > highest[:-1])
+    if not len(rises):
+        return pair.max(axis=1)
+    corners = np.array([first[order[rises + 1]], highest[rises]])
+    beyond = (pair[0] > corners[0, :, None]) & (pair[1] > corners[1, :, None])
+    return corners[:, np.count_nonzero(beyond, axis=1).argmax()]
+
+
+def _shortest(hits: Flags, expected: float) -> float:
+    """The length of a run that chance would give about once in e to the power `expected`."""
+    rate = np.count_nonzero(hits) / len(hits)
+    return max(expected / -math.log1p(-rate), LEAST_HOLE * len(hits), expected)
+
+
+def _suspects(orderings: Floats, hits: Flags) -> Ints:
+    """The orderings that have a long enough run, if ties are taken in any order."""
+    walled = np.ones((len(orderings), len(hits) + 2), dtype=bool)
+    walled[:, 1:-1] = hits[orderings.argsort(axis=1)]
+    places = np.flatnonzero(walled).reshape(len(orderings), -1)
+    long = [
+        (places[:, strays + 1 :] - places[:, : -strays - 1]).max(axis=1, initial=0)
+        > _shortest(hits, expected)
+        for strays, expected in EXPECTED.items()
+    ]
+    return np.flatnonzero(np.logical_or(*long))
+
+
+def _stretches(
+    line: Floats, hits: Flags, clusters: Ints | None
+) -> Iterator[tuple[float, float, bool]]:
+    """The values between which each run lies, and whether it is a hole."""
+    order, rows = line.argsort(), len(line)
+    line, hits = line[order], hits[order]
+    marks, before = np.r_[-np.inf, line[hits], np.inf], np.r_[0, hits.cumsum()]
+    starts, ends = line.searchsorted(marks, "right"), line.searchsorted(marks, "left")
+
+    def rate(start: int, end: int) -> float:
+        """Among these rows and those tied with them. Past the data's edge, no limit."""
+        if end <= 0 or start >= rows:
+            return np.inf
+        start = int(line.searchsorted(line[max(start, 0)], "left"))
+        end = int(line.searchsorted(line[min(end, rows) - 1], "right"))
+        return (before[end] - before[start]) / (end - start)
+
+    for strays, expected in EXPECTED.items():
+        shortest, step = _shortest(hits, expected), strays + 1
+        for place in np.flatnonzero(ends[step:] - starts[:-step] >= shortest).tolist():
+            start, end = int(starts[place]), int(ends[place + step])
+            worth: float = end - start
+            if clusters is not None:
+                worth /= _design_effect(hits, clusters[order], slice(start, end))
+            half = (end - start) // 2
+            sharp = worth * min(rate(start - half, start), rate(end, end + half)) >= expected
+            thin = (start == 0 or end == rows) and end - start >= LEAST_THIN_END * rows
+            if worth >= shortest and (sharp or thin):
+                yield marks[place], marks[place + step], bool(sharp)
+
+
+def _design_effect(hits: Flags, clusters: Ints, run: slice) -> float:
+    """How many of a run's rows make one independent observation of who follows."""
+    error, sizes, own = hits - hits.mean(), np.bincount(clusters), np.bincount(clusters[run])
+    totals = np.bincount(clusters, error)
+    shared = (totals @ totals - error @ error) / max(error.var() * sizes @ (sizes - 1), 1e-300)
+    return 1 + (own @ own / own.sum() - 1) * min(max(shared, 0), 1)

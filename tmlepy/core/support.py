@@ -1,0 +1,144 @@
+"""Who in a mean's population has no followers like them, and what that adds to its variance."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.core.data import Data
+from tmlepy.core.holes import Run, runs
+from tmlepy.designs.sampling import Sampling
+from tmlepy.learners.features import Features
+from tmlepy.record import record
+
+# The 95% interval is to reach as far as a hole can move the mean.
+Z_95 = 1.96
+# The outcome's range, but for this share at each end.
+TAILS = 0.005
+
+
+class Gap(NamedTuple):
+    """Rows without support: in holes if `sharp`, and else in thin ends.
+
+    `mass` is each row's weight in a mean, as far as that is unknown. The `longest` run can be
+    described by the `features`, which are those of a later `period` if one is given.
+    """
+
+    mass: Floats
+    sharp: bool
+    longest: Flags
+    features: Features
+    period: int | None = None
+
+    def times(self, weights: Floats | Flags | float) -> Gap:
+        return self._replace(mass=self.mass * weights)
+
+
+class Following(NamedTuple):
+    """For how many `steps` each row `stayed` with a rule, and whether an event then `ended` it."""
+
+    stayed: Ints | Flags
+    steps: int = 1
+    ended: Flags | None = None
+
+    def unknown(self, rows: Flags) -> float:
+        """The share of these rows whose outcome is open when the last of them leaves: their
+        Kaplan-Meier estimate."""
+        if self.ended is None:
+            return 1.0
+        stayed = np.minimum(self.stayed[rows], self.steps)
+        at_risk = np.bincount(stayed, minlength=self.steps + 1)[::-1].cumsum()[::-1]
+        events = np.bincount(stayed, self.ended[rows], self.steps + 1)
+        return float(np.prod(1 - events[:-1] / np.maximum(at_risk[:-1], 1)))
+
+
+@record
+class Support:
+    """Searches these `features` for gaps. They may hold only the first of the data's rows.
+
+    `scores` are further lines to search along, such as learned propensities.
+    """
+
+    features: Features
+    sampling: Sampling
+    scores: Sequence[Floats] = field(default=(), kw_only=True)
+
+    @cached_property
+    def _lines(self) -> Floats:
+        """The covariates and, since a first level has no dummy, the sum of each category's."""
+        lines, categories = self.features.x.T[1:], dict[str, list[int]]()
+        for number, name in enumerate(self.features.columns.names[1:]):
+            if level := re.fullmatch(r"([^:]*)\[T\.[^:]*\]", name):
+                categories.setdefault(level[1], []).append(number)
+        sums = [lines[own].sum(axis=0) for own in categories.values() if len(own) > 1]
+        return np.vstack([lines, *sums, *self.scores]) if sums or self.scores else lines
+
+    def gaps(
+        self, following: Following, among: Flags | None = None, groups: Sequence[Floats] = ()
+    ) -> list[Gap]:
+        """Search all the rows `among` some, and then each subgroup of them."""
+        followed = following.stayed >= following.steps
+        asked = np.ones(len(followed), dtype=bool) if among is None else among
+        counted = asked if following.ended is None else asked & (followed | ~following.ended)
+        found: dict[bool, list[Run]] = {True: [], False: []}
+        for inside in (True, *(group > 0 for group in groups)):
+            rows = np.flatnonzero(counted & inside)
+            for run in runs(self._lines, rows, followed, self.sampling.clusters):
+                found[run.sharp].append(run._replace(rows=run.rows & inside))
+        gaps, left = [], np.ones(len(followed), dtype=bool)
+        for sharp, own in found.items():
+            if own and (members := np.any([run.rows for run in own], axis=0) & left).any():
+                mass, left = members * following.unknown(members & asked), ~members
+                longest = max(own, key=lambda run: run.rows.sum() * (1.25 if run.plain else 1))
+                gaps.append(Gap(mass, sharp, longest.rows, self.features))
+        return gaps
+
+
+@record
+class ArmSupport(Support):
+    """The gaps of a treatment at one time. Each is searched for once."""
+
+    data: Data
+    groups: Sequence[Floats] = ()
+
+    @cached_property
+    def moved(self) -> list[list[Gap]]:
+        """For rows that are set to each arm."""
+        return [self.gaps(Following(rows > 0), None, self.groups) for rows in self.data.received]
+
+    @cached_property
+    def staying(self) -> list[list[Gap]]:
+        """For rows that keep each arm, and only need their outcome to be observed."""
+        following = Following(self.data.observed)
+        return [self.gaps(following, rows, self.groups) for rows in self.data.assigned]
+
+
+def shares(gaps: Sequence[Sequence[Gap]], sampling: Sampling) -> Floats:
+    """Each mean's share in holes, and in thin ends."""
+    found = np.zeros((2, len(gaps)))
+    for number, own in enumerate(gaps):
+        for gap in own:
+            found[int(not gap.sharp), number] += abs(sampling.mean(gap.mass))
+    return found
+
+
+def allowance(shares: Floats, means: Floats, y: Floats | None, unexplained: float | None) -> Floats:
+    """The variance to add to each mean. `y` holds the outcomes, unless they are binary.
+
+    In a hole, the mean may be anywhere in the outcome's range. In a thin end, a model is taken to
+    err by half the spread that it leaves `unexplained`, or by one unit of log odds. Weights
+    alone leave such rows out, and so err by twice as much, of the whole spread.
+    """
+    holes, thin = shares
+    if y is None:
+        risks = means.clip(0, 1)
+        reach, error = np.maximum(risks, 1 - risks), 2 * risks * (1 - risks)
+    else:
+        low, high = np.quantile(y, [TAILS, 1 - TAILS])
+        reach = np.maximum(means - low, high - means)
+        error = np.full(len(means), y.std() if unexplained is None else unexplained)
+    return (holes * reach / Z_95) ** 2 + (thin * error / (1 if unexplained is None else 2)) ** 2
