@@ -17,8 +17,9 @@ from tmlepy.core.nuisance import CENSORING, OUTCOME, Fits, Model, check_room
 from tmlepy.core.support import ArmSupport, Gap, allowance, shares
 from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError
-from tmlepy.inference.calibration import DegreesOfFreedom, EventCounts
+from tmlepy.inference.calibration import DegreesOfFreedom, EventCounts, missed_variance
 from tmlepy.inference.estimate import Estimate, pool
+from tmlepy.inference.tails import long_tail
 from tmlepy.learners.features import Features
 from tmlepy.parallel import ALONE, Resources, replicate
 from tmlepy.record import record
@@ -91,6 +92,19 @@ class Analysis:
     def widened(self) -> bool:
         """Whether intervals allow for people without support."""
         return self.variance == "calibrated" and bool(self.roles and self._unsupported.any())
+
+    @cached_property
+    def tail(self) -> float:
+        """How long a tail calibrated intervals allow for."""
+        data = self.data
+        if (
+            self.variance != "calibrated"
+            or self.event_counts.binary
+            or not self.estimand.of_outcome
+        ):
+            return 0.0
+        y = self.estimand.outcomes(data)
+        return long_tail([y] if data.n_arms == 1 else [data.y[own > 0] for own in data.received])
 
     def adaptive(self, estimator: Estimator | None = None) -> bool:
         """Whether a model that this estimator needs, or that any needs, is cross-fitted."""
@@ -250,8 +264,19 @@ class Analysis:
         means = Estimate.of(
             solved.values, curves, sampling, DegreesOfFreedom(solved.noise, kurtosis)
         )
-        return (
-            means.widened(self.event_counts.unseen_variance(solved.exact))
-            if self.event_counts.binary
-            else means
+        if not self.event_counts.binary:
+            return means
+        unseen = self.event_counts.unseen_variance(solved.exact)
+        return means.widened(
+            unseen + missed_variance(solved.values, solved.noise, self._event_weight)
         )
+
+    @cached_property
+    def _event_weight(self) -> float:
+        """How much less than the other rows events weigh, as they do in a case-control study."""
+        weights, events = self.data.sampling.weights, self.data.observed & (self.data.y != 0)
+        if not (self.data.binary and events.any() and np.ptp(weights)):
+            return 1.0
+        own = weights[events]
+        ratio = float(own @ own / max(own.sum(), 1e-300) / (weights @ weights / weights.sum()))
+        return ratio if ratio < 0.5 else 1.0

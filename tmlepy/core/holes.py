@@ -49,11 +49,13 @@ def runs(lines: Floats, asked: Ints, followed: Flags, clusters: Ints | None) -> 
     combined = Combination.of(sample, hits)
     orderings = np.concatenate([sample, combined(sample)])
     for number in _suspects(orderings, hits).tolist():
-        if len(some) < len(asked) and not any(_stretches(orderings[number], hits, None)):
+        # The corner was chosen for being empty, so it must show twice as much.
+        proof = 2 if len(combined.columns) and number == len(orderings) - 1 else 1
+        if len(some) < len(asked) and not any(_stretches(orderings[number], hits, None, proof)):
             continue
         line = lines[number] if number < len(lines) else combined(lines)[number - len(lines)]
         units = None if clusters is None else clusters[asked]
-        for low, high, sharp in _stretches(line[asked], followed[asked], units):
+        for low, high, sharp in _stretches(line[asked], followed[asked], units, proof):
             rows = (line > low) & (line < high)
             yield Run(rows, sharp, number < len(lines) and not followed[asked][rows[asked]].any())
 
@@ -119,7 +121,7 @@ def _suspects(orderings: Floats, hits: Flags) -> Ints:
 
 
 def _stretches(
-    line: Floats, hits: Flags, clusters: Ints | None
+    line: Floats, hits: Flags, clusters: Ints | None, proof: int
 ) -> Iterator[tuple[float, float, bool]]:
     """The values between which each run lies, and whether it is a hole."""
     order, rows = line.argsort(), len(line)
@@ -136,14 +138,16 @@ def _stretches(
         return (before[end] - before[start]) / (end - start)
 
     for strays, expected in EXPECTED.items():
-        shortest, step = _shortest(hits, expected), strays + 1
+        shortest, step = _shortest(hits, proof * expected), strays + 1
         for place in np.flatnonzero(ends[step:] - starts[:-step] >= shortest).tolist():
             start, end = int(starts[place]), int(ends[place + step])
             worth: float = end - start
             if clusters is not None:
                 worth /= _design_effect(hits, clusters[order], slice(start, end))
             half = (end - start) // 2
-            sharp = worth * min(rate(start - half, start), rate(end, end + half)) >= expected
+            beside = min(rate(start - half, start), rate(end, end + half))
+            # On a slope the run would have had fewer followers than the rows beside it.
+            sharp = worth * beside * np.clip(beside / rate(0, rows), 0.5, 1) >= proof * expected
             thin = (start == 0 or end == rows) and end - start >= LEAST_THIN_END * rows
             if worth >= shortest and (sharp or thin):
                 yield marks[place], marks[place + step], bool(sharp)

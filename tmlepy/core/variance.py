@@ -64,7 +64,7 @@ class Solved:
         estimates: Sequence[MeanEstimate] = (),
     ) -> Solved:
         """With what the stages behind the values show, if they come from `estimates`."""
-        curves, noise = None, [Noise(0, 0)] * len(values)
+        curves, noise = None, [Noise()] * len(values)
         if terms is not None:
             curves = terms.error + plug_in
             if terms.weights is not None:
@@ -191,13 +191,16 @@ def _first_order(
         on_outcomes[:, :rows] = 0
         for number, one in enumerate(stages):
             by_initial, leverage, weights, terms = by_q[number], NOTHING[0], NOTHING, NOTHING
-            if updates:
+            # Where Q has no first-order error, the textbook term takes over if there is one.
+            as_book = weighted and (glm := one.initial.fit.glm) is not None and glm.unsteady
+            if updates and not as_book:
                 direct, leverage = directs[number]
             elif weighted:
                 direct = loadings[:, [number], :rows] * (one.stage.h * one.stage.received)
             if weighted:
                 terms = direct * (one.y - one.q)
-                by_initial, by_log_h = _through_update(one, by_initial - direct, terms)
+                rest = 0 * direct if as_book else by_initial - direct
+                by_initial, by_log_h = _through_update(one, rest, terms)
                 by_log_g[number].append(-by_log_h)
                 weights, terms = over_lines(direct), over_lines(terms)
                 on_outcomes[:, :rows] += weights

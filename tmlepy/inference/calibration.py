@@ -18,6 +18,7 @@ from tmlepy.inference.sandwich import FittedGLM
 MOST_LEVERAGE = 0.99
 MOST_LEVERAGE_HELD_OUT = 0.9
 FEWEST_DEGREES = 3
+FEW_EVENTS = 3
 
 
 class Dependence(NamedTuple):
@@ -143,17 +144,42 @@ def error_of_weights(
 
 
 class Noise(NamedTuple):
-    """The `variance` that a mean's residuals give, and one over the rows that this rests on."""
+    """The `variance` that a mean's residuals give, and one over the rows that this rests on.
 
-    variance: float
-    concentration: float
+    `per_unit` is what that would be if each of its `outcomes` had a variance of 1.
+    """
+
+    variance: float = 0
+    concentration: float = 0
+    per_unit: float = 0
+    outcomes: int = 1
 
 
 def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
     """From the weights that a mean gives to the outcomes."""
     squares, part = sampling.weighted(weights) ** 2, sampling.weighted(error)
-    concentration = squares @ squares / max(float(squares.sum()) ** 2, 1e-300)
-    return Noise(float(part @ part) / sampling.n_rows**2, float(concentration))
+    total, rows = float(squares.sum()), sampling.n_rows
+    concentration = float(squares @ squares) / max(total**2, 1e-300)
+    return Noise(
+        float(part @ part) / rows**2,
+        concentration,
+        total / rows**2,
+        max(int(np.count_nonzero(squares)), 1),
+    )
+
+
+def missed_variance(risks: Floats, noise: Sequence[Noise], weight: float) -> Floats:
+    """Residuals cannot show the events that heavily weighted rows might have had.
+
+    Where events are few and weights unequal, the variance is raised toward the binomial one for
+    the effective sample, with two events and two non-events added (Agresti and Coull). `weight`
+    scales down rows that were sampled for their event.
+    """
+    seen, _, per_unit, outcomes = np.transpose(noise)
+    size, risks = 1 / np.maximum(per_unit * weight, 1e-100), risks.clip(0, 1)
+    shrunk, unequal = (risks * size + 2) / (size + 4), np.maximum(1 - size / outcomes, 0)
+    few = np.exp(-size * risks * (1 - risks) / FEW_EVENTS)
+    return few * unequal * np.maximum(shrunk * (1 - shrunk) / size - seen, 0)
 
 
 class DegreesOfFreedom(NamedTuple):
@@ -174,7 +200,7 @@ def weight_df(noise: Sequence[Noise], loadings: Floats, variances: Floats, units
 
     Equal weights give infinity, since the repair for leverage has already paid for them.
     """
-    own, concentration = np.transpose(noise)
+    own, concentration, *_ = np.transpose(noise)
     parts = loadings**2 * own
     with np.errstate(divide="ignore", invalid="ignore"):
         # The parts exceed the whole where the means' errors cancel.

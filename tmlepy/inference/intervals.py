@@ -29,11 +29,11 @@ def wald_interval(
         if proportion:
             # No further in than Wilson's, since under heavy weights skewness is mostly chance.
             spread = np.where((p > 0) & (p < 1), p * (1 - p), np.inf)
-            least = np.minimum(_score_reach(z, (1 - 2 * p) * error / spread), z)
+            least = np.minimum(score_reach(z, (1 - 2 * p) * error / spread), z)
             # A few events make for both skewness and few degrees of freedom: count them once.
             rest = critical_value(estimate.df_of(skewed, beyond_skewness=True), alpha)
-            most = np.maximum(_score_reach(rest, skew), z)
-        reach[:, skewed] = _score_reach(z, skew).clip(least, most)
+            most = np.maximum(score_reach(rest, skew), z)
+        reach[:, skewed] = score_reach(z, skew).clip(least, most)
     return values + SIDES * reach * std_err
 
 
@@ -41,7 +41,7 @@ def critical_value(df: Floats, alpha: float) -> Floats:
     return -special().stdtrit(df, alpha / 2)
 
 
-def _score_reach(z: Floats, skew: Floats) -> Floats:
+def score_reach(z: Floats, skew: Floats) -> Floats:
     """How many standard errors a score interval reaches, below and above."""
     lean = z * skew / 2
     return z * (np.hypot(1, lean) + SIDES * lean)

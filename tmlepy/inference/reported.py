@@ -11,6 +11,7 @@ from tmlepy.errors import check_between
 from tmlepy.inference import intervals
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter, Parameters
+from tmlepy.inference.tails import Leaning
 from tmlepy.record import record
 
 
@@ -19,7 +20,8 @@ class Reported:
     """`working` holds ratios as logarithms, and the `tested` values are compared with `null` there.
 
     `limits` are those that no interval may pass. `fractions` has
-    the numerator and denominator of each row that gets Fieller's interval.
+    the numerator and denominator of each row that gets Fieller's interval. `tail` says how
+    long a tail the outcome has.
     """
 
     parameters: Parameters
@@ -30,10 +32,17 @@ class Reported:
     binary: bool = False
     bca: bool = False
     fractions: Mapping[int, Estimate] = field(default_factory=dict)
+    tail: float = 0.0
 
     @cached_property
     def natural(self) -> Estimate:
         return self.parameters.on_natural_scale(self.working)
+
+    @cached_property
+    def _leaning(self) -> Leaning | None:
+        if not self.tail or self.working.draws is not None:
+            return None
+        return Leaning.of(self.working, self.tail, ~self.tested, self.parameters.ratios)
 
     def interval(self, alpha: float) -> Floats:
         """The lower limits and the upper limits."""
@@ -41,6 +50,8 @@ class Reported:
         estimate = self.working
         if estimate.draws is not None:
             limits = intervals.bootstrap_interval(estimate, estimate.draws, alpha, self.bca)
+        elif self._leaning:
+            limits = self._leaning.interval(estimate, alpha)
         else:
             means = ~self.tested if estimate.df_rule is not None else None
             limits = intervals.wald_interval(estimate, alpha, means, proportion=self.binary)
@@ -62,7 +73,7 @@ class Reported:
 
     @cached_property
     def p_values(self) -> Floats:
-        p_values = self._p_values(self.departure)
+        p_values = (self._leaning.p_values if self._leaning else self._p_values)(self.departure)
         for row in self.fractions:
             p_values[row] = self._p_values(self._cleared(row))[0]
         return np.where(self.tested, p_values, np.nan)
@@ -93,4 +104,4 @@ class Reported:
     ) -> Reported:
         """Other parameters, all of them tested, with the same kind of interval."""
         tested = np.ones(len(parameters.names), dtype=bool)
-        return Reported(parameters, working, tested, null, bca=self.bca)
+        return Reported(parameters, working, tested, null, bca=self.bca, tail=self.tail)

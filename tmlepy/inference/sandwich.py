@@ -6,7 +6,7 @@ import numpy as np
 
 from tmlepy.arrays import ALL_LINES, Floats, over_lines, scaled
 from tmlepy.designs.sampling import Sampling
-from tmlepy.learners.families import Family
+from tmlepy.learners.families import BINOMIAL, Family
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import invert, leverage
 from tmlepy.learners.newton import GLMSolution, newton, quick_start
@@ -14,11 +14,17 @@ from tmlepy.record import record
 
 # Rows for each coefficient.
 ROOMY = 200
+# In log odds, and for a slope per standard deviation.
+CERTAIN = 12
+PRIOR_PRECISION = 1.0
 
 
 @record
 class FittedGLM:
-    """`row_weights` multiplies the sampling weights; it is zero where the outcome is missing."""
+    """`row_weights` multiplies the sampling weights; it is zero where the outcome is missing.
+
+    If its outcomes are other models' predictions, it is `chained` to them.
+    """
 
     features: Features
     y: Floats
@@ -26,6 +32,7 @@ class FittedGLM:
     sampling: Sampling
     row_weights: Floats | float = 1.0
     start: Floats | None = None
+    chained: bool = False
 
     @property
     def weights(self) -> Floats:
@@ -55,6 +62,12 @@ class FittedGLM:
         return self.root.separated and bool(np.abs(self._score).max() < 0.01)
 
     @cached_property
+    def unsteady(self) -> bool:
+        """Near separation a first-order error has no bound, and down a chain they multiply."""
+        logistic = self.chained and self.family is BINOMIAL
+        return logistic and bool(np.abs(self.root.eta).max() > CERTAIN)
+
+    @cached_property
     def leverage(self) -> Floats:
         return self._leverage(None)
 
@@ -82,7 +95,10 @@ class FittedGLM:
         x, root = self.features.x, self.root
         if root.inverse is not None:
             return root.inverse
-        return invert(self.family.information(x, self.y, self.weights, root.eta, root.mean))
+        information = self.family.information(x, self.y, self.weights, root.eta, root.mean)
+        if self.unsteady:  # A weak prior stands in for the information that is not there.
+            information += np.diag(PRIOR_PRECISION * x.var(axis=0))
+        return invert(information)
 
     @cached_property
     def _score(self) -> Floats:

@@ -12,7 +12,7 @@ from tmlepy.errors import check_between, check_count
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, Task
 from tmlepy.learners.families import GAUSSIAN, Family
-from tmlepy.learners.shapes import Shape, normal_scores
+from tmlepy.learners.shapes import Shape, unskewed
 from tmlepy.record import record
 
 FIRST_STEPS = 12
@@ -23,7 +23,7 @@ REMEMBERED_STEPS = 30
 
 @dataclass(frozen=True, kw_only=True)
 class Net(Learner):
-    """Two tanh layers beside a linear term, on the covariates' normal scores.
+    """Two tanh layers beside a linear term, on covariates with their skewness taken out.
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ class Net(Learner):
         centre, spread = (
             (0.0, 1.0) if task.binary else (float(task.y.mean()), float(task.y.std()) or 1.0)
         )
-        network = Network([*map(normal_scores, task.x.T)], self.width, task.family, centre, spread)
+        network = Network([*map(unskewed, task.x.T)], self.width, task.family, centre, spread)
         z, (start, penalized) = network.inputs(task.x), network.start(task.seed)
         weights = np.tile(start, (len(task.models), 1))
 

@@ -23,6 +23,27 @@ def normal_scores(column: Floats) -> Shape:
     return shape
 
 
+def unskewed(column: Floats) -> Shape:
+    """A shifted logarithm that evens out the column's tails, in standard units.
+
+    Unlike normal scores it is smooth, and does not carry the chance positions of extreme values.
+    """
+    least, low, middle, high, most = np.quantile(column, [0, 0.05, 0.5, 0.95, 1])
+    if not low < middle < high:
+        return normal_scores(column)
+    # Exact for a lognormal column, and short of the point where the logarithm has no value.
+    bend = 1 / (middle - low) - 1 / (high - middle)
+    bend = np.clip(bend, -0.97 / (most - middle), 0.97 / (middle - least)) or 1e-9 / (most - least)
+    values = np.log1p(bend * (column - middle)) / bend
+    return partial(_unskew, least, most, middle, bend, values.mean(), values.std())
+
+
+def _unskew(
+    least: float, most: float, middle: float, bend: float, centre: float, spread: float, x: Floats
+) -> Floats:
+    return (np.log1p(bend * (x.clip(least, most) - middle)) / bend - centre) / spread
+
+
 @cache
 def _smoothest() -> tuple[Floats, Floats]:
     """On a grid of normal scores: its quantiles, and the least rough curves beyond a line.

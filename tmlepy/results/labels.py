@@ -133,5 +133,13 @@ class Labels:
             pairs = zip(parameters.quotients, parameters.fractions(means), strict=True)
             fractions = {row: pair for row, pair in pairs if np.isfinite(working.std_err[row])}
         return Reported(
-            parameters, working, tested, None, limits, event_counts.binary, bca, fractions
+            parameters,
+            working,
+            tested,
+            None,
+            limits,
+            event_counts.binary,
+            bca,
+            fractions,
+            analysis.tail,
         )

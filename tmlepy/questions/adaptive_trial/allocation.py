@@ -13,6 +13,7 @@ from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, count
 from tmlepy.inference.calibration import EventCounts, repair
 from tmlepy.inference.estimate import Estimate
+from tmlepy.inference.tails import long_tail
 from tmlepy.learners.families import Binomial, Family, Gaussian
 from tmlepy.learners.linalg import leverage
 from tmlepy.learners.newton import newton
@@ -69,6 +70,10 @@ class Patients:
 
     def own(self, lines: Floats) -> Floats:
         return np.where(self.arm, lines[1], lines[0])
+
+    @property
+    def tail(self) -> float:
+        return 0.0 if self.binary else long_tail([self.y[self.arm == arm] for arm in (0, 1)])
 
     def by_cell(self, values: Floats | None = None) -> Floats:
         """Sums, or else counts, by arm and stratum."""

@@ -19,9 +19,11 @@ from tmlepy.errors import (
 from tmlepy.inference.parameters import Parameters
 from tmlepy.inference.reported import Reported
 from tmlepy.inference.sequential import SPENDING, alpha_spent, boundaries
+from tmlepy.inference.tails import Leaning
 from tmlepy.inputs.formula import split
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.treatment import Arms
+from tmlepy.lazy import special
 from tmlepy.questions import contrasts
 from tmlepy.questions.adaptive_trial.allocation import Allocation, Patients, targeted_means
 from tmlepy.questions.adaptive_trial.enrolment import EVERYONE, Layout, written
@@ -142,8 +144,13 @@ class Protocol(Described):
         notes = [f"{count(len(patients.y), 'patient')}. {self._recorded()}", *encoded.rows.notes]
         if self._plan is not None and len(self._plan) > 1:
             notes.append("These intervals and p-values ignore the looks; those of monitor do not.")
+        tail = patients.tail if variance == "calibrated" else 0.0
         return TrialEstimates(
-            {"tmle": Reported(parameters, working, tested, None, limits, patients.binary)},
+            {
+                "tmle": Reported(
+                    parameters, working, tested, None, limits, patients.binary, tail=tail
+                )
+            },
             "tmle",
             encoded.rows.alignment,
             self._title(encoded.outcome.description),
@@ -193,14 +200,19 @@ class Protocol(Described):
         """
         found: list[tuple[Any, ...]] = []
         for patients, boundary in zip(looks, limits, strict=False):
-            value = error = np.nan
+            value = error = z = low = high = np.nan
             if patients is not None and patients.estimable:
                 means = targeted_means(patients, self._allocation, calibrated=True)
                 effect = means.linear(np.array([[-1.0, 1]]))
                 value, error = effect.values[0], effect.std_err[0]
-            reach, last = boundary * error, len(found) + 1 == len(limits)
-            decision = REJECT if abs(value) >= reach else RETAIN if last else CONTINUE
-            found.append((value, error, value - reach, value + reach, value / error, decision))
+                z, low, high = value / error, value - boundary * error, value + boundary * error
+                if patients.tail:
+                    leaning = Leaning.of(effect, patients.tail, *np.zeros((2, 1), dtype=bool))
+                    z = np.copysign(special().ndtri(leaning.p_values(effect)[0] / 2), value)
+                    low, high = leaning.interval(effect, 2 * special().ndtr(-boundary))[:, 0]
+            last = len(found) + 1 == len(limits)
+            decision = REJECT if abs(z) >= boundary else RETAIN if last else CONTINUE
+            found.append((value, error, low, high, z, decision))
             if decision == REJECT:
                 break
         return found

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, check_between, check_count, count, listing
 from tmlepy.inputs.codes import check_numbers
 from tmlepy.inputs.columns import label
@@ -106,16 +106,20 @@ def read_map(given: Any) -> pd.DataFrame:
     return pd.DataFrame(places, markers)
 
 
-CUTOFF, FLANK = 0.75, 20.0
+CUTOFF, FLANK = 0.95, 20.0
 MOST_ADJUSTED = 100
 
 
 @record
 class Correlated:
-    """Adjust for the `most` exposures that are closest below the cutoff."""
+    """Adjust for the `most` exposures that are closest below the cutoff.
+
+    If `grouped`, those beyond it are inseparable, and count as one discovery.
+    """
 
     cutoff: float
     most: int
+    grouped: bool
 
     @classmethod
     def of(
@@ -128,10 +132,12 @@ class Correlated:
             room = min(rows // 2 - encoded.baseline.x.shape[1], MOST_ADJUSTED)
             most = exposures if exposures - 1 <= room else min(rows // 10, MOST_ADJUSTED)
         check_count("max_adjusted", most, 0)
-        return cls(CUTOFF if cutoff is None else cutoff, min(most, exposures - 1))
+        return cls(CUTOFF if cutoff is None else cutoff, min(most, exposures - 1), cutoff is None)
 
-    def others(self, z: Floats, chosen: Ints) -> Ints:
-        return most_correlated(z, chosen, self.cutoff, self.most)
+    def others(self, z: Floats, chosen: Ints) -> tuple[Ints, Flags]:
+        """Those that each is adjusted for, and flags on those that it is inseparable from."""
+        best, beyond = most_correlated(z, chosen, self.cutoff, self.most)
+        return best, beyond & self.grouped
 
     def __str__(self) -> str:
         return (
@@ -148,10 +154,11 @@ class Flanking:
     distance: float
     most = 2
 
-    def others(self, z: Floats, chosen: Ints) -> Ints:
+    def others(self, z: Floats, chosen: Ints) -> tuple[Ints, Flags]:
         # A marker that could not be read is on no chromosome.
         chromosome = np.where(z.any(axis=1), self.places["chromosome"].factorize()[0], -1)
-        return flanking(chromosome, self.places["position"].to_numpy(), chosen, self.distance)
+        sides = flanking(chromosome, self.places["position"].to_numpy(), chosen, self.distance)
+        return sides, np.zeros((len(chosen), 0), dtype=bool)
 
     def __str__(self) -> str:
         return f"the nearest marker on each side that is at least {self.distance:g} away"

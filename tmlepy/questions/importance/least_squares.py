@@ -6,7 +6,7 @@ and its calibrated variance is HC3. Exposures are lines, and -1 pads a list of t
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.data import Data
 from tmlepy.core.nuisance import SPARE_ROWS, too_wide
 from tmlepy.designs.sampling import Sampling
@@ -34,13 +34,17 @@ def standardized(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return lines, lengths
 
 
-def most_correlated(z: Floats, chosen: Ints, cutoff: float, most: int) -> Ints:
-    """For each chosen line, the others closest to it below the cutoff. The outcome has no say."""
+def most_correlated(z: Floats, chosen: Ints, cutoff: float, most: int) -> tuple[Ints, Flags]:
+    """For each chosen line, the others closest to it below the cutoff, and flags on any beyond.
+
+    The outcome has no say.
+    """
     closeness = np.round(np.abs(z[chosen] @ z.T), 12)
-    closeness[(closeness >= cutoff) | ~z.any(axis=1)] = -1
     closeness[np.arange(len(chosen)), chosen] = -1
+    beyond = closeness >= cutoff
+    closeness[beyond | ~z.any(axis=1)] = -1
     best = np.argpartition(-closeness, min(most, len(z) - 1), axis=1)[:, :most]
-    return np.where(np.take_along_axis(closeness, best, axis=1) < 0, -1, best)
+    return np.where(np.take_along_axis(closeness, best, axis=1) < 0, -1, best), beyond
 
 
 def flanking(chromosome: Ints, position: Floats, chosen: Ints, distance: float) -> Ints:

@@ -36,7 +36,12 @@ from tmlepy.questions.importance.exposures import (
 )
 from tmlepy.questions.importance.least_squares import LeastSquares, standardized, univariate
 from tmlepy.questions.importance.one_exposure import FIGURES, fit_alone
-from tmlepy.questions.importance.results import FDR_METHODS, ImportanceResults, adjusted
+from tmlepy.questions.importance.results import (
+    FDR_METHODS,
+    INSEPARABLE,
+    ImportanceResults,
+    adjusted,
+)
 from tmlepy.questions.semiparametric.question import LINKS
 
 BLOCK, BLOCK_CELLS = 64, 2**17
@@ -64,7 +69,9 @@ def importance(
     Parameters
     ----------
     max_correlation
-        An exposure is adjusted only for those correlated with it by less; 0.75 by default.
+        An exposure is adjusted only for those correlated with it by less. By default 0.95, and
+        closer ones count as one discovery. The book has 0.75, at which an exposure is also found
+        for being correlated with a true one.
     max_adjusted
         Of those, for this many of the most correlated. By default all, if they number at most
         100 and half the rows; otherwise one for every ten rows, up to 100.
@@ -220,7 +227,7 @@ class Importance(Described):
 
         names = pd.Index(exposures.names[: self._n], name="exposure")
         frame = pd.DataFrame(
-            rows, names, [*FIGURES, "univariate", "adjusted_for", "error", "warning"]
+            rows, names, [*FIGURES, "univariate", "adjusted_for", INSEPARABLE, "error", "warning"]
         )
         frame = frame.assign(univariate_p_value=p_values)
         if self._link == "identity":
@@ -256,7 +263,7 @@ class Importance(Described):
         block: Ints,
     ) -> list[dict[str, Any]]:
         """A row of the table for each exposure of a block."""
-        exposures, others, rows = self._exposures, self._rule.others(z, block), []
+        exposures, (others, twins), rows = self._exposures, self._rule.others(z, block), []
         if shared is not None:
             estimate, pooled, errors = shared.slopes(block, others)
             p_values = np.maximum(wald_p_values(estimate), pooled)
@@ -277,5 +284,7 @@ class Importance(Described):
             else:
                 row = dict(zip(FIGURES, figures[i], strict=True))
             names = [exposures.names[other] for other in used if "estimate" in row]
-            rows.append({"error": "", "warning": ""} | row | {"adjusted_for": tuple(names)})
+            group = [exposures.names[other] for other in np.flatnonzero(twins[i]).tolist()]
+            row |= {"adjusted_for": tuple(names), INSEPARABLE: tuple(group)}
+            rows.append({"error": "", "warning": ""} | row)
         return rows

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.errors import TmlepyError, check_between, check_choice, check_count, count
+from tmlepy.errors import TmlepyError, check_between, check_choice, check_count, count, listing
 from tmlepy.inference.intervals import critical_value
 from tmlepy.lazy import load
 from tmlepy.results import numbers, plots
@@ -16,6 +16,7 @@ from tmlepy.results.table import Summarized, Table
 FDR_METHODS = {"fdr_bh": "Benjamini-Hochberg", "fdr_by": "Benjamini-Yekutieli"}
 FIRST = ["estimate", "std_err", "ci_lower", "ci_upper", "p_value", "q_value", "univariate"]
 LABELLED = 3
+INSEPARABLE = "inseparable_from"
 
 
 def adjusted(p_values: Any, method: str) -> Floats:
@@ -40,7 +41,12 @@ class ImportanceResults(Summarized):
         p_values = frame["p_value"]
         if "screened_out" in frame:
             p_values = p_values.mask(frame["screened_out"], 1.0)
-        q_values = np.where(p_values.isna(), np.nan, adjusted(p_values, method))
+        # Only the strongest of inseparable exposures is tested, and it stands for the others.
+        rank = p_values.rank(method="first", na_option="bottom").to_dict()
+        groups = frame[INSEPARABLE].items()
+        led = [any(rank[other] < rank[name] for other in group) for name, group in groups]
+        tested = p_values.mask(np.array(led))
+        q_values = np.where(tested.isna(), np.nan, adjusted(tested, method))
         self._frame = frame.assign(p_value=p_values, q_value=q_values)
         self._ratios, self._method = ratios, FDR_METHODS[method]
         self._title, self._size, self._notes = title, size, notes
@@ -78,7 +84,10 @@ class ImportanceResults(Summarized):
         raise TmlepyError("A scan has no bootstrap. Use tp.semiparametric for one exposure.")
 
     def discoveries(self, fdr: float = 0.05) -> pd.DataFrame:
-        """The rows of `summary_frame` that pass at this false discovery rate."""
+        """The rows of `summary_frame` that pass at this false discovery rate.
+
+        One row stands for itself and for the exposures in its `inseparable_from`.
+        """
         check_between("fdr", fdr, 0, 1)
         frame = self.summary_frame()
         return frame[frame["q_value"] <= fdr]
@@ -105,7 +114,13 @@ class ImportanceResults(Summarized):
             f"{len(self.discoveries(alpha)):,} with a q-value of at most {alpha:g} "
             f"({self._method})."
         )
-        return Table(self._title, header, rows, [found, *self._notes], self._size, frame)
+        groups = frame[INSEPARABLE].head(top)[frame["q_value"].head(top) <= alpha]
+        standing = [
+            f"{name} cannot be told from {listing(group)}, and stands for all of them."
+            for name, group in groups.items()
+            if group
+        ]
+        return Table(self._title, header, rows, [found, *standing, *self._notes], self._size, frame)
 
     def plot(self, kind: str = "volcano", *, ax: Any = None, fdr: float = 0.05) -> Any:
         """Draw the ``"volcano"`` or ``"manhattan"`` plot, and return its matplotlib axes."""

@@ -13,6 +13,19 @@ from tmlepy.learners.library import SuperLearner
 from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
 from tmlepy.record import record
 
+PEOPLE_PER_COLUMN = 10
+FEWEST_COLUMNS, MOST_COLUMNS = 40, 100
+
+
+def suited_window(panel: Panel) -> int | None:
+    """The whole past (None) if there is room for it, and else what fills a third of that room."""
+    people, periods = len(panel.x), len(panel.arm)
+    room = min(max(people // PEOPLE_PER_COLUMN, FEWEST_COLUMNS), MOST_COLUMNS)
+    columns = int(np.count_nonzero(panel.measured >= 0))
+    if periods <= 4 or columns <= room:
+        return None
+    return max(room * periods // (3 * columns), 1)
+
 
 @record
 class History:

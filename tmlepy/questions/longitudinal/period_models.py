@@ -128,7 +128,7 @@ class StepwiseReader:
 
     def _pooled_terms(self) -> str:
         """An intercept for each period, the covariates, and their lags and the treatment's."""
-        timeline, window = self.timeline, 1 if self.history.window is None else self.history.window
+        timeline, window = self.timeline, self.history.window or 0
         names = [*timeline.records.roles.covariates[0].columns, *timeline.treatments(0)]
         lags = [f"lag(`{name}`, {back})" for back in range(1, window + 1) for name in names]
         dot = ["."] * bool(self._with_arm or timeline.studies[0].covariates.terms)

@@ -32,7 +32,7 @@ from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import Arms
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, abridged, labelled
-from tmlepy.questions.longitudinal.designs import History
+from tmlepy.questions.longitudinal.designs import History, suited_window
 from tmlepy.questions.longitudinal.estimand import Course, Regimes, WorkingRegimes
 from tmlepy.questions.longitudinal.foresight import check_periods, check_row_order
 from tmlepy.questions.longitudinal.formats import read_long, read_wide
@@ -98,7 +98,8 @@ def longitudinal(
     censored, competing
         The column that marks each; for a wide frame, a list with one for each period.
     history
-        How many earlier periods the models see; by default all.
+        How many earlier periods the models see. By default all or, in a long frame whose past has
+        too many columns for its people, as many as suit them.
     times
         The periods by which to report an event's risk; by default all if at most five, or the last.
     msm
@@ -152,6 +153,9 @@ class Longitudinal(Question):
             check_row_order(timeline.studies[0].encoder, timeline.studies[0].rows.table)
         self._encoded = timeline.people
         self._timeline, self._records, self._msm = timeline, timeline.records, msm
+        self._given = history
+        if history is None and timeline.records.time is not None:
+            history = suited_window(timeline.panel)
         self._history = History(history)
         regimes = self._throughout() if regimes is None else regimes
         named = check_regimes(regimes)
@@ -280,11 +284,12 @@ class Longitudinal(Question):
             partial(StepwiseReader, self._timeline, self._regimes.regimes),
             self._history,
         )
+        weighting = History(1) if pooled and self._given is None else history
         lost = any(step.lost.any() for step in self._timeline.panel.steps)
         return {
             OUTCOME: reader(OUTCOME, reduced or history),
-            TREATMENT: reader(TREATMENT, history, pooled, reduced),
-            CENSORING: reader(CENSORING, history, pooled, reduced)
+            TREATMENT: reader(TREATMENT, weighting, pooled, reduced),
+            CENSORING: reader(CENSORING, weighting, pooled, reduced)
             if lost
             else "nobody is censored",
         }
@@ -303,6 +308,11 @@ class Longitudinal(Question):
             self._assumptions(),
         )
         notes = [*absorbing_notes(self._timeline), *notes]
+        if self._given is None and (window := self._history.window) is not None:
+            notes.append(
+                f"The whole past has too many columns, so the models see {count(window, 'period')} "
+                "of it. Set history= for more."
+            )
         return replace(
             labelled(
                 self._encoded,

@@ -122,7 +122,8 @@ class Regressions:
             FAMILIES[model.family or "binomial"],
             self.fitter.data.sampling.first(len(y)),
         )
-        glm = FittedGLM(features, y, family, sampling, row_weights, self.starts.get(number))
+        start, chained = self.starts.get(number), len(self.panel.steps) > 1
+        glm = FittedGLM(features, y, family, sampling, row_weights, start, chained)
         root, rows = glm.root, row_weights > 0
         if 2 * rows.sum() > len(self.panel.x):  # A late period with few people counts for little.
             check_room(OUTCOME, features.x, rows, glm.is_exact)

@@ -1,0 +1,64 @@
+"""Intervals and tests for an outcome with a long tail, such as a cost.
+
+A sample that misses the tail has a low mean, a low variance and a low skewness all at once, so its
+own figures call for too little repair.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats
+from tmlepy.inference.calibration import FEWEST_DEGREES, kurtosis_df, skewness
+from tmlepy.inference.estimate import Estimate
+from tmlepy.inference.intervals import SIDES, critical_value, score_reach, z_scores
+from tmlepy.lazy import special
+
+# The repairs set in between these two skewnesses. An exponential outcome has 2.
+MILD, LONG = 1.0, 2.5
+
+
+def long_tail(samples: list[Floats]) -> float:
+    """From 0 to 1, how long a tail the most skewed of these samples has."""
+    most = 0.0
+    for values in samples:
+        if len(values):
+            centred = values - values.mean()
+            squares = centred * centred
+            variance = max(float(squares.mean()), 1e-200)
+            skew = abs(float(squares @ centred)) / len(values) / variance**1.5
+            # Three standard errors, in a normal sample.
+            most = max(most, skew * (skew > 3 * (6 / len(values)) ** 0.5))
+    return min(max((most - MILD) / (LONG - MILD), 0.0), 1.0)
+
+
+class Leaning(NamedTuple):
+    """Each value's degrees of freedom, and the skewness toward which its interval leans."""
+
+    df: Floats
+    skew: Floats
+
+    @classmethod
+    def of(cls, estimate: Estimate, tail: float, levels: Flags, ratios: Flags) -> Leaning:
+        """A level or a difference leans twice as far as its sample says.
+
+        Two arms' tails may cancel in a difference. A ratio suffers when either is missed, so it
+        gets few degrees of freedom instead.
+        """
+        deviations = estimate.deviations
+        skew = skewness(deviations, estimate.std_err)
+        df = np.where(ratios, kurtosis_df(deviations), 2 / np.maximum(skew**2, 1e-12))
+        df = np.where(levels, np.inf, np.maximum(df, FEWEST_DEGREES) / tail)
+        return cls(
+            np.minimum(estimate.df, df), skew * np.where(levels, 1 + tail, tail * (2 - ratios))
+        )
+
+    def interval(self, estimate: Estimate, alpha: float) -> Floats:
+        z = critical_value(self.df, alpha)
+        reach = np.maximum(score_reach(z, self.skew), z)
+        return estimate.values + SIDES * reach * estimate.std_err
+
+    def p_values(self, estimate: Estimate) -> Floats:
+        """The level at which the interval just reaches zero."""
+        z = z_scores(estimate)
+        return 2 * special().stdtr(self.df, -np.abs(z) / np.sqrt(1 + np.maximum(-z * self.skew, 0)))
