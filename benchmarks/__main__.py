@@ -27,6 +27,7 @@ def main():
     add("--zepid", **path, help="a Python with zepid")
     add("--rscript", **path, help="an Rscript with tmle and lmtp")
     add("--genes", **path, help="Golub's data: a CSV with a column for each gene, and aml")
+    add("--acic", **path, help="ACIC 2016's draws.csv.gz, with its other files beside it")
     options = vars(parser.parse_args())
     names, write, studies = options.pop("names"), options.pop("write"), discover()
     if not names:

@@ -53,6 +53,7 @@ class Run:
     zepid: Path | None = None
     rscript: Path | None = None
     genes: Path | None = None
+    acic: Path | None = None
 
     def count(self, usual):
         """The number of replicates."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.data import Data
-from tmlepy.core.holes import Run, runs
+from tmlepy.core.holes import LEAST_THIN_END, Run, runs
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.features import Features
 from tmlepy.record import record
@@ -129,9 +129,9 @@ def shares(gaps: Sequence[Sequence[Gap]], sampling: Sampling) -> Floats:
 def allowance(shares: Floats, means: Floats, y: Floats | None, unexplained: float | None) -> Floats:
     """The variance to add to each mean. `y` holds the outcomes, unless they are binary.
 
-    In a hole, the mean may be anywhere in the outcome's range. In a thin end, a model is taken to
-    err by half the spread that it leaves `unexplained`, or by one unit of log odds. Weights
-    alone leave such rows out, and so err by twice as much, of the whole spread.
+    In a hole, the mean may be anywhere in the outcome's range. A model is trusted a little way
+    into a thin end. Further in, it is taken to err by half the spread that it leaves `unexplained`,
+    or by one unit of log odds. Weights alone leave out the whole end, and err by twice as much.
     """
     holes, thin = shares
     if y is None:
@@ -141,4 +141,6 @@ def allowance(shares: Floats, means: Floats, y: Floats | None, unexplained: floa
         low, high = np.quantile(y, [TAILS, 1 - TAILS])
         reach = np.maximum(means - low, high - means)
         error = np.full(len(means), y.std() if unexplained is None else unexplained)
-    return (holes * reach / Z_95) ** 2 + (thin * error / (1 if unexplained is None else 2)) ** 2
+    if unexplained is not None:
+        thin = np.maximum(thin - LEAST_THIN_END, 0) / 2
+    return (holes * reach / Z_95) ** 2 + (thin * error) ** 2

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -73,20 +74,24 @@ class BART(Learner):
                 mean_forest_params={"num_trees": self.n_trees},
             )
             task.threads.checkpoint()
-            return _Forests(fit.to_json(), "probability" if probit else "linear")
+            return _Forests(fit, "probability" if probit else "linear")
 
         return SeparateFits(task.threads.map(fit_one, task.models))
 
 
 @record
 class _Forests:
-    """The draws as text, since stochtree's own objects cannot be sent to a worker."""
-
-    draws: str
+    fit: Any
     scale: str
 
     def __call__(self, x: Floats) -> Floats:
-        fit = load("stochtree").BARTModel()
-        fit.from_json(self.draws)
         rows = np.ascontiguousarray(x[:, 1:])
-        return fit.predict(rows, type="mean", terms="y_hat", scale=self.scale).ravel()
+        return self.fit.predict(rows, type="mean", terms="y_hat", scale=self.scale).ravel()
+
+    # stochtree's own objects cannot be pickled for a worker.
+    def __getstate__(self) -> tuple[str, str]:
+        return self.fit.to_json(), self.scale
+
+    def __setstate__(self, state: tuple[str, str]) -> None:
+        vars(self).update(fit=load("stochtree").BARTModel(), scale=state[1])
+        self.fit.from_json(state[0])

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from math import inf
 from typing import Any
 
 from tmlepy.errors import TmlepyError, check_choice, unknown
@@ -26,11 +27,11 @@ NAMED: dict[str, type[Learner]] = {
 }
 DEFAULT_LIBRARY = (
     Mean(),
-    WhereSuited(GLM(), rows_per_column=2),
-    Lasso(),
-    WhereSuited(GAM(), columns=30, rows_per_column=10),
+    WhereSuited(GLM(), rows_per_column=(2, inf)),
+    WhereSuited(Lasso(), rows_per_column=(0, 50)),
+    WhereSuited(GAM(), columns=30, rows_per_column=(10, inf)),
     Pairs(),
-    WhereSuited(Net(), columns=30, rows_per_column=20),
+    WhereSuited(Net(), columns=30, rows_per_column=(20, inf)),
     XGBoost(),
 )
 # In a trial, "no adjustment" takes the place of the mean.

@@ -29,14 +29,14 @@ class Wrapper(Learner):
 
 @dataclass(frozen=True)
 class WhereSuited(Wrapper):
-    """A learner that earns its time only on few enough `columns`, with enough rows for each."""
+    """A learner that earns its time only on few enough `columns`, with so many rows for each."""
 
     columns: float = np.inf
-    rows_per_column: float = 0
+    rows_per_column: tuple[float, float] = (0, np.inf)
 
     def suits(self, task: Task) -> bool:
-        rows, columns = task.x.shape
-        return columns <= self.columns and rows >= self.rows_per_column * columns
+        (rows, columns), (fewest, most) = task.x.shape, self.rows_per_column
+        return columns <= self.columns and fewest <= rows / columns <= most
 
     def fit(self, task: Task) -> Fit:
         return self.learner.fit(task)

@@ -15,9 +15,10 @@ from tmlepy.results.labels import Labels
 
 # The shares of a population from which a gap warns: a hole, and a thin end.
 MATERIAL = {True: 0.01, False: 0.1}
-MOST_CONDITIONS = 4
-# A further condition must rule out this share of the other rows that still pass.
-LEAST_GAIN = 0.2
+MOST_CONDITIONS = 6
+# A limit must shut out this share of the other rows, and this many for each row described.
+LEAST_GAIN, NEAR_ENOUGH = 0.2, 0.05
+DUMMY = re.compile(r"(?:C\()?([^:]*?)\)?\[T\.([^:]*)\]")
 
 
 def findings(question: Labels, analysis: Analysis, can_trim: bool) -> Iterator[Finding]:
@@ -76,27 +77,38 @@ def _advice(question: Labels, can_trim: bool) -> str:
 
 
 def who(features: Features, rows: Flags) -> str:
-    """A few limits on the covariates, which hold these rows and shut out most others."""
+    """A few limits on the covariates that hold these rows, and shut out most others."""
     x, (names, origin) = features.x.T, (features.columns.names, features.columns.origin)
     low, high = x[:, rows].min(axis=1), x[:, rows].max(axis=1)
     outside = np.concatenate([x < low[:, None], x > high[:, None]])
-    others, conditions = ~rows, list[str]()
+    others, limits = ~rows, dict[str, list[str]]()
     for _ in range(MOST_CONDITIONS):
         gains = np.count_nonzero(outside & others, axis=1)
+        if gains.max() <= max(LEAST_GAIN * others.sum(), NEAR_ENOUGH * rows.sum()):
+            break
         upper, column = divmod(int(gains.argmax()), len(x))
-        if gains.max() <= LEAST_GAIN * others.sum() * bool(conditions):
-            break
         limit = (high if upper else low)[column] + origin[column]
-        conditions.append(_condition(names[column], x[column], bool(upper), limit))
+        subject, value = _condition(names[column], x[column], bool(upper), limit)
+        limits.setdefault(subject, []).append(value)
         others &= ~outside[gains.argmax()]
-        if others.sum() <= LEAST_GAIN * rows.sum() / 4:
-            break
-    limits = " and ".join(conditions) or "these covariates"
-    return f"{'among those ' * bool(others.sum() > rows.sum())}with {limits}"
+    if not limits or others.sum() > rows.sum():
+        return _tendencies(features, rows)
+    return "with " + " and ".join(f"{key} {', '.join(sorted(own))}" for key, own in limits.items())
 
 
-def _condition(name: str, values: Floats, upper: bool, limit: float) -> str:
-    if level := re.fullmatch(r"(?:C\()?([^:]*?)\)?\[T\.([^:]*)\]", name):
-        return f"{level[1]} {'other than' if upper else '='} {level[2]}"
+def _condition(name: str, values: Floats, upper: bool, limit: float) -> tuple[str, str]:
+    if level := DUMMY.fullmatch(name):
+        return f"{level[1]} {'other than' if upper else '='}", level[2]
     relation = "=" if len(np.unique(values)) == 2 else "at most" if upper else "at least"
-    return f"{name} {relation} {limit:z.4g}"
+    return f"{name} {relation}", f"{limit:z.4g}"
+
+
+def _tendencies(features: Features, rows: Flags) -> str:
+    """Where no limits fit: the covariates in which these rows differ most from the rest."""
+    x, words = features.x.T, []
+    shifts = (x[:, rows].mean(axis=1) - x.mean(axis=1)) / (x.std(axis=1) + 1e-300)
+    for column in np.argsort(-np.abs(shifts))[: min(SHOWN, len(x) - 1)]:
+        name, low = features.columns.names[column], bool(shifts[column] < 0)
+        dummy = DUMMY.fullmatch(name) and " ".join(_condition(name, x[column], low, 0))
+        words.append(dummy or f"{'low' if low else 'high'} {name}")
+    return f"that tend to have {', '.join(words)}"
