@@ -28,7 +28,9 @@ for question in questions:
     print(results.summary().title)
     results.plot()
 
-results = questions[0].fit(["glm", "lasso", "gam", "kernel", "xgboost", "forest"], folds=2)
+results = questions[0].fit(
+    ["glm", "lasso", "gam", "pairs", "hal", "kernel", "net", "xgboost", "forest"], folds=2
+)
 print(results.methods_text())
 print(tp.SuperLearnerRegressor(["glm"]).fit(nhefs[["age"]], nhefs["wt71"]).learners_)
 trial = tp.AdaptiveTrial("re78 ~ treat | age", p_treated="p", looks=[445])

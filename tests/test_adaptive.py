@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from scipy.special import expit, logit
+from scipy.special import expit, logit, ndtri
 
 import tmlepy as tp
 from tmlepy.book import chapter_29
@@ -138,7 +138,7 @@ def test_monitoring(data):
     assert trial.monitor(data[:0]).decision == trial.monitor(data[:399]).decision == "continue"
     looks, fit = trial.monitor(data).summary_frame(), trial.fit(data[:400])
     assert looks["decision"].dropna().tolist() == ["continue", "reject"]
-    assert looks.loc[2, "z"] == pytest.approx(fit.params["ate"] / fit.bse["ate"])
+    assert looks.loc[2, "z"] == pytest.approx(-ndtri(fit.pvalues["ate"] / 2))
     assert trial.monitor(data.assign(Y=-data["Y"])).decision == "reject"
     null = data.assign(Y=data["Y"] - EFFECT * data["A"])
     assert trial.monitor(null).decision == "do not reject"

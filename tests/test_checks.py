@@ -144,7 +144,8 @@ def test_checks_fit_a_model_that_no_estimator_needed(data):
 
 def test_eta_bias_finds_the_bias_from_truncation(sparse):
     bias = sparse.eta_bias(150).loc["ate"]
-    assert bias.loc["iptw", "bias"] > 2 * bias.loc["iptw", "std_err"]
+    model = tp.tmle(BOOK, tp.scenarios.bounded_outcome(2).sample(1000))
+    assert bias.loc["iptw", "bias"] > 2 * model.fit("glm", variance="ic")["iptw"].bse["ate"]
     assert (bias["bias"].abs() < 3.5 * bias["mc_error"]).drop("iptw").all()
 
 

@@ -53,7 +53,7 @@ def test_a_scan_gives_the_single_fits(extra, options):
 
 
 def test_the_cutoff_the_tests_and_the_q_values():
-    table = scan()
+    table = scan(max_correlation=0.75)
     assert table.loc["g0", "adjusted_for"] == ("g2", "g3", "g4", "g5")
     assert "g1" in scan(max_correlation=1).loc["g0", "adjusted_for"]
     for name, row in table.iterrows():
@@ -66,7 +66,7 @@ def test_the_cutoff_the_tests_and_the_q_values():
         table["q_value"], multipletests(table["p_value"], method="fdr_bh")[1]
     )
     alone = tp.importance("Y ~ . | W", DATA).fit(variance="calibrated").summary_frame()
-    pd.testing.assert_frame_equal(alone, table)
+    pd.testing.assert_frame_equal(alone, scan())
 
 
 def test_screening_sets_p_to_one_and_changes_no_estimate():

@@ -67,7 +67,18 @@ def calls(data):
     found["ctmle"] = lambda: model.fit("glm", estimators="ctmle").summary()
     found["default learners"] = lambda: questions["tmle"](data).fit(**QUIET).summary()
     prediction = tp.super_learner(f"Y ~ {w}", data)
-    for name in ("glm", "lasso", "elastic_net", "gam", "kernel", "xgboost", "forest"):
+    for name in (
+        "glm",
+        "lasso",
+        "elastic_net",
+        "gam",
+        "pairs",
+        "hal",
+        "kernel",
+        "net",
+        "xgboost",
+        "forest",
+    ):
         found[f"learner {name}"] = partial(prediction.fit, [name], **QUIET)
     res = model.fit("glm")
     for name in ("summary", "diagnostics", "balance", "sensitivity", "explain", "methods_text"):

@@ -63,7 +63,8 @@ class BART(Learner):
             fit.sample(
                 np.ascontiguousarray(part.x[:, 1:]),
                 part.y,
-                observation_weights=part.weights if weighted else None,
+                # stochtree multiplies each row's variance by these.
+                observation_weights=1 / np.maximum(part.weights, 1e-6) if weighted else None,
                 num_gfr=WARM_UP_FORESTS,
                 num_mcmc=self.n_draws,
                 general_params={
