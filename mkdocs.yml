@@ -77,6 +77,7 @@ nav:
       - collaborative.md
       - results.md
       - checks.md
+      - People without support: support.md
       - bayes.md
       - simulation.md
   - Evidence:

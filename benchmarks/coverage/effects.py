@@ -18,7 +18,11 @@ COLUMNS = {
     "A-IPTW": ("default", "ate", "aiptw"),
     "IPTW": ("default", "ate", "iptw"),
 }
-GLM_COLUMNS = {"g-comp": ("default", "ate", "gcomp"), "Wrong Q": ("wrong", "ate", "tmle")}
+GLM_COLUMNS = {
+    "g-comp": ("default", "ate", "gcomp"),
+    "Wrong Q": ("wrong", "ate", "tmle"),
+    "Textbook": ("textbook", "ate", "tmle"),
+}
 
 
 def analyse(design, glm, data):
@@ -33,8 +37,9 @@ def analyse(design, glm, data):
         )
     else:
         fit = partial(model.fit, treatment_model=None if isinstance(design.g, str) else design.g)
-    # The seed is the same, so the textbook interval comes from the same folds and fits.
-    answers = {"default": fit(), "textbook": fit(estimators=["tmle"], variance="ic")}
+    answers = {"default": fit()}
+    if glm:
+        answers["textbook"] = fit(estimators=["tmle"], variance="ic")
     if glm and design.wrong_q:
         answers["wrong"] = fit(outcome_model=design.wrong_q, estimators=["tmle"])
     return answers
@@ -42,14 +47,15 @@ def analyse(design, glm, data):
 
 def table(run, glm, reps):
     columns = COLUMNS | GLM_COLUMNS if glm else COLUMNS
-    yield "Scenario", "n", "Textbook", "Default", "RMSE", *columns
+    yield "Scenario", "n", "Default", "Length", "RMSE", *columns
     for name, design in DESIGNS.items():
         for n in design.sizes if glm or design.learner_sizes is None else design.learner_sizes:
             known = scenario(name, run.size(4_000_000, 100_000))
             frame = run.simulate(known, partial(analyse, design, glm), n, reps)
-            keys = ("textbook", "ate", "tmle"), ("default", "ate", "tmle"), *columns.values()
-            textbook, default, *others = (percent(frame["coverage"].get(k, np.nan)) for k in keys)
-            yield name, n, textbook, default, f"{frame['mse'][keys[1]] ** 0.5:.3g}", *others
+            own = frame.loc["default", "ate", "tmle"]
+            figures = percent(own["coverage"]), f"{own['width']:.3g}", f"{own['mse'] ** 0.5:.3g}"
+            others = (percent(frame["coverage"].get(key, np.nan)) for key in columns.values())
+            yield name, n, *figures, *others
 
 
 @study()

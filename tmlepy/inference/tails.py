@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
-from tmlepy.inference.calibration import FEWEST_DEGREES, kurtosis_df, skewness
+from tmlepy.inference.calibration import kurtosis_df, skewness
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import SIDES, critical_value, score_reach, z_scores
 from tmlepy.lazy import special
 
 # The repairs set in between these two skewnesses. An exponential outcome has 2.
 MILD, LONG = 1.0, 2.5
+# The factor on an estimate's own skewness, and the most that counts: a sample that does hold an
+# extreme value has a large standard error already.
+LEVEL, DIFFERENCE, RATIO = (2.5, 0.9), (2.5, 0.5), (1.0, 0.3)
+FEWEST_DEGREES = 6
 
 
 def long_tail(samples: list[Floats]) -> float:
@@ -40,18 +44,14 @@ class Leaning(NamedTuple):
 
     @classmethod
     def of(cls, estimate: Estimate, tail: float, levels: Flags, ratios: Flags) -> Leaning:
-        """A level or a difference leans twice as far as its sample says.
-
-        Two arms' tails may cancel in a difference. A ratio suffers when either is missed, so it
-        gets few degrees of freedom instead.
-        """
+        """A ratio suffers when either arm misses its tail, so it gets few degrees of freedom."""
         deviations = estimate.deviations
-        skew = skewness(deviations, estimate.std_err)
-        df = np.where(ratios, kurtosis_df(deviations), 2 / np.maximum(skew**2, 1e-12))
-        df = np.where(levels, np.inf, np.maximum(df, FEWEST_DEGREES) / tail)
-        return cls(
-            np.minimum(estimate.df, df), skew * np.where(levels, 1 + tail, tail * (2 - ratios))
+        gain, most = np.select(
+            [levels, ratios], [np.c_[[*LEVEL]], np.c_[[*RATIO]]], np.c_[[*DIFFERENCE]]
         )
+        skew = skewness(deviations, estimate.std_err) * (tail * gain + (1 - tail) * levels)
+        df = np.where(ratios, np.maximum(kurtosis_df(deviations), FEWEST_DEGREES) / tail, np.inf)
+        return cls(np.minimum(estimate.df, df), skew.clip(-most, most))
 
     def interval(self, estimate: Estimate, alpha: float) -> Floats:
         z = critical_value(self.df, alpha)

@@ -63,7 +63,7 @@ class BART(Learner):
             fit.sample(
                 np.ascontiguousarray(part.x[:, 1:]),
                 part.y,
-                # stochtree multiplies each row's variance by these.
+                # stochtree multiplies each row's variance by these, though its manual says divides.
                 observation_weights=1 / np.maximum(part.weights, 1e-6) if weighted else None,
                 num_gfr=WARM_UP_FORESTS,
                 num_mcmc=self.n_draws,
