@@ -74,7 +74,19 @@ def test_standard_errors_survive_many_periods_with_few_events(history):
     errors = model.fit("glm").summary_frame()["std_err"].loc["ate[always vs never] at 24"]
     textbook = model.fit("glm", variance="ic", estimators="tmle").bse["ate[always vs never] at 24"]
     assert errors.between(0.5 * textbook, 1.7 * textbook).all()
-    assert ("Set history=" in str(model)) == (history is None)
+    assert ("set history=" in str(model)) == (history is None)
+
+
+def test_a_short_default_history_keeps_the_first_period():
+    rng, (periods, n) = np.random.default_rng(0), (25, 150)
+    level = rng.normal(size=(periods, n))
+    on = np.tile(rng.random(n) < expit(level[0]), periods) * 1
+    y = np.tile(2 * level[0] + rng.normal(size=n), periods)
+    time, person = np.divmod(np.arange(periods * n), n)
+    data = pd.DataFrame({"id": person, "t": time, "L": level.ravel(), "A": on, "Y": y})
+    model = tp.longitudinal("Y ~ A | L", data, id="id", time="t")
+    assert "set history=" in str(model)
+    assert abs(model.fit("glm", estimators="gcomp").params["ate[always vs never]"]) < 0.5
 
 
 def test_null_correlates_of_a_true_exposure_are_not_discovered():

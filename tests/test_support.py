@@ -52,6 +52,26 @@ def test_a_hole_widens_every_column_and_is_named(words):
     assert "widened" in res.methods_text()
 
 
+def test_a_few_exceptions_do_not_close_a_hole():
+    data, truth = cohort(HOLES["age at least 71"])
+    data.loc[data.index[data["age"] > 72][:4], "A"] = 1
+    assert covered(tp.tmle(FORMULA, data).fit("glm"), "ate", truth) == [True] * 4
+
+
+def test_rules_that_agree_in_a_hole_share_it():
+    data, _ = cohort(HOLES["age at least 71"])
+    res = tp.tmle(FORMULA, data, regimes={"all": 1, "older": "age > 50"}).fit("glm")
+    assert res.bse["ate[older vs all]"] < 0.05 < 0.2 < res.bse["mean[all]"]
+
+
+def test_a_ratio_of_small_risks_keeps_sensible_limits():
+    data, _ = cohort(HOLES["age at least 71"])
+    res = tp.tmle(FORMULA, data.assign(Y=(data["Y"] > 3.3) * 1)).fit("glm")
+    for one in (res, res.bootstrap(30)):
+        lower, upper = one.conf_int().loc["risk_ratio"]
+        assert 3 < upper / lower < 1000
+
+
 def test_a_learned_propensity_finds_a_hole_of_any_shape():
     data, truth = cohort(lambda d: (d["V"] == 1) & (d["age"] > 57) & (d["W"] > -0.3), 2500)
     res = tp.tmle(FORMULA, data).fit("glm", treatment_model="xgboost")
@@ -109,8 +129,8 @@ def test_treatment_by_cluster_is_no_hole():
 def test_a_large_table_is_judged_on_all_its_rows():
     data, _ = cohort(HOLES["ward = c"], 40_000)
     assert tp.tmle(FORMULA, data).fit("glm").bse["ate"] > 0.3
-    # Twelve treated rows, which a search of every tenth row would pass over.
-    few = data.index[(data["ward"] == "c") & (data.index % 10 == 5)][:12]
+    # A hundred treated rows, which a search of every tenth row would pass over.
+    few = data.index[(data["ward"] == "c") & (data.index % 10 == 5)][:100]
     data.loc[few, "A"] = 1
     assert "ward = c" not in support(tp.tmle(FORMULA, data).fit("glm"))["finding"]
 

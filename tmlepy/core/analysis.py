@@ -14,7 +14,7 @@ from tmlepy.core.data import Data
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.nuisance import CENSORING, OUTCOME, Fits, Model, check_room
-from tmlepy.core.support import ArmSupport, Gap, allowance, shares
+from tmlepy.core.support import ArmSupport, Gap, allowance, overlaps, shares
 from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import DegreesOfFreedom, EventCounts, missed_variance
@@ -96,12 +96,8 @@ class Analysis:
     @cached_property
     def tail(self) -> float:
         """How long a tail calibrated intervals allow for."""
-        data = self.data
-        if (
-            self.variance != "calibrated"
-            or self.event_counts.binary
-            or not self.estimand.of_outcome
-        ):
+        data, means = self.data, self.estimand.of_outcome or self.estimand.self_contained
+        if self.variance != "calibrated" or data.binary or self.event_counts.binary or not means:
             return 0.0
         y = self.estimand.outcomes(data)
         return long_tail([y] if data.n_arms == 1 else [data.y[own > 0] for own in data.received])
@@ -248,7 +244,12 @@ class Analysis:
         if estimator.kind.uses_q and fit and fit.values.shape == data.assigned.shape:
             unexplained = float((data.y - data.own(fit.values))[data.observed].std())
         binary = data.binary or self.event_counts.binary
-        return allowance(self._unsupported, values, None if binary else y, unexplained)
+        spreads = allowance(self._unsupported, values, None if binary else y, unexplained)
+        return np.einsum("gi,gij,gj->ij", spreads, self._overlaps, spreads)
+
+    @cached_property
+    def _overlaps(self) -> Floats:
+        return np.array([overlaps(self.gaps, sharp) for sharp in (True, False)])
 
     def _means(self, estimator: Estimator, solved: Solved) -> Estimate:
         """Every question's curves become a covariance and degrees of freedom here."""

@@ -16,7 +16,8 @@ from tmlepy.learners.linalg import invert
 
 # A run may hold so many followers, who are too few to learn from. It must be longer than
 # chance would make it: its value is the number of followers that it should then have had.
-EXPECTED = {0: 12, 2: 20}
+EXPECTED = {0: 12, 2: 20, 5: 60, 10: 150}
+MOST_IN_THIN_END = 2
 LEAST_HOLE = 0.01
 LEAST_THIN_END = 0.05
 # A large table is first searched in a spread of its rows, with at least so many followers.
@@ -24,12 +25,13 @@ SEARCHED_ROWS, SEARCHED_FOLLOWERS = 4000, 500
 MOST_COMBINED = 10
 ROWS_PER_COMBINED = 30
 LEAST_Z = 3
+LEAST_Z_OF_PRODUCT = 2
 
 
 class Run(NamedTuple):
     """The `rows` in one stretch of an ordering. If `sharp` it is a hole, and else a thin end.
 
-    It is `plain` if it lies along one line, and holds no follower at all.
+    It is `plain` if limits on one or two lines describe it.
     """
 
     rows: Flags
@@ -47,45 +49,63 @@ def runs(lines: Floats, asked: Ints, followed: Flags, clusters: Ints | None) -> 
     if hits.all() or not hits.any():
         return
     combined = Combination.of(sample, hits)
-    orderings = np.concatenate([sample, combined(sample)])
+    orderings = np.vstack([sample, *combined(sample)])
     for number in _suspects(orderings, hits).tolist():
         # The corner was chosen for being empty, so it must show twice as much.
-        proof = 2 if len(combined.columns) and number == len(orderings) - 1 else 1
+        proof = 2 if len(combined.pair) and number == len(orderings) - 1 else 1
         if len(some) < len(asked) and not any(_stretches(orderings[number], hits, None, proof)):
             continue
         line = lines[number] if number < len(lines) else combined(lines)[number - len(lines)]
         units = None if clusters is None else clusters[asked]
         for low, high, sharp in _stretches(line[asked], followed[asked], units, proof):
-            rows = (line > low) & (line < high)
-            yield Run(rows, sharp, number < len(lines) and not followed[asked][rows[asked]].any())
+            yield Run((line > low) & (line < high), sharp, number < len(lines) or proof > 1)
 
 
 class Combination(NamedTuple):
-    """A linear score of some `columns`, and the distance into the `corner` of the first two."""
+    """A linear score of some `columns`, and the distance into a `corner` of a `pair` of them.
+
+    Each is absent if the data give no sign of it. `toward` turns the pair to face the corner.
+    """
 
     columns: Ints
     slopes: Floats
+    pair: Ints
+    toward: Floats
     corner: Floats
 
     @classmethod
     def of(cls, lines: Floats, hits: Flags) -> Combination:
-        centred, y = lines - lines.mean(axis=1, keepdims=True), hits - hits.mean()
-        pulls, squares = centred @ y, np.einsum("pn,pn->p", centred, centred)
-        z = np.abs(pulls) / np.sqrt(squares * (y @ y) / len(y) + 1e-300)
-        columns = np.argsort(-z, kind="stable")[: min(MOST_COMBINED, len(y) // ROWS_PER_COMBINED)]
-        columns = columns[z[columns] > LEAST_Z]
-        if len(columns) < 2:
-            return cls(columns[:0], z[:0], z[:0])
-        slopes = -invert(centred[columns] @ centred[columns].T) @ pulls[columns]
-        strongest = np.argsort(-(slopes**2) * squares[columns], kind="stable")
-        columns, slopes = columns[strongest], slopes[strongest]
-        return cls(columns, slopes, _emptiest_corner(lines[columns[:2]] * slopes[:2, None], hits))
+        standard = lines - lines.mean(axis=1, keepdims=True)
+        spreads = np.sqrt(np.einsum("pn,pn->p", standard, standard) / len(hits)) + 1e-300
+        lacking = (hits.mean() - hits) / (hits.std() * len(hits) ** 0.5)
+        z = standard @ lacking / spreads
+        best = np.argsort(-np.abs(z), kind="stable")
+        best = best[: min(MOST_COMBINED, len(hits) // ROWS_PER_COMBINED)]
+        toward, z = np.where(z[best] < 0, -1, 1) / spreads[best], np.abs(z[best])
+        found = cls(best[:0], z[:0], best[:0], z[:0], z[:0])
+        if len(best) < 2 or z[0] < LEAST_Z:
+            return found
+        standard, clear = standard[best] * toward[:, None], z > LEAST_Z
+        if clear[1]:
+            slopes = invert(standard[clear] @ standard[clear].T) @ z[clear] * toward[clear]
+            found = found._replace(columns=best[clear], slopes=slopes)
+        products = np.triu((standard * lacking) @ standard.T, 1)
+        evidence = np.where(products > LEAST_Z_OF_PRODUCT, products + z + z[:, None], 0)
+        if not evidence.any():
+            return found
+        two = list(divmod(int(evidence.argmax()), len(best)))
+        corner = _emptiest_corner(lines[best[two]] * toward[two, None], hits)
+        return found._replace(pair=best[two], toward=toward[two], corner=corner)
 
-    def __call__(self, lines: Floats) -> Floats:
-        if not len(self.columns):
-            return lines[:0]
-        parts = lines[self.columns] * self.slopes[:, None]
-        return np.array([parts.sum(axis=0), np.minimum(*(parts[:2] - self.corner[:, None]))])
+    def __call__(self, lines: Floats) -> list[Floats]:
+        found = []
+        if len(self.columns):  # Summed by hand, so that equal rows stay exactly tied.
+            found.append((lines[self.columns] * self.slopes[:, None]).sum(axis=0))
+        if len(self.pair):
+            found.append(
+                np.minimum(*lines[self.pair] * self.toward[:, None] - self.corner[:, None])
+            )
+        return found
 
 
 def _emptiest_corner(pair: Floats, hits: Flags) -> Floats:
@@ -117,7 +137,7 @@ def _suspects(orderings: Floats, hits: Flags) -> Ints:
         > _shortest(hits, expected)
         for strays, expected in EXPECTED.items()
     ]
-    return np.flatnonzero(np.logical_or(*long))
+    return np.flatnonzero(np.any(long, axis=0))
 
 
 def _stretches(
@@ -137,10 +157,13 @@ def _stretches(
         end = int(line.searchsorted(line[min(end, rows) - 1], "right"))
         return (before[end] - before[start]) / (end - start)
 
+    in_holes = np.zeros(rows, dtype=bool)
     for strays, expected in EXPECTED.items():
         shortest, step = _shortest(hits, proof * expected), strays + 1
         for place in np.flatnonzero(ends[step:] - starts[:-step] >= shortest).tolist():
             start, end = int(starts[place]), int(ends[place + step])
+            if in_holes[start:end].mean() > 0.7:  # A hole again, with a rim of followers.
+                continue
             worth: float = end - start
             if clusters is not None:
                 worth /= _design_effect(hits, clusters[order], slice(start, end))
@@ -149,7 +172,8 @@ def _stretches(
             # On a slope the run would have had fewer followers than the rows beside it.
             sharp = worth * beside * np.clip(beside / rate(0, rows), 0.5, 1) >= proof * expected
             thin = (start == 0 or end == rows) and end - start >= LEAST_THIN_END * rows
-            if worth >= shortest and (sharp or thin):
+            if worth >= shortest and (sharp or (thin and strays <= MOST_IN_THIN_END)):
+                in_holes[start:end] |= sharp
                 yield marks[place], marks[place + step], bool(sharp)
 
 

@@ -126,9 +126,25 @@ def shares(gaps: Sequence[Sequence[Gap]], sampling: Sampling) -> Floats:
     return found
 
 
-def allowance(shares: Floats, means: Floats, y: Floats | None, unexplained: float | None) -> Floats:
-    """The variance to add to each mean. `y` holds the outcomes, unless they are binary.
+def overlaps(gaps: Sequence[Sequence[Gap]], sharp: bool) -> Floats:
+    """The correlations of the means' unknown parts. Two rules that agree in a hole share it."""
+    sources: dict[int, dict[int, Floats]] = {}
+    for number, own in enumerate(gaps):
+        for gap in (one for one in own if one.sharp == sharp):
+            masses = sources.setdefault(id(gap.longest), {})
+            masses[number] = masses.get(number, 0) + gap.mass
+    products = np.zeros((len(gaps), len(gaps)))
+    for masses in sources.values():
+        lines = np.array([*masses.values()])
+        products[np.ix_([*masses], [*masses])] += lines @ lines.T
+    sizes = np.sqrt(products.diagonal()) + 1e-100
+    return products / sizes / sizes[:, None]
 
+
+def allowance(shares: Floats, means: Floats, y: Floats | None, unexplained: float | None) -> Floats:
+    """How far each mean may be off, as a standard deviation: for its holes, and its thin ends.
+
+    `y` holds the outcomes, unless they are binary.
     In a hole, the mean may be anywhere in the outcome's range. A model is trusted a little way
     into a thin end. Further in, it is taken to err by half the spread that it leaves `unexplained`,
     or by one unit of log odds. Weights alone leave out the whole end, and err by twice as much.
@@ -143,4 +159,4 @@ def allowance(shares: Floats, means: Floats, y: Floats | None, unexplained: floa
         error = np.full(len(means), y.std() if unexplained is None else unexplained)
     if unexplained is not None:
         thin = np.maximum(thin - LEAST_THIN_END, 0) / 2
-    return (holes * reach / Z_95) ** 2 + (thin * error) ** 2
+    return np.array([holes * reach / Z_95, thin * error])

@@ -186,7 +186,7 @@ class DegreesOfFreedom(NamedTuple):
     """Why a variance is itself uncertain, which calls for Student's t.
 
     The degrees of freedom follow from each mean's `noise`, from the influence curve's `kurtosis`,
-    or from whichever of the two gives fewer. Any `allowance` in each mean's variance is not
+    or from whichever of the two gives fewer. Any `allowance` in the means' covariance is not
     estimated from the curve, and so adds to them.
     """
 

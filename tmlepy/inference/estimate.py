@@ -79,8 +79,8 @@ class Estimate:
             deviations = sampling.deviations(self.curves_of(chosen))
             own = kurtosis_df(deviations, beyond_skewness)
             if allowance is not None:
-                fixed = self.loadings[chosen] ** 2 @ allowance
-                own *= (1 + fixed / np.maximum(variances - fixed, 1e-6 * fixed + 1e-300)) ** 2
+                seen = np.einsum("pn,pn->p", deviations, deviations)
+                own *= np.maximum(variances / np.maximum(seen, 1e-6 * variances + 1e-300), 1) ** 2
             df = np.minimum(df, own)
         return df
 
@@ -125,15 +125,28 @@ class Estimate:
     def widened(self, variances: Floats) -> Estimate:
         return replace(self, covariance=self.covariance + np.diag(variances))
 
-    def allowing(self, variances: Floats) -> Estimate:
+    def allowing(self, covariance: Floats) -> Estimate:
         """Widen the means for what no sample of this kind can show, and so no bootstrap."""
-        rule = self.df_rule or DegreesOfFreedom()
-        total = variances if rule.allowance is None else rule.allowance + variances
-        return replace(self.widened(variances), df_rule=rule._replace(allowance=total))
+        rule = (self.df_rule or DegreesOfFreedom())._replace(allowance=covariance)
+        return replace(self, covariance=self.covariance + covariance, df_rule=rule)
 
-    def with_draws(self, draws: Floats) -> Estimate:
+    def tempered(self, logs: Flags) -> Estimate:
+        """A large allowance moves these logarithms far less than their slopes would have it."""
+        if self.df_rule is None or self.df_rule.allowance is None or self.draws is not None:
+            return self
+        own = self.loadings @ self.df_rule.allowance @ self.loadings.T
+        reach = np.maximum(2 * np.sqrt(np.abs(own.diagonal())) * logs, 1)
+        factor = (1 + np.log(reach)) / reach
+        return replace(self, covariance=self.covariance + own * (np.outer(factor, factor) - 1))
+
+    def with_draws(self, draws: Floats, risks: bool = False) -> Estimate:
         if self.df_rule is not None and (allowance := self.df_rule.allowance) is not None:
-            draws = np.random.default_rng(0).normal(draws, np.sqrt(allowance))
+            rng, centre = np.random.default_rng(0), np.zeros(len(allowance))
+            moved = draws + rng.multivariate_normal(
+                centre, allowance, len(draws), check_valid="ignore"
+            )
+            # A risk stays one, so that it has a logarithm.
+            draws = moved.clip(draws / 10, 1 - (1 - draws) / 10) if risks else moved
         return replace(self, draws=draws, covariance=_covariance_of_draws(draws))
 
 

@@ -125,7 +125,7 @@ class Labels:
         tested, limits, fractions = parameters.contrasts, None, {}
         if event_counts.binary or (bounds and analysis.estimand.of_outcome):
             limits = parameters.limits(*bounds or (0, 1))
-        working = parameters.derive(means, event_counts)
+        working = parameters.derive(means, event_counts).tempered(parameters.ratios)
         if (alone := analysis.units < 2).any():
             blank = [alone[[*one.terms]].any() for one in parameters.members]
             working = working.without_errors(np.array(blank))

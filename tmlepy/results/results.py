@@ -183,8 +183,9 @@ class Results(Estimates):
         question, analysis = self._labels, self._analysis
         kept = self._splits if refit == "targeting" else None
         draws = resampling.bootstrap(analysis, kept, n, seed, Resources(n_jobs, progress))
+        risks = analysis.event_counts.binary
         answers = {
-            label: replace(answer, means=answer.means.with_draws(draws[label]))
+            label: replace(answer, means=answer.means.with_draws(draws[label], risks))
             for label, answer in self._answers.items()
         }
         resampled = Resampled(bca=method == "bca", held=kept is not None)

@@ -30,50 +30,52 @@ def findings(question: Labels, analysis: Analysis, can_trim: bool) -> Iterator[F
         for mean, own in enumerate(analysis.gaps)
         for gap in own
     ]
-    said: dict[bytes, str] = {}
-    sharp = material = False
-    for share, mean, gap in sorted(weighed, key=lambda one: -one[0] / MATERIAL[one[2].sharp]):
-        large = share >= MATERIAL[gap.sharp]
-        if (large or (share and not said)) and len(said) < SHOWN:
-            said.setdefault(gap.longest.tobytes(), _sentence(gap, question.means[mean], question))
-            sharp, material = sharp or gap.sharp, material or large
-    if not said:
+    weighed = [one for one in weighed if one[0]]
+    material = [one for one in weighed if one[0] >= MATERIAL[one[2].sharp]]
+    if not weighed:
         yield Finding("Support", "No kind of person was found to lack followers.")
         return
+    # Each gap is told once, for the first mean that has it. Subgroups come last.
+    told: dict[int, tuple[int, Gap]] = {}
+    for _, mean, gap in material or [max(weighed, key=lambda one: one[0])]:
+        told.setdefault(id(gap.longest), (mean, gap))
+    said: dict[str, list[str]] = {}
+    for mean, gap in sorted(told.values(), key=lambda one: not one[1].sharp)[: 2 * SHOWN]:
+        said.setdefault(_people(gap, question), []).append(question.means[mean])
+    sentences = [
+        f"For {' and for '.join(dict.fromkeys(means[:2]))}, almost no outcome comes from people "
+        f"like {people}."
+        for people, means in [*said.items()][:SHOWN]
+    ]
+    sharp = any(gap.sharp for _, gap in told.values())
     widened = "The textbook interval does not allow for this."
     if analysis.variance == "calibrated":
         widened = "Intervals are widened to allow for " + (
-            "any outcome in such people." if sharp else "an error in extending the models to them."
+            "any outcome in them, within its observed range."
+            if sharp
+            else "an error in extending the models to them."
         )
-    yield Finding(
-        "Support", " ".join([*said.values(), widened]), _advice(question, can_trim) * material
-    )
+    advice = _advice(question, can_trim and question.arms is not None) * bool(material)
+    yield Finding("Support", " ".join([*sentences, widened]), advice)
 
 
-def _sentence(gap: Gap, mean: str, question: Labels) -> str:
-    when = ""
-    if gap.period is not None and question.periods is not None:
-        when = f" in period {question.periods[gap.period]}"
-    rows = gap.longest & (gap.mass[: len(gap.longest)] != 0)
-    rows = rows if rows.any() else gap.longest
-    return (
-        f"For {mean}, almost no outcome comes from people like the "
-        f"{count(int(rows.sum()), 'row')} {who(gap.features, rows)}{when}."
-    )
+def _people(gap: Gap, question: Labels) -> str:
+    members = gap.mass[: len(gap.longest)] != 0
+    rows = gap.longest & members if (gap.longest & members).any() else gap.longest
+    words = f"the {count(int(rows.sum()), 'row')} {who(gap.features, rows)}"
+    if (rest := members & ~rows).sum() > rows.sum() / 5:
+        words += f", or the {rest.sum():,} {who(gap.features, rest)}"
+    if gap.period is None or question.periods is None:
+        return words
+    return f"{words} in period {question.periods[gap.period]}"
 
 
 def _advice(question: Labels, can_trim: bool) -> str:
+    other = ", or about a rule that they do follow (regimes=)" * can_trim
     if question.periodic:
-        return (
-            "The data can answer for the other people, for an earlier time, or for a regime that "
-            "such people do follow."
-        )
-    if not can_trim:
-        return "The data can answer for the other people: leave such people out of the question."
-    return (
-        "The data can answer for the people in whom both arms occur (trim()), or for a rule that "
-        "such people do follow (tp.realistic)."
-    )
+        other = ", about an earlier time, or about a regime that they do follow"
+    overlap = " With learners for the treatment, trim() keeps those in whom both arms occur."
+    return f"Ask about the cohort without such people{other}.{overlap * can_trim}"
 
 
 def who(features: Features, rows: Flags) -> str:
@@ -109,6 +111,7 @@ def _tendencies(features: Features, rows: Flags) -> str:
     shifts = (x[:, rows].mean(axis=1) - x.mean(axis=1)) / (x.std(axis=1) + 1e-300)
     for column in np.argsort(-np.abs(shifts))[: min(SHOWN, len(x) - 1)]:
         name, low = features.columns.names[column], bool(shifts[column] < 0)
-        dummy = DUMMY.fullmatch(name) and " ".join(_condition(name, x[column], low, 0))
-        words.append(dummy or f"{'low' if low else 'high'} {name}")
+        values = np.unique(x[column]) + features.columns.origin[column]
+        level = " ".join(_condition(name, values, low, values[0 if low else -1]))
+        words.append(level if len(values) == 2 else f"{'low' if low else 'high'} {name}")
     return f"that tend to have {', '.join(words)}"

@@ -34,6 +34,14 @@ def standardized(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
     return lines, lengths
 
 
+def given_covariates(z: Floats, covariates: Floats, weights: Floats) -> Floats:
+    """Standardized lines whose cross-products are partial correlations."""
+    basis = _basis(standardized(covariates.T, weights)[0])
+    z = z - z @ basis.T @ basis
+    lengths = np.linalg.norm(z, axis=1, keepdims=True)
+    return z / np.where(lengths > NOTHING**0.5, lengths, np.inf)
+
+
 def most_correlated(z: Floats, chosen: Ints, cutoff: float, most: int) -> tuple[Ints, Flags]:
     """For each chosen line, the others closest to it below the cutoff, and flags on any beyond.
 

@@ -34,7 +34,12 @@ from tmlepy.questions.importance.exposures import (
     exposure_names,
     read_map,
 )
-from tmlepy.questions.importance.least_squares import LeastSquares, standardized, univariate
+from tmlepy.questions.importance.least_squares import (
+    LeastSquares,
+    given_covariates,
+    standardized,
+    univariate,
+)
 from tmlepy.questions.importance.one_exposure import FIGURES, fit_alone
 from tmlepy.questions.importance.results import (
     FDR_METHODS,
@@ -211,6 +216,8 @@ class Importance(Described):
         shared = None
         if linear and not options and data.complete and data.sampling.clusters is None:
             shared = LeastSquares.of(data, encoded.baseline.x, z, lengths)
+        if isinstance(self._rule, Correlated) and self._rule.grouped:
+            z = given_covariates(z, encoded.baseline.x, data.sampling.weights)
         if linear:
             options.setdefault("treatment_model", GLM(family="gaussian"))
 

@@ -13,33 +13,40 @@ from tmlepy.learners.library import SuperLearner
 from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
 from tmlepy.record import record
 
-PEOPLE_PER_COLUMN = 10
-FEWEST_COLUMNS, MOST_COLUMNS = 40, 100
+FEWEST_COLUMNS, MOST_COLUMNS = 40, 200
 
 
-def suited_window(panel: Panel) -> int | None:
-    """The whole past (None) if there is room for it, and else what fills a third of that room."""
+def suited_history(panel: Panel, events: bool) -> History:
+    """The whole past if there is room for it, and else what fills a third of that room.
+
+    Events are few in any one period, so they need more people for each column.
+    """
     people, periods = len(panel.x), len(panel.arm)
-    room = min(max(people // PEOPLE_PER_COLUMN, FEWEST_COLUMNS), MOST_COLUMNS)
+    room = min(max(people // (10 if events else 4), FEWEST_COLUMNS), MOST_COLUMNS)
     columns = int(np.count_nonzero(panel.measured >= 0))
     if periods <= 4 or columns <= room:
-        return None
-    return max(room * periods // (3 * columns), 1)
+        return History(None)
+    return History(max(room * periods // (3 * columns), 1), with_first=True)
 
 
 @record
 class History:
-    """The baseline, and the `allowed` columns of this period and of the `window` before it."""
+    """The baseline, and the `allowed` columns of this period and of the `window` before it.
+
+    `with_first`, the first period's covariates count as baseline.
+    """
 
     window: int | None
     allowed: Flags | bool = True
+    with_first: bool = False
 
     def take(self, rows: Ints) -> History:
         return self
 
     def columns(self, panel: Panel, period: int, with_arm: bool) -> Ints:
         earliest = 0 if self.window is None else period - self.window
-        recent = (panel.measured >= earliest) & (panel.measured <= period) & self.allowed
+        first = (panel.measured == 0) & ~panel.is_arm & self.with_first
+        recent = (first | (panel.measured >= earliest)) & (panel.measured <= period) & self.allowed
         if not with_arm:
             recent &= ~(panel.is_arm & (panel.measured == period))
         return np.flatnonzero((panel.measured < 0) | recent)

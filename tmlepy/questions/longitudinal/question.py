@@ -32,7 +32,7 @@ from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import Arms
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, abridged, labelled
-from tmlepy.questions.longitudinal.designs import History, suited_window
+from tmlepy.questions.longitudinal.designs import History, suited_history
 from tmlepy.questions.longitudinal.estimand import Course, Regimes, WorkingRegimes
 from tmlepy.questions.longitudinal.foresight import check_periods, check_row_order
 from tmlepy.questions.longitudinal.formats import read_long, read_wide
@@ -153,10 +153,9 @@ class Longitudinal(Question):
             check_row_order(timeline.studies[0].encoder, timeline.studies[0].rows.table)
         self._encoded = timeline.people
         self._timeline, self._records, self._msm = timeline, timeline.records, msm
-        self._given = history
+        self._given, self._history = history, History(history)
         if history is None and timeline.records.time is not None:
-            history = suited_window(timeline.panel)
-        self._history = History(history)
+            self._history = suited_history(timeline.panel, not timeline.records.roles.final)
         regimes = self._throughout() if regimes is None else regimes
         named = check_regimes(regimes)
         if msm and reference is not None:
@@ -310,8 +309,8 @@ class Longitudinal(Question):
         notes = [*absorbing_notes(self._timeline), *notes]
         if self._given is None and (window := self._history.window) is not None:
             notes.append(
-                f"The whole past has too many columns, so the models see {count(window, 'period')} "
-                "of it. Set history= for more."
+                f"The whole past has too many columns, so the models see the first period and the "
+                f"last {window}. If others confound too, set history=."
             )
         return replace(
             labelled(
