@@ -98,7 +98,7 @@ class Combination(NamedTuple):
         return found._replace(pair=best[two], toward=toward[two], corner=corner)
 
     def __call__(self, lines: Floats) -> list[Floats]:
-        found = []
+        found: list[Floats] = []
         if len(self.columns):  # Summed by hand, so that equal rows stay exactly tied.
             found.append((lines[self.columns] * self.slopes[:, None]).sum(axis=0))
         if len(self.pair):
@@ -147,7 +147,7 @@ def _stretches(
     order, rows = line.argsort(), len(line)
     line, hits = line[order], hits[order]
     marks, before = np.r_[-np.inf, line[hits], np.inf], np.r_[0, hits.cumsum()]
-    starts, ends = line.searchsorted(marks, "right"), line.searchsorted(marks, "left")
+    starts, ends = (np.asarray(line.searchsorted(marks, side)) for side in ("right", "left"))
 
     def rate(start: int, end: int) -> float:
         """Among these rows and those tied with them. Past the data's edge, no limit."""
@@ -181,5 +181,6 @@ def _design_effect(hits: Flags, clusters: Ints, run: slice) -> float:
     """How many of a run's rows make one independent observation of who follows."""
     error, sizes, own = hits - hits.mean(), np.bincount(clusters), np.bincount(clusters[run])
     totals = np.bincount(clusters, error)
-    shared = (totals @ totals - error @ error) / max(error.var() * sizes @ (sizes - 1), 1e-300)
+    pairs = float(error.var() * sizes @ (sizes - 1))
+    shared = float(totals @ totals - error @ error) / max(pairs, 1e-300)
     return 1 + (own @ own / own.sum() - 1) * min(max(shared, 0), 1)

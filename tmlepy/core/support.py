@@ -85,7 +85,7 @@ class Support:
         asked = np.ones(len(followed), dtype=bool) if among is None else among
         counted = asked if following.ended is None else asked & (followed | ~following.ended)
         found: dict[bool, list[Run]] = {True: [], False: []}
-        for inside in (True, *(group > 0 for group in groups)):
+        for inside in [np.ones(1, dtype=bool), *(group > 0 for group in groups)]:
             rows = np.flatnonzero(counted & inside)
             for run in runs(self._lines, rows, followed, self.sampling.clusters):
                 found[run.sharp].append(run._replace(rows=run.rows & inside))

@@ -48,7 +48,7 @@ class Dictionary:
     ) -> None:
         self.x, self.degree = np.asfortranarray(task.x), degree
         self.factors: list[Factor] = []
-        lines, prices = [], []
+        lines, prices = [], list[float]()
         for column in np.flatnonzero(np.ptp(self.x, axis=0)).tolist():
             own, costs = zip(*shapes(self.x[:, column]), strict=True)
             prices += costs

@@ -14,13 +14,16 @@ MOST_KNOTS = 200
 type Shape = Callable[[Floats], Floats | Flags]
 
 
+def _through(knots: Floats, heights: Floats) -> Callable[..., Any]:
+    return partial(np.interp, xp=knots, fp=heights)
+
+
 def normal_scores(column: Floats) -> Shape:
     """The function that takes a value to the normal quantile of its rank in this column."""
     values, counts = np.unique(column, return_counts=True)
     scores = special().ndtri((counts.cumsum() - counts / 2) / len(column))
     some = evenly_spaced(len(values), MOST_KNOTS)
-    shape: Callable[..., Any] = partial(np.interp, xp=values[some], fp=scores[some])
-    return shape
+    return _through(values[some], scores[some])
 
 
 def unskewed(column: Floats) -> Shape:
@@ -63,7 +66,7 @@ def curves(column: Floats, number: int) -> Iterator[Shape]:
         np.quantile(column, levels), return_inverse=True, return_counts=True
     )
     for line in table[: min(number, len(knots) - 2)]:
-        yield partial(np.interp, xp=knots, fp=np.bincount(place, line) / ties)
+        yield _through(knots, np.bincount(place, line) / ties)
 
 
 def _knots(column: Floats, number: int) -> Floats:

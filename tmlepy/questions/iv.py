@@ -212,7 +212,7 @@ class Instrument(Staged):
         data = analysis.data
         uptake = replace(analysis, data=data.with_outcome(self.treatment, self.binary))
         # The allowance is reckoned in the outcome's units.
-        units = np.ptp(self.treatment) / (np.ptp(data.y) or 1)
+        units = float(np.ptp(self.treatment) / (np.ptp(data.y) or 1))
         return analysis.arm_support().moved + [
             [gap.times(units) for gap in own] for own in uptake.arm_support().moved
         ]

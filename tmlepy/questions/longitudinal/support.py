@@ -24,8 +24,10 @@ class RegimeSupport:
     def until(self, end: int) -> list[Gap]:
         rows, steps = self.sampling.n_rows, len(self.panel.span(self.regime.start, end))
         lines = self._followed[:steps]
-        stayed = np.sum([padded(line, len(lines[0])) > 0 for line in lines], axis=0)
-        present = np.sum([np.arange(len(stayed)) < len(line) for line in lines], axis=0)
+        stayed, present = np.zeros((2, len(lines[0])), dtype=np.intp)
+        for line in lines:
+            stayed[: len(line)] += line
+            present[: len(line)] += 1
         gaps = self._at_start.gaps(Following(stayed, steps, stayed == present))
         gaps = [gap._replace(mass=padded(gap.mass, rows)) for gap in gaps]
         counted = sum(gap.mass for gap in gaps if gap.sharp)
