@@ -12,8 +12,8 @@ _importing = threading.RLock()
 
 @cache
 def load(module: str) -> Any:
-    """Import a module, undoing its changes to the warning filters and the random state."""
-    with _importing, warnings.catch_warnings():
+    """Import a module quietly, undoing its changes to the warning filters and random state."""
+    with _importing, warnings.catch_warnings(action="ignore"):
         state = random.getstate()
         imported = importlib.import_module(module)
         random.setstate(state)

@@ -61,7 +61,7 @@ def table(run, glm, reps):
 @study()
 def effects_glm(run):
     """The average effect, with GLMs."""
-    return table(run, True, 2000)
+    return table(run, True, 1000)
 
 
 @study()

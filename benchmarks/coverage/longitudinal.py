@@ -79,7 +79,7 @@ def longitudinal_glm(run):
 @study()
 def longitudinal_learners(run):
     """Treatments over time, with the default learners."""
-    return table(run, None, (3, 10), (500,), 150)
+    return table(run, None, (3, 10), (500,), 40)
 
 
 @study()

@@ -85,7 +85,7 @@ def survival_learners(run):
     """Time to an event, with the default learners."""
     yield *HEADER[:2], *HEADER[3:]
     name, n = "Days, 30% censored", 500
-    hits = run.map(partial(covers, SCENARIOS[name], n), range(run.count(300)))
+    hits = run.map(partial(covers, SCENARIOS[name], n), range(run.count(100)))
     yield name, n, *map(percent, np.mean(hits, axis=0))
 
 
