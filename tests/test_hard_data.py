@@ -63,14 +63,16 @@ def followed(periods, n=400):
         on |= rng.random(n) < (0.03 if t else 0.3)
         event = rng.random(n) < expit(-5 - 0.5 * marker - 0.7 * on)
         now = {"id": np.arange(n), "t": t + 1, "L": marker, "A": on * 1, "Y": event * 1}
-        rows.append(pd.DataFrame(now)[here])
+        rows.append(pd.DataFrame(now).assign(F=rng.binomial(1, expit(-marker)))[here])
         here &= ~event
     return pd.concat(rows)
 
 
 @pytest.mark.parametrize("history", [None, 24])
 def test_standard_errors_survive_many_periods_with_few_events(history):
-    model = tp.longitudinal("Event(Y) ~ A | L", followed(24), id="id", time="t", history=history)
+    model = tp.longitudinal(
+        "Event(Y) ~ A | L + F", followed(24), id="id", time="t", history=history
+    )
     errors = model.fit("glm").summary_frame()["std_err"].loc["ate[always vs never] at 24"]
     textbook = model.fit("glm", variance="ic", estimators="tmle").bse["ate[always vs never] at 24"]
     assert errors.between(0.5 * textbook, 1.7 * textbook).all()

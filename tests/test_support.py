@@ -66,7 +66,7 @@ def test_rules_that_agree_in_a_hole_share_it():
 
 def test_a_ratio_of_small_risks_keeps_sensible_limits():
     data, _ = cohort(HOLES["age at least 71"])
-    res = tp.tmle(FORMULA, data.assign(Y=(data["Y"] > 3.3) * 1)).fit("glm")
+    res = tp.tmle(FORMULA, data.assign(Y=(data["Y"] > 3.8) * 1)).fit("glm")
     for one in (res, res.bootstrap(30)):
         lower, upper = one.conf_int().loc["risk_ratio"]
         assert 3 < upper / lower < 1000
