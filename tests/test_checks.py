@@ -144,8 +144,8 @@ def test_checks_fit_a_model_that_no_estimator_needed(data):
 
 def test_eta_bias_finds_the_bias_from_truncation(sparse):
     bias = sparse.eta_bias(150).loc["ate"]
-    model = tp.tmle(BOOK, tp.scenarios.bounded_outcome(2).sample(1000))
-    assert bias.loc["iptw", "bias"] > 2 * model.fit("glm", variance="ic")["iptw"].bse["ate"]
+    # The standard error without its allowance for those who have no support.
+    assert bias.loc["iptw", "bias"] > 2 * sparse["iptw"].influence["ate"].sem()
     assert (bias["bias"].abs() < 3.5 * bias["mc_error"]).drop("iptw").all()
 
 
