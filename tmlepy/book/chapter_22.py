@@ -23,7 +23,11 @@ def _label(probe: str) -> str:
 
 def leukaemia_genes(data: Any, **resources: Any) -> Table:
     """The book's ten genes, with our coefficient and rank above each printed one."""
-    scan = importance("aml ~ . | 1", data, max_adjusted=0).fit(**resources).summary_frame()
+    scan = (
+        importance("aml ~ . | 1", data, max_correlation=0.75, max_adjusted=0)
+        .fit(**resources)
+        .summary_frame()
+    )
     ours = pd.DataFrame(
         {"coefficient": scan["univariate"], "p_value_rank": scan["univariate_p_value"].rank()}
     )
