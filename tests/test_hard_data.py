@@ -79,6 +79,16 @@ def test_standard_errors_survive_many_periods_with_few_events(history):
     assert ("set history=" in str(model)) == (history is None)
 
 
+def test_a_regime_that_few_follow_for_ten_periods():
+    def analysis(data):
+        question = {"id": "id", "time": "visit", "censored": "lost", "times": 10}
+        model = tp.longitudinal("Event(death) ~ switched | cd4 + viral_load", data, **question)
+        return model.fit("glm", estimators="tmle")
+
+    frame = tp.simulate(tp.scenarios.when_to_switch(10), analysis, n=400, reps=60).summary_frame()
+    assert frame["coverage"].filter(like="ate[").item() > 0.88
+
+
 def test_a_short_default_history_keeps_the_first_period():
     rng, (periods, n) = np.random.default_rng(0), (25, 150)
     level = rng.normal(size=(periods, n))

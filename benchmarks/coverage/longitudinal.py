@@ -73,7 +73,7 @@ def table(run, learners, lengths, sizes, reps):
 @study()
 def longitudinal_glm(run):
     """Treatments over time, with GLMs."""
-    return table(run, "glm", (3, 10), (500, 2000), 500)
+    return table(run, "glm", (3, 10), (500, 2000), 200)
 
 
 @study()

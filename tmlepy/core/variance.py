@@ -23,6 +23,7 @@ from tmlepy.inference.estimate import Estimate
 from tmlepy.record import record
 
 VARIANCES = ("calibrated", "ic")
+MOST_GAIN = 1.5
 NOTHING: Floats = np.zeros((1, 1))
 
 
@@ -191,15 +192,16 @@ def _first_order(
         on_outcomes[:, :rows] = 0
         for number, one in enumerate(stages):
             by_initial, leverage, weights, terms = by_q[number], NOTHING[0], NOTHING, NOTHING
-            # Where Q has no first-order error, the textbook term takes over if there is one.
-            as_book = weighted and (glm := one.initial.fit.glm) is not None and glm.unsteady
-            if updates and not as_book:
+            unsteady = (glm := one.initial.fit.glm) is not None and glm.unsteady
+            if updates:
                 direct, leverage = directs[number]
+                direct = _in_proportion(direct, by_initial) if unsteady else direct
             elif weighted:
                 direct = loadings[:, [number], :rows] * (one.stage.h * one.stage.received)
             if weighted:
                 terms = direct * (one.y - one.q)
-                rest = 0 * direct if as_book else by_initial - direct
+                # Epsilon then answers for the whole stage, and Q passes no error on.
+                rest = 0 * direct if unsteady and updates else by_initial - direct
                 by_initial, by_log_h = _through_update(one, rest, terms)
                 by_log_g[number].append(-by_log_h)
                 weights, terms = over_lines(direct), over_lines(terms)
@@ -222,6 +224,15 @@ def _first_order(
     dependences = (found for one, own in pairs for found in one.mean.weighting.dependences(own))
     error += error_of_weights(dependences, sampling.n_rows, one_of_many=several)
     return ErrorTerms(error, on_outcomes)
+
+
+def _in_proportion(direct: Floats, by_q: Floats) -> Floats:
+    """Keep the weights on a stage's residuals near the weight of its predictions.
+
+    Where the followers' outcomes are fitted with certainty, epsilon is all but undetermined.
+    """
+    given, asked = (np.abs(one).sum(axis=(1, 2), keepdims=True) for one in (direct, by_q))
+    return direct * np.minimum(1, MOST_GAIN * asked / np.maximum(given, 1e-300))
 
 
 def _through_update(stage: FittedStage, by_q: Floats, terms: Floats) -> tuple[Floats, Floats]:
