@@ -55,8 +55,8 @@ def test_a_trial_with_one_skewed_arm_keeps_its_level():
     assert done.frame.loc["reject"].iloc[0] < 0.09
 
 
-def followed(periods, n=400):
-    rng = np.random.default_rng(11)
+def followed(periods, seed, n=400):
+    rng = np.random.default_rng(seed)
     marker, on, here, rows = rng.normal(size=n), np.zeros(n, bool), np.ones(n, bool), []
     for t in range(periods):
         marker = 0.9 * marker + 0.4 * rng.normal(size=n)
@@ -71,12 +71,17 @@ def followed(periods, n=400):
 @pytest.mark.parametrize("history", [None, 24])
 def test_standard_errors_survive_many_periods_with_few_events(history):
     model = tp.longitudinal(
-        "Event(Y) ~ A | L + F", followed(24), id="id", time="t", history=history
+        "Event(Y) ~ A | L + F", followed(24, 11), id="id", time="t", history=history
     )
     errors = model.fit("glm").summary_frame()["std_err"].loc["ate[always vs never] at 24"]
     textbook = model.fit("glm", variance="ic", estimators="tmle").bse["ate[always vs never] at 24"]
     assert errors.between(0.5 * textbook, 1.7 * textbook).all()
     assert ("set history=" in str(model)) == (history is None)
+
+
+def test_an_undetermined_epsilon_does_not_multiply_down_the_periods():
+    model = tp.longitudinal("Event(Y) ~ A | L + F", followed(24, 0), id="id", time="t", history=24)
+    assert model.fit("glm", estimators="tmle").bse["ate[always vs never] at 24"] < 0.1
 
 
 def test_a_regime_that_few_follow_for_ten_periods():
