@@ -112,6 +112,13 @@ def test_the_bootstrap_and_the_other_questions_allow_for_it():
     assert all(covered(tp.mediation(FORMULA, data, mediator="M").fit("glm"), "nde", truth))
 
 
+def test_mediation_with_known_odds_still_finds_a_hole():
+    data, truth = cohort(HOLES["ward = c"])
+    data = data.assign(M=np.random.default_rng(0).normal(size=N), chance=expit(0.4 * data["W"]))
+    res = tp.mediation(FORMULA, data, mediator="M").fit("glm", odds_model=tp.known("chance"))
+    assert covered(res, "nde", truth) == [True] * 4
+
+
 def test_outcomes_that_are_never_observed_in_some_people():
     data, _ = cohort(lambda d: d["age"] < 0)
     y = data["Y"] + 2 * (data["age"] > 68)

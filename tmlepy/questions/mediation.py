@@ -215,10 +215,10 @@ class Mediation(Staged):
 
     def gaps(self, analysis: Analysis) -> list[list[Gap]]:
         (base, other), odds = self._order, analysis.models[ODDS]
-        assert isinstance(odds, Learned)
         before = analysis.arm_support()
-        # An arm must also have rows with the mediators that the other arm gives.
-        later = replace(before, features=odds.features)
+        # An arm must also have rows with the mediators that the other arm gives. Known odds
+        # come with no design to search.
+        later = replace(before, features=odds.features) if isinstance(odds, Learned) else before
         crossed = replace(Intervention.static(other), among=base).gaps(later)
         found = [before.moved[base], before.moved[other], crossed + before.moved[base]]
         found += [one.gaps(later) for one in self._exposed]
