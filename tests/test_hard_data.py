@@ -94,6 +94,29 @@ def test_a_regime_that_few_follow_for_ten_periods():
     assert frame["coverage"].filter(like="ate[").item() > 0.88
 
 
+def test_a_sample_that_misses_the_heavy_weights_keeps_a_fair_error():
+    """Over many samples, this risk has a standard deviation of 0.123."""
+    cohort = tp.scenarios.when_to_switch(10)
+    question = {"id": "id", "time": "visit", "censored": "lost", "times": 10}
+    errors = [
+        tp.longitudinal("Event(death) ~ switched | cd4 + viral_load", data, **question)
+        .fit("glm", estimators="tmle")
+        .bse["risk[never] at 10"]
+        for data in (cohort.sample(500, seed) for seed in range(5000, 5020))
+    ]
+    assert np.median(errors) == pytest.approx(0.123, rel=0.08)
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_pairs_converges_under_separation():
+    rng = np.random.default_rng(33)
+    w = rng.integers(2, size=(3, 200))
+    a = rng.random(200) < expit(1.5 * w[0] + 4.5 * w[1] - 3 * w[2])
+    data = pd.DataFrame(w.T).add_prefix("W").assign(A=a)
+    fit = tp.super_learner("A ~ .", data).fit(["pairs", "mean"], nested=False)
+    assert fit.weights["pairs"] > 0.8
+
+
 def test_a_short_default_history_keeps_the_first_period():
     rng, (periods, n) = np.random.default_rng(0), (25, 150)
     level = rng.normal(size=(periods, n))

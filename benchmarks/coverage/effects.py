@@ -67,4 +67,4 @@ def effects_glm(run):
 @study()
 def effects_learners(run):
     """The average effect, with the default learners."""
-    return table(run, False, 400)
+    return table(run, False, 120)

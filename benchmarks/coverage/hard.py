@@ -129,9 +129,25 @@ def hard_learners(run):
     cases = {
         "Kang-Schafer": (distorted, 1000, 100),
         "Curves and a product": (partial(curved, False), 500, 200),
-        "Curves and a product, a slope": (partial(curved, True), 500, 200),
+        "Curves and a product, a slope": (partial(curved, True), 500, 600),
     }
     yield from table(run, cases, None, ["calibrated"])
+
+
+def band_covers(number):
+    model, _ = rare_event(True, 2000, np.random.default_rng([SEED, number]))
+    curve = model.fit("glm", estimators="tmle").curves().loc["A = 1"]
+    truth = -np.expm1(-np.c_[curve.index] * np.exp(0.7 * GRID[:50_000] - 4.2)).mean(axis=1)
+    low, high = curve["band_lower"], curve["band_upper"]
+    return ((low <= truth) & (truth <= high)).all(), (high - low).iloc[-1]
+
+
+@study()
+def rare_band(run):
+    """The simultaneous band of the treated arm's curve, with a 2% risk and poor overlap."""
+    covered, length = np.mean(run.map(band_covers, range(run.count(400))), axis=0)
+    yield "n", "Bands that cover", "Mean length at the end"
+    yield 2000, percent(covered), f"{length:.3g}"
 
 
 def skewed_arm(n, rng):

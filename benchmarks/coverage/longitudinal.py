@@ -67,13 +67,14 @@ def table(run, learners, lengths, sizes, reps):
             frames = (
                 run.simulate(cohort(periods), partial(analyse, learners), n, reps) for n in sizes
             )
-            yield name, periods, *(percent(effect(frame)["coverage"].item()) for frame in frames)
+            figures = (effect(frame).iloc[0] for frame in frames)
+            yield name, periods, *(f"{percent(f['coverage'])} ({f['width']:.2f})" for f in figures)
 
 
 @study()
 def longitudinal_glm(run):
     """Treatments over time, with GLMs."""
-    return table(run, "glm", (3, 10), (500, 2000), 200)
+    return table(run, "glm", (3, 10), (500, 2000), 300)
 
 
 @study()

@@ -65,7 +65,7 @@ def semiparametric(run):
     yield "Formula", "Link", "n", *settings
     for question in QUESTIONS:
         formula, link, _, n = question
-        seeds = range(run.count(1000))
+        seeds = range(run.count(300))
         hits = (run.map(partial(covers, question, *one), seeds) for one in settings.values())
         yield f"`{formula}`", link, n, *(", ".join(map(percent, np.mean(h, axis=0))) for h in hits)
 
@@ -91,5 +91,5 @@ def false_discoveries(run):
     }
     yield "Genes", "Outcome", "Scans with a discovery, %"
     for name, outcome in outcomes.items():
-        found = run.map(partial(discovers, genes), [outcome() for _ in range(run.count(1000))])
+        found = run.map(partial(discovers, genes), [outcome() for _ in range(run.count(200))])
         yield "Golub's" if run.genes else "Simulated", name, percent(np.mean(found))

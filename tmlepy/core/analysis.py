@@ -268,8 +268,9 @@ class Analysis:
         if not self.event_counts.binary:
             return means
         unseen = self.event_counts.unseen_variance(solved.exact)
+        chained = solved.sequential and self.estimand.refits
         return means.widened(
-            unseen + missed_variance(solved.values, solved.noise, self._event_weight)
+            unseen + missed_variance(solved.values, solved.noise, self._event_weight, chained)
         )
 
     @cached_property

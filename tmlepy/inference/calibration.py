@@ -19,6 +19,7 @@ MOST_LEVERAGE = 0.99
 MOST_LEVERAGE_HELD_OUT = 0.9
 FEWEST_DEGREES = 3
 FEW_EVENTS = 3
+FEW_ROWS = 30
 
 
 class Dependence(NamedTuple):
@@ -146,13 +147,15 @@ def error_of_weights(
 class Noise(NamedTuple):
     """The `variance` that a mean's residuals give, and one over the rows that this rests on.
 
-    `per_unit` is what that would be if each of its `outcomes` had a variance of 1.
+    `per_unit` is what that would be if each of its `outcomes` had a variance of 1, and `total` is
+    the sum of their weights.
     """
 
     variance: float = 0
     concentration: float = 0
     per_unit: float = 0
     outcomes: int = 1
+    total: float = 1
 
 
 def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
@@ -165,20 +168,28 @@ def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
         concentration,
         total / rows**2,
         max(int(np.count_nonzero(squares)), 1),
+        float(sampling.mean(weights)),
     )
 
 
-def missed_variance(risks: Floats, noise: Sequence[Noise], weight: float) -> Floats:
+def missed_variance(risks: Floats, noise: Sequence[Noise], weight: float, chained: bool) -> Floats:
     """Residuals cannot show the events that heavily weighted rows might have had.
 
     Where events are few and weights unequal, the variance is raised toward the binomial one for
     the effective sample, with two events and two non-events added (Agresti and Coull). `weight`
     scales down rows that were sampled for their event.
+
+    Weights that are `chained` over periods have so long a tail that most samples miss it. The same
+    is then done wherever few rows carry the variance, and weights that fall short of 1 are made up.
     """
-    seen, _, per_unit, outcomes = np.transpose(noise)
+    seen, concentration, per_unit, outcomes, total = np.transpose(noise)
     size, risks = 1 / np.maximum(per_unit * weight, 1e-100), risks.clip(0, 1)
+    if chained:
+        size = np.maximum(size * total.clip(0, 1) ** 2, np.minimum(size, 2))
     shrunk, unequal = (risks * size + 2) / (size + 4), np.maximum(1 - size / outcomes, 0)
     few = np.exp(-size * risks * (1 - risks) / FEW_EVENTS)
+    if chained:
+        few = np.maximum(few, np.exp(-1 / np.maximum(FEW_ROWS * concentration, 1e-3)))
     return few * unequal * np.maximum(shrunk * (1 - shrunk) / size - seen, 0)
 
 

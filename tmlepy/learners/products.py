@@ -30,6 +30,8 @@ MOST_PENALTIES = 18
 PATIENCE = 2
 MOST_PARENTS = 24
 MOST_TREATMENTS = 6
+# A term with next to no penalty keeps coordinate descent from converging under separation.
+MOST_RELIEF = 30
 STEPS_PER_KNOT = 4
 CURVES = 4
 # Columns get fewer shapes where all of them together would hold more numbers than this.
@@ -192,7 +194,8 @@ class _Path:
         hessian = gram(x.T, curvature)
         spreads = np.sqrt(np.maximum(np.einsum("pn,pn->p", x, x) / x.shape[1], 1e-6))
         price = spreads * [*map(self.dictionary.price, terms)]
-        price /= 1 + self.relief * np.abs(coef) * spreads * curvature.sum() / alpha
+        strength = np.abs(coef) * spreads * curvature.sum() / alpha
+        price /= np.minimum(1 + self.relief * strength, MOST_RELIEF)
         near = Quadratic(hessian / price / price[:, None], np.arange(free))
         for _ in range(3 if self.binary else 1):
             residuals = self.y - self.mean
