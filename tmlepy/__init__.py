@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tmlepy import datasets, learners
 from tmlepy.errors import TmlepyError, TmlepyWarning
-from tmlepy.inputs.designs import CaseControl, Randomized, TwoPhase
+from tmlepy.inputs.designs import CaseControl, Randomized, Survey, TwoPhase
 from tmlepy.inputs.known import known, per_period
 from tmlepy.inputs.options import estimator
 from tmlepy.inputs.regimes import WorkingModel, intention_to_treat, realistic, start_when
@@ -43,6 +43,7 @@ __all__ = [
     "Scenario",
     "SuperLearnerClassifier",
     "SuperLearnerRegressor",
+    "Survey",
     "TmlepyError",
     "TmlepyWarning",
     "TwoPhase",

@@ -253,7 +253,11 @@ class Analysis:
 
     def _means(self, estimator: Estimator, solved: Solved) -> Estimate:
         """Every question's curves become a covariance and degrees of freedom here."""
-        sampling, curves = self.data.sampling, solved.curves
+        data, sampling, curves = self.data, self.data.sampling, solved.curves
+        # Even a census misses the outcomes under other treatments.
+        descriptive = self.estimand.self_contained and data.n_arms == 1 and data.complete
+        if descriptive or self.variance == "ic":
+            sampling = sampling.finite
         if curves is None or self.variance != "calibrated":
             return Estimate.of(
                 solved.values, None if curves is None else sampling.weighted(curves), sampling

@@ -115,7 +115,9 @@ def average(
     elif variance:
         size = 1 if nominal else sampling.mean(np.asarray(first.trials))
         weights = np.atleast_2d(first.trials) / size
-        pull = sampling.by_row(sampling.totals(sampling.weighted(weights))[0]) / sampling.n_rows
+        pull = sampling.leverage_by_row(
+            sampling.totals(sampling.weighted(weights))[0] / sampling.n_rows
+        )
         scores = first.total / size - weights * first.value
         terms = weighting_error([first.mean], [scores], [weights], [pull], variance)
     return Solved.of(values, plug_in, terms, sampling, estimates)

@@ -9,8 +9,11 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs.schemes import Blocks, Quotas, Totals
+from tmlepy.designs.survey import Replicates, Strata
 from tmlepy.errors import TmlepyError, count
 from tmlepy.record import record
+
+type Scheme = Quotas | Blocks | Strata | Replicates
 
 
 @record
@@ -22,7 +25,7 @@ class Sampling:
 
     weights: Floats
     clusters: Ints | None = None
-    scheme: Quotas | Blocks | None = None
+    scheme: Scheme | None = None
     counted: Sequence[Totals] = ()
 
     @classmethod
@@ -30,7 +33,7 @@ class Sampling:
         cls,
         weights: Floats,
         clusters: Ints | None = None,
-        scheme: Quotas | Blocks | None = None,
+        scheme: Scheme | None = None,
         counted: Sequence[Totals] = (),
     ) -> Sampling:
         """Build from weights on any scale and any integer cluster labels."""
@@ -77,6 +80,39 @@ class Sampling:
         """Give each row its unit's value."""
         return values if self.clusters is None else values[self.clusters]
 
+    def leverage_by_row(self, leverage: Floats, weights: Floats | None = None) -> Floats:
+        """Give each row its unit's leverage, in a fit with these (lines, units) `weights`.
+
+        A survey's variance compares units within strata, where a fitted mean cancels, so the
+        mean's part of the leverage needs no repair.
+        """
+        if self.surveyed:
+            weights = leverage if weights is None else weights
+            share = weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+            leverage = np.maximum(leverage - share, 0)
+        return leverage if self.clusters is None else leverage[..., self.clusters]
+
+    @property
+    def surveyed(self) -> bool:
+        """Whether its clusters are a survey's."""
+        return self.clusters is not None and isinstance(self.scheme, Strata)
+
+    @property
+    def finite(self) -> Sampling:
+        """With any correction for a finite population."""
+        if isinstance(self.scheme, Strata) and self.scheme.fraction.any():
+            return replace(self, scheme=replace(self.scheme, finite=True))
+        return self
+
+    @property
+    def has_design_df(self) -> bool:
+        return isinstance(self.scheme, Strata | Replicates)
+
+    def design_df(self, influence: Floats) -> Floats:
+        """A survey's degrees of freedom for each curve."""
+        assert isinstance(self.scheme, Strata | Replicates)
+        return self.scheme.take(self.first_rows).df(self.totals(np.abs(influence)))
+
     def deviations(self, influence: Floats) -> Floats:
         """Each unit's share of the error, scaled so that the cross-product is the covariance."""
         totals = self.totals(influence)
@@ -101,7 +137,10 @@ class Sampling:
             raise TmlepyError(f"{number} folds cannot be made from {units}. Use fewer folds.")
         sums, sizes = self.totals(np.stack([strata, np.ones(self.n_rows)]))
         shuffled = np.random.default_rng(seed).permutation(self.n_units)
-        order = shuffled[np.argsort((sums / sizes)[shuffled], kind="stable")]
+        key = sums / sizes
+        if isinstance(self.scheme, Strata) and self.surveyed:
+            key = self.scheme.stratum[self.scheme.psu[self.first_rows]]
+        order = shuffled[np.argsort(key[shuffled], kind="stable")]
         fold = np.empty(self.n_units, dtype=np.intp)
         fold[order] = np.arange(self.n_units) % number
         return fold if self.clusters is None else fold[self.clusters]
@@ -117,17 +156,20 @@ class Sampling:
         return np.arange(self.n_rows).repeat(self.by_row(times))
 
     def reweighted(self, rng: np.random.Generator) -> Sampling:
-        """The weights as another count of the population might have set them."""
-        weights = math.prod((one.draw(rng) for one in self.counted), start=self.weights)
-        return replace(self, weights=weights / weights.mean())
+        """A bootstrap sample's weights: rescaled in a survey, or as another count of the
+        population might have set them."""
+        factors = [one.draw(rng) for one in self.counted]
+        factors += [self.scheme.rescaling] if isinstance(self.scheme, Strata) else []
+        weights = math.prod(factors, start=self.weights)
+        return replace(self, weights=weights / weights.mean()) if factors else self
 
     def first(self, rows: int) -> Sampling:
         """The weights and clusters of the first rows, as they stand."""
         if rows == self.n_rows:
             return self
-        return Sampling(
-            self.weights[:rows], None if self.clusters is None else self.clusters[:rows]
-        )
+        clusters = None if self.clusters is None else self.clusters[:rows]
+        scheme = self.scheme.take(np.arange(rows)) if self.scheme and self.surveyed else None
+        return Sampling(self.weights[:rows], clusters, scheme)
 
     def take(self, rows: Ints) -> Sampling:
         """Select rows. Copies of a row share a cluster, so no fold can train on its own rows."""

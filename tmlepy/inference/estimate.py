@@ -82,6 +82,8 @@ class Estimate:
                 seen = np.einsum("pn,pn->p", deviations, deviations)
                 own *= np.maximum(variances / np.maximum(seen, 1e-6 * variances + 1e-300), 1) ** 2
             df = np.minimum(df, own)
+        if sampling.has_design_df:
+            df = np.minimum(df, sampling.design_df(self.curves_of(chosen)))
         return df
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:

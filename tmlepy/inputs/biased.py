@@ -23,9 +23,10 @@ from tmlepy.record import record
 MOST_ERRORS, MOST_FACTOR = 5, 1.5
 
 
-def _marked(text: str, rows: Rows, argument: str) -> Flags:
+def marked(text: str, rows: Rows, argument: str) -> Flags:
     factor = variable(text, rows.table.names, argument)
-    marker = read_outcome(factor, rows, capture([factor], rows.table.names), None)
+    context = capture([factor], rows.table.names)
+    marker = read_outcome(factor, rows, context, None, censored=argument == "subset")
     return _flags(marker, f"{argument}={text!r}")
 
 
@@ -49,7 +50,7 @@ def case_control(design: CaseControl, rows: Rows, outcome: Outcome) -> tuple[Row
             outcome, f"Without case=, the outcome {outcome.name!r} marks the cases, so it"
         )
     else:
-        case = _marked(design.case, rows, "case")
+        case = marked(design.case, rows, "case")
     prevalence, cohort = design.prevalence, design.cohort_size
     if cohort is not None and cohort * prevalence < 1:
         raise TmlepyError(
@@ -163,13 +164,13 @@ class Cohort:
 
 
 def second_phase(
-    design: TwoPhase, rows: Rows, outcome: Factor, needed: Sequence[str], missing: str
+    design: TwoPhase, rows: Rows, outcome: Factor, needed: Sequence[str], other_gaps: bool
 ) -> tuple[Cohort, Rows]:
     if design.sampled is not None:
-        outside = ~_marked(design.sampled, rows, "sampled")
+        outside = ~marked(design.sampled, rows, "sampled")
     else:
         outside = rows.missing_any(needed)
-        if outside.any() and (design.probability is not None or missing != "raise"):
+        if outside.any() and (design.probability is not None or other_gaps):
             raise TmlepyError(
                 "With probability or missing=, a gap cannot mark a row as outside the second "
                 "phase. Give tp.TwoPhase the column that marks the sample."

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
+from tmlepy.designs.survey import LONELY
 from tmlepy.errors import TmlepyError, check_between, check_choice, check_count
 from tmlepy.inputs.variables import variable
 
@@ -149,11 +150,72 @@ class TwoPhase:
         return [*_listed(self.strata), self.probability]
 
 
+@dataclass(frozen=True)
+class Survey:
+    """A complex survey. Give the question all of its rows, and name any subpopulation here.
+
+    Parameters
+    ----------
+    weights, strata, psu
+        The columns with the sampling weights, the strata and the primary sampling units. A
+        unit's label counts within its stratum. Without `psu`, each row is one.
+    fpc
+        A column with each stratum's number of PSUs in the population, or the fraction drawn.
+    subset
+        A column or an expression that marks the subpopulation.
+    lonely
+        For a stratum with one PSU: ``"raise"``, ``"adjust"`` (centre it at the grand mean),
+        ``"average"`` (give it the others' mean variance) or ``"certainty"`` (give it none).
+    replicates
+        In place of strata and PSUs: the columns of replicate weights, or how their names start.
+    scale, df
+        The replicates' multiplier in the variance, or one for each, and their degrees of
+        freedom. Left out, both are worked out from the replicates.
+
+    Examples
+    --------
+    >>> import tmlepy as tp
+    >>> design = tp.Survey("WTMEC2YR", strata="SDMVSTRA", psu="SDMVPSU", subset="age >= 20")
+    """
+
+    weights: str | None = None
+    _: KW_ONLY
+    strata: str | Sequence[str] | None = None
+    psu: str | None = None
+    fpc: str | None = None
+    subset: str | None = None
+    lonely: str = "raise"
+    replicates: str | Sequence[str] | None = None
+    scale: float | Sequence[float] | None = None
+    df: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "strata", tuple(_listed(self.strata)))
+        check_choice("lonely", self.lonely, LONELY)
+        if self.df is not None:
+            check_count("df", self.df, 1)
+        if self.replicates is None:
+            if self.scale is not None or self.df is not None:
+                raise TmlepyError("scale and df describe replicate weights. Give replicates too.")
+        elif self.weights is None or any([self.strata, self.psu, self.fpc, self.lonely != "raise"]):
+            raise TmlepyError(
+                "replicates go with weights, and take the place of strata, psu, fpc and lonely."
+            )
+
+    def replicate_columns(self, names: Sequence[str]) -> list[str]:
+        if isinstance(start := self.replicates, str):
+            return [name for name in names if name.startswith(start) and name != self.weights]
+        return [] if start is None else list(start)
+
+    def _columns(self) -> list[Any]:
+        return [self.weights, *_listed(self.strata), self.psu, self.fpc]
+
+
 class Design(NamedTuple):
     """How the treatment was assigned, and how the rows were chosen."""
 
     trial: Randomized | None = None
-    sampling: CaseControl | TwoPhase | None = None
+    sampling: CaseControl | TwoPhase | Survey | None = None
 
     def columns(self, names: tuple[str, ...]) -> list[str]:
         """The columns that have a part in the design."""
@@ -161,17 +223,19 @@ class Design(NamedTuple):
         for argument in ("case", "sampled"):
             if (marker := getattr(self.sampling, argument, None)) is not None:
                 given += variable(marker, names, argument).columns
+        if isinstance(self.sampling, Survey):
+            given += self.sampling.replicate_columns(names)
         return given
 
 
 def read_design(given: Any, weights: str | None, cluster: str | None) -> Design:
     parts = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     trials = [part for part in parts if isinstance(part, Randomized)]
-    samplings = [part for part in parts if isinstance(part, CaseControl | TwoPhase)]
+    samplings = [part for part in parts if isinstance(part, CaseControl | TwoPhase | Survey)]
     if len(trials) > 1 or len(samplings) > 1 or len(trials + samplings) < len(parts):
         raise TmlepyError(
-            "design takes tp.Randomized(...), tp.CaseControl(...) or tp.TwoPhase(...), or a list "
-            f"of the first with one of the others, not {given!r}."
+            "design takes tp.Randomized(...), tp.CaseControl(...), tp.TwoPhase(...) or "
+            f"tp.Survey(...), or a list of the first with one of the others, not {given!r}."
         )
     design = Design(*(found[0] if found else None for found in (trials, samplings)))  # type: ignore[arg-type]
     if design.sampling:
@@ -179,5 +243,5 @@ def read_design(given: Any, weights: str | None, cluster: str | None) -> Design:
         if weights is not None or cluster is not None:
             raise TmlepyError(f"{name} sets the weights and units: leave out weights and cluster.")
         if design.trial and design.trial.pairs is not None:
-            raise TmlepyError(f"{name} samples single rows, so it cannot go with matched pairs.")
+            raise TmlepyError(f"{name} sets the units, so it cannot go with matched pairs.")
     return design

@@ -1,7 +1,7 @@
 """A formula and a frame, checked and encoded once for every question."""
 
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -10,17 +10,17 @@ import numpy as np
 from tmlepy.arrays import Ints
 from tmlepy.core.data import Data
 from tmlepy.designs.sampling import Sampling
-from tmlepy.errors import TmlepyError, check_choice, count
-from tmlepy.inputs.biased import case_control, second_phase
+from tmlepy.errors import TmlepyError, count
 from tmlepy.inputs.codes import check_codes, check_known
-from tmlepy.inputs.designs import CaseControl, Design, TwoPhase, read_design
+from tmlepy.inputs.designs import TwoPhase
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
-from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.leaks import Covariates
-from tmlepy.inputs.outcome import Outcome, check_bounds, read_outcome
+from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.samples import sampled, weighed
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import Treatment, read_treatment
 from tmlepy.inputs.variables import Variables
 from tmlepy.learners.features import Features
@@ -28,45 +28,6 @@ from tmlepy.record import record
 
 if TYPE_CHECKING:
     from tmlepy.inputs.trials import Trial
-
-
-@record
-class DataOptions:
-    """The frame, and the arguments that every question takes about it."""
-
-    table: Frame
-    weights: str | None
-    cluster: str | None
-    missing: str
-    missing_outcome: str
-    bounds: tuple[float, float] | None
-    design: Design = field(default_factory=Design)
-
-    @classmethod
-    def of(
-        cls,
-        data: Any,
-        weights: str | None,
-        cluster: str | None,
-        missing: str,
-        missing_outcome: str,
-        design: Any,
-        bounds: Any = None,
-    ) -> DataOptions:
-        check_choice("missing_outcome", missing_outcome, ("model", "drop"))
-        table = Frame.of(data)
-        weights = None if weights is None else table.find(weights, "weights")
-        cluster = None if cluster is None else table.find(cluster, "cluster")
-        design = read_design(design, weights, cluster)
-        return cls(table, weights, cluster, missing, missing_outcome, check_bounds(bounds), design)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        return self.table.names
-
-    @property
-    def taken(self) -> set[str | None]:
-        return {self.weights, self.cluster, *self.design.columns(self.names)}
 
 
 @record
@@ -143,23 +104,20 @@ def read_data(source: DataOptions, variables: Variables, reference: Any = None) 
     required = [name for names in variables.reserved.values() for name in names]
     required += [*Terms(tuple(variables.modifiers)).columns, *variables.defining]
     optional = [name for name in covariates.columns if name not in required]
-    if source.missing_outcome == "drop":
+    needed, dropping = [*required, *optional], source.missing_outcome == "drop"
+    # A survey keeps the design of every row, while a second phase stands for those analysed.
+    if isinstance(source.design.sampling, TwoPhase) and dropping:
         rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
-    design, cohort = source.design.sampling, None
-    if isinstance(design, TwoPhase):
-        cohort, rows = second_phase(design, rows, outcome, [*required, *optional], source.missing)
+    whole, rows = sampled(source, rows, outcome, needed)
+    if dropping:
+        rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
     unfilled, rows = rows, rows.handle_missing(required, optional, source.missing)
     # A filled-in baseline must not become part of a change from baseline.
     observed = read_outcome(
         outcome, unfilled if rows.fills else rows, context, source.bounds, variables.censored
     )
     variables = replace(variables, covariates=rows.with_indicators(covariates))
-    if isinstance(design, CaseControl):
-        rows, sampling = case_control(design, rows, observed)
-    elif cohort is not None:
-        rows, sampling = cohort.sampling(rows)
-    else:
-        sampling = rows.sampling(source.weights, source.cluster)
+    rows, sampling = weighed(source, whole, rows, observed)
     return _without_leaks(_encode(source, variables, context, rows, observed, sampling, reference))
 
 

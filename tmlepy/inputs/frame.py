@@ -172,7 +172,10 @@ class Frame:
         """Where the rows of a table that was taken from this one stand in it."""
         if part.rows is None:
             return np.arange(len(self))
-        return part.rows if self.rows is None else np.searchsorted(self.rows, part.rows)
+        if self.rows is None:
+            return part.rows
+        order = np.argsort(self.rows)
+        return order[np.searchsorted(self.rows, part.rows, sorter=order)]
 
     @property
     def _pandas(self) -> bool:

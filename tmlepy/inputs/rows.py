@@ -102,14 +102,12 @@ class Rows:
         rows = self.without(self.table.empty_rows(first), "with no values at all")
         if weights is None:
             return rows
-        return rows.without(_weights(rows.table, weights) == 0, "with weight zero")
+        return rows.without(read_weights(rows.table, weights) == 0, "with weight zero")
 
     def sampling(self, weights: str | None, cluster: str | None) -> Sampling:
         table = self.table
         clusters = None if cluster is None else table.groups([cluster], "cluster")
-        sampling = Sampling.of(
-            np.ones(len(table)) if weights is None else _weights(table, weights), clusters
-        )
+        sampling = Sampling.of(read_weights(table, weights), clusters)
         if sampling.n_units < 2:
             unit = "row" if cluster is None else f"cluster in {cluster!r}"
             raise TmlepyError(f"There is only one {unit}. A standard error needs at least two.")
@@ -150,13 +148,15 @@ def describe_missing(table: Frame, names: Sequence[str], most: int = 8) -> str:
     return ", ".join(counted) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _weights(table: Frame, name: str) -> Floats:
-    weights = table[name]
+def read_weights(table: Frame, name: str | None, signed: bool = False) -> Floats:
+    if name is None:
+        return np.ones(len(table))
+    weights = table[table.find(name, "weights")]
     if not isinstance(weights, np.ndarray):
         raise TmlepyError(
             f"The weights in {name!r} are not numbers. Convert them with pd.to_numeric."
         )
-    for fault, rows in (("missing", np.isnan(weights)), ("negative", weights < 0)):
+    for fault, rows in (("missing", np.isnan(weights)), ("negative", (weights < 0) & (not signed))):
         if rows.any():
             raise TmlepyError(
                 f"The weights in {name!r} are {fault} in {count(rows.sum(), 'row')}. Correct "

@@ -95,4 +95,4 @@ def leverage(
     means = sampling.totals(x.T * weights) / np.where(totals > 0, totals, 1)
     values = leverage(means.T, totals, inverse=inverse)
     # A cluster with a coefficient of its own has no common residual left to restore.
-    return sampling.by_row(np.where(values < ABSORBED, values, 0))
+    return sampling.leverage_by_row(np.where(values < ABSORBED, values, 0), totals)

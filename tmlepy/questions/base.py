@@ -17,12 +17,13 @@ from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT, Fits, Known, Mod
 from tmlepy.core.variance import VARIANCES
 from tmlepy.errors import TmlepyError, check_choice, count, unknown, warn
 from tmlepy.inference.parameters import Parameter, Parameters
-from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.folds import Visits, read_folds
 from tmlepy.inputs.formula import Term, Terms, split
 from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import Reader, usual_readers
 from tmlepy.inputs.options import choose_estimators, read_options
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.trials import read_trial
 from tmlepy.inputs.variables import Variables
 from tmlepy.parallel import Resources

@@ -28,7 +28,7 @@ from tmlepy.core.support import Gap
 from tmlepy.errors import checks_keywords
 from tmlepy.inference.intervals import z_scores
 from tmlepy.inference.parameters import Parameter
-from tmlepy.inputs.encoded import DataOptions, EncodedData
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.models import (
     ModelReader,
@@ -38,6 +38,7 @@ from tmlepy.inputs.models import (
     treatment_reader,
     usual_readers,
 )
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import Arms, Dose, read_dose
 from tmlepy.inputs.variables import one_treatment, read_variables, variable
 from tmlepy.parallel import Resources

@@ -32,9 +32,10 @@ from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError, checks_keywords
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import as_levels
-from tmlepy.inputs.encoded import DataOptions, EncodedData
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.models import ModelReader, treatment_reader, usual_readers
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import Arms, Treatment
 from tmlepy.inputs.variables import one_treatment, read_variables, variable
 from tmlepy.parallel import Resources

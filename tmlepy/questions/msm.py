@@ -23,7 +23,7 @@ from tmlepy.core.working_model import Cells, Projection
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import Levels
-from tmlepy.inputs.encoded import DataOptions, EncodedData
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.encoding import check_distinct, encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
@@ -31,6 +31,7 @@ from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.known import by_level
 from tmlepy.inputs.models import check_row_by_row
 from tmlepy.inputs.new_data import NewData, check_repeatable, effect_grid
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.questions.base import Question, labelled, read, split_effect

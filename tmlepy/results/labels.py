@@ -113,7 +113,9 @@ class Labels:
         if sampling.clusters is None:
             return rows
         unit = "pair" if self.trial and self.trial.design.pairs else "cluster"
-        return f"{rows} in {count(sampling.n_units, 'set' if self.design.sampling else unit)}"
+        if self.design.sampling:
+            unit = "PSU" if sampling.surveyed else "set"
+        return f"{rows} in {count(sampling.n_units, unit)}"
 
     def report(self, means: Estimate, analysis: Analysis, bca: bool = False) -> Reported:
         """The parameters that follow from one estimator's means."""

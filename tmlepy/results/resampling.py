@@ -52,6 +52,7 @@ def bootstrap(
             raise TmlepyError(
                 f"{label!r} refits a model, as 'wls' and winsorize do: use refit='all'."
             )
+    analysis.data.sampling.draw(np.random.default_rng(0))  # A design may refuse, once for all.
     draws = resample(partial(_bootstrap_sample, analysis, kept), n, seed, resources)
     for position, estimator in enumerate(estimators.values()):
         if analysis.why_no_interval(estimator) or (
@@ -67,8 +68,8 @@ def _bootstrap_sample(
     """Estimate on resampled units, with the `kept` predictions or else with new fits."""
     rows = analysis.data.sampling.draw(rng)
     analysis = analysis.take(rows)
-    if (data := analysis.data).sampling.counted:
-        analysis = replace(analysis, data=replace(data, sampling=data.sampling.reweighted(rng)))
+    data = analysis.data
+    analysis = replace(analysis, data=replace(data, sampling=data.sampling.reweighted(rng)))
     if kept is None:
         return _rerun(analysis, rng)
     analysis.check_arms()
@@ -152,7 +153,7 @@ def eta_bias(
     if not analysis.estimand.self_contained:
         raise TmlepyError(question.absent["eta_bias"])
     if question.design.sampling:
-        raise TmlepyError("eta_bias draws new outcomes, which would undo a sample chosen by them.")
+        raise TmlepyError("eta_bias draws new outcomes, which would undo a design's weights.")
     if noise is not None:
         check_between("noise", noise, 0, np.inf)
         if analysis.data.binary:

@@ -8,13 +8,14 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels, as_levels, label
-from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.encoding import encode
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms, parse
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.rows import Rows, describe_missing
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import AS_DIGITS
 from tmlepy.inputs.variables import Variables, one_treatment, read_variables, variable
 from tmlepy.questions.adaptive_trial.allocation import Patients

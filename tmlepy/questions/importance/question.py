@@ -18,9 +18,10 @@ from tmlepy.errors import (
     warn,
 )
 from tmlepy.inference.intervals import wald_p_values
-from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.expressions import TOKEN
 from tmlepy.inputs.scopes import carrying
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.trials import read_trial
 from tmlepy.inputs.variables import read_variables
 from tmlepy.learners.glm import GLM

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from tmlepy.errors import TmlepyError
-from tmlepy.inputs.encoded import DataOptions
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.source import DataOptions
 from tmlepy.questions.longitudinal.records import Records, persons
 
 

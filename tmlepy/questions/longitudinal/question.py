@@ -23,11 +23,11 @@ from tmlepy.errors import (
 )
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.encoded import DataOptions
 from tmlepy.inputs.models import Reader
 from tmlepy.inputs.new_data import NewData
 from tmlepy.inputs.regimes import WorkingModel, check_regimes
 from tmlepy.inputs.rows import Alignment
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import Arms
 from tmlepy.questions import contrasts

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Any
 
 from tmlepy.errors import TmlepyError
-from tmlepy.inputs.encoded import DataOptions
 from tmlepy.inputs.expressions import Factor, arguments, expression
 from tmlepy.inputs.formula import Terms, main_terms, split
 from tmlepy.inputs.regimes import StartWhen
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.variables import listed, misplaced, variable
 from tmlepy.record import record
 

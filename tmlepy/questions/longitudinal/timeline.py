@@ -12,12 +12,13 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Column, Levels
-from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.expressions import Factor, unquote
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.outcome import Outcome
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.variables import Variables
 from tmlepy.questions.longitudinal.completion import settle
 from tmlepy.questions.longitudinal.panel import Panel, Step, dummies

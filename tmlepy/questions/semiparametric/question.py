@@ -10,7 +10,7 @@ from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT, Known, Learned, 
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords, listing
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.encoding import check_distinct, encode
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Term, Terms
@@ -21,6 +21,7 @@ from tmlepy.inputs.models import (
     outcome_reader,
     treatment_reader,
 )
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.spelling import as_code
 from tmlepy.inputs.treatment import read_dose
 from tmlepy.inputs.trials import read_trial

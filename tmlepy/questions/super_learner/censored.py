@@ -12,11 +12,12 @@ from tmlepy.core.fitting import CrossFitting
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count, listing
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.encoded import DataOptions, EncodedData
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.folds import read_folds
 from tmlepy.inputs.formula import main_terms
 from tmlepy.inputs.new_data import NewData
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.trials import read_trial
 from tmlepy.learners.base import Task
 from tmlepy.learners.ensemble import Risk, measure_risk

@@ -9,12 +9,13 @@ import numpy as np
 
 from tmlepy.arrays import take_rows
 from tmlepy.errors import TmlepyError, checks_keywords, count
-from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.encoding import Encoder
 from tmlepy.inputs.folds import read_folds
 from tmlepy.inputs.formula import split
 from tmlepy.inputs.models import outcome_reader
 from tmlepy.inputs.new_data import NewData, check_repeatable
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.trials import read_trial
 from tmlepy.inputs.variables import read_variables
 from tmlepy.lazy import load

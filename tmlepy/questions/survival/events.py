@@ -10,13 +10,14 @@ from tmlepy.arrays import Floats, Ints
 from tmlepy.errors import TmlepyError, check_count, count, listing, unknown
 from tmlepy.inputs.codes import check_codes
 from tmlepy.inputs.columns import Levels, as_levels, label
-from tmlepy.inputs.encoded import DataOptions, EncodedData
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, arguments, capture, expression
 from tmlepy.inputs.leaks import Covariates
 from tmlepy.inputs.limits import MOST_PERIODS, MOST_PERSON_PERIODS
 from tmlepy.inputs.meanings import meanings
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.spelling import as_literal, written
 from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import AS_DIGITS

@@ -13,9 +13,10 @@ from tmlepy.core.nuisance import CENSORING, OUTCOME, Learned
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.encoded import DataOptions, EncodedData, read_data
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.models import usual_readers
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.subgroups import grouping, read_subgroups
 from tmlepy.inputs.trials import read_trial
 from tmlepy.inputs.variables import listed, read_variables, variable

@@ -125,7 +125,7 @@ class Arm:
             mass = h * node.at_risk * slope
             total = np.maximum(mass.sum(axis=1, keepdims=True), 1e-300)
             wanted = np.einsum("tn,tn->t", entering, slope)[:, None]
-            yield h * (wanted / total), sampling.by_row(sampling.totals(mass).T).T / total
+            yield h * (wanted / total), sampling.leverage_by_row(sampling.totals(mass) / total)
             entering = entering * (1 - hazard) if len(self.nodes) > 1 else entering
 
     def _repair(self, leverage: Floats | float, model: Pooled | None) -> Repair:

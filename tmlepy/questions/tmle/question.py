@@ -13,10 +13,11 @@ from tmlepy.core.nuisance import OUTCOME, Fits, Learned, Model
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.designs import CaseControl
-from tmlepy.inputs.encoded import DataOptions, EncodedData
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.formula import Term
 from tmlepy.inputs.models import ModelReader, outcome_reader, usual_readers
 from tmlepy.inputs.regimes import Feasible, check_regimes, read_regime, with_tailoring
+from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.subgroups import Subgroups, grouping, read_subgroups
 from tmlepy.inputs.treatment import Arms
 from tmlepy.inputs.variables import listed, read_variables, variable
@@ -74,7 +75,7 @@ def tmle(
     weights, cluster
         The columns that hold sampling weights and name the independent unit.
     design
-        `tp.Randomized`, `tp.CaseControl` or `tp.TwoPhase`, or a list of two.
+        `tp.Randomized`, `tp.CaseControl`, `tp.TwoPhase` or `tp.Survey`, or a list of two.
     missing
         For a missing treatment or covariate: ``"raise"``, ``"drop"`` or, for covariates,
         ``"indicator"``.

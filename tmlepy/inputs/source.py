@@ -1,0 +1,47 @@
+"""The frame, and the arguments that every question takes about it."""
+
+from dataclasses import field
+from typing import Any
+
+from tmlepy.errors import check_choice
+from tmlepy.inputs.designs import Design, read_design
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.outcome import check_bounds
+from tmlepy.record import record
+
+
+@record
+class DataOptions:
+    table: Frame
+    weights: str | None
+    cluster: str | None
+    missing: str
+    missing_outcome: str
+    bounds: tuple[float, float] | None
+    design: Design = field(default_factory=Design)
+
+    @classmethod
+    def of(
+        cls,
+        data: Any,
+        weights: str | None,
+        cluster: str | None,
+        missing: str,
+        missing_outcome: str,
+        design: Any,
+        bounds: Any = None,
+    ) -> DataOptions:
+        check_choice("missing_outcome", missing_outcome, ("model", "drop"))
+        table = Frame.of(data)
+        weights = None if weights is None else table.find(weights, "weights")
+        cluster = None if cluster is None else table.find(cluster, "cluster")
+        design = read_design(design, weights, cluster)
+        return cls(table, weights, cluster, missing, missing_outcome, check_bounds(bounds), design)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.table.names
+
+    @property
+    def taken(self) -> set[str | None]:
+        return {self.weights, self.cluster, *self.design.columns(self.names)}

@@ -1,0 +1,138 @@
+"""Read a survey's design from the whole frame, before any row is left out."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tmlepy.arrays import Floats, Ints
+from tmlepy.designs.sampling import Sampling
+from tmlepy.designs.survey import Replicates, Strata, implied_scale
+from tmlepy.errors import TmlepyError, count
+from tmlepy.inputs.biased import marked
+from tmlepy.inputs.designs import Survey
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.rows import Rows, read_weights
+from tmlepy.record import record
+
+# A stated scale is refused if the variance would be off by more than this factor.
+MOST_MISMATCH = 3
+
+
+@record
+class Surveyed:
+    """The whole survey, with the `scheme` of all the rows of its `table`."""
+
+    design: Survey
+    table: Frame
+    scheme: Strata | Replicates
+
+    def sampling(self, rows: Rows) -> tuple[Rows, Sampling]:
+        design, scheme = self.design, self.scheme.take(self.table.positions(rows.table))
+        clusters = scheme.psu if design.psu is not None and isinstance(scheme, Strata) else None
+        sampling = Sampling.of(read_weights(rows.table, design.weights), clusters, scheme)
+        if sampling.n_units < 2:
+            raise TmlepyError("The rows analysed are all in one PSU. A standard error needs two.")
+        (df,) = sampling.design_df(np.ones((1, sampling.n_rows)))
+        if isinstance(scheme, Strata):
+            strata = int(scheme.stratum.max()) + 1
+            how = count(len(scheme.stratum), "PSU") + f" in {strata:,} strata" * (strata > 1)
+        else:
+            implied = " as they imply" * (design.scale is None)
+            how = (
+                f"{len(scheme.scale):,} replicate weights (scale {scheme.scale.mean():.4g}"
+                f"{implied})"
+            )
+        weighted = "" if design.weights is None else f", weighted by {design.weights}"
+        notes = [f"Survey of {how}{weighted}; {count(int(df), 'design degree')} of freedom."]
+        if isinstance(scheme, Strata) and (lone := np.sum(np.bincount(scheme.stratum) == 1)):
+            notes.append(f"Strata with one PSU: {lone:,}, handled by lonely={design.lonely!r}.")
+        if design.fpc is not None:
+            notes.append(
+                "The finite population correction is applied only to a fully observed mean, or "
+                "under variance='ic', and never in a bootstrap: even a census leaves an effect "
+                "uncertain."
+            )
+        return replace(rows, notes=(*rows.notes, *notes)), sampling
+
+
+def surveyed(design: Survey, rows: Rows) -> tuple[Surveyed, Rows]:
+    """The whole design, and the rows in the subpopulation."""
+    whole = rows.table
+    if design.subset is not None:
+        inside = marked(design.subset, rows, "subset")
+        rows = rows.without(~inside, f"outside the subpopulation {design.subset}")
+    rows = rows.without(read_weights(rows.table, design.weights) == 0, "with weight zero")
+    if design.replicates is None:
+        return Surveyed(design, whole, _strata(design, whole)), rows
+    return Surveyed(design, rows.table, _replicates(design, rows.table)), rows
+
+
+def _strata(design: Survey, table: Frame) -> Strata:
+    names = list(design.strata or ())
+    stratum = table.groups(names, "strata")
+    psu: Ints = np.arange(len(table))
+    if design.psu is not None:
+        psu = table.groups([*names, design.psu], "psu")
+    first = np.unique(psu, return_index=True)[1]
+    sizes = np.bincount(stratum[first])
+    fraction = (
+        np.zeros(len(table))
+        if design.fpc is None
+        else _fractions(design.fpc, table, sizes[stratum])
+    )
+    if np.ptp(fraction - fraction[np.unique(stratum, return_index=True)[1]][stratum]):
+        raise TmlepyError(f"fpc={design.fpc!r} must be the same in all rows of a stratum.")
+    lone = (sizes[stratum] == 1) & (fraction < 1)
+    if names and sizes.max() == 1:
+        raise TmlepyError("Every stratum has one PSU. Merge strata, or check strata and psu.")
+    if names and lone.any() and design.lonely == "raise":
+        raise TmlepyError(
+            f"The stratum with {table.describe(names, lone.argmax())} has only one PSU, so its "
+            "variance is unknown. If you removed rows, give the whole survey and use subset=. "
+            "Otherwise merge it with another, or give lonely='adjust', 'average' or 'certainty'."
+        )
+    return Strata(psu, stratum[first], fraction[first], design.lonely)
+
+
+def _fractions(name: str, table: Frame, drawn: Ints) -> Floats:
+    """A column holds the sampling fractions, or else each stratum's number of PSUs."""
+    given = table[table.find(name, "fpc")]
+    if isinstance(given, np.ndarray) and given.min() >= 0:
+        if given.max() <= 1:
+            return given
+        if (given >= drawn).all():
+            return drawn / given
+    raise TmlepyError(
+        f"fpc={name!r} must hold sampling fractions, or each stratum's number of PSUs in the "
+        "population, which cannot be fewer than were drawn."
+    )
+
+
+def _replicates(design: Survey, table: Frame) -> Replicates:
+    names, full = design.replicate_columns(table.names), read_weights(table, design.weights)
+    if len(names) < 2:
+        raise TmlepyError(
+            f"replicates must list two or more columns, or be how their names start, unlike "
+            f"{design.replicates!r}."
+        )
+    weights = np.array([read_weights(table, name, signed=True) for name in names])
+    factors = weights / full
+    if not 0.5 < factors.mean() < 2 or not np.ptp(factors, axis=0).any():
+        raise TmlepyError(
+            f"The replicates, such as {names[0]!r}, must be whole weights that vary around "
+            f"{design.weights!r}. If they are factors, multiply them by it."
+        )
+    scale = implied_scale(factors)
+    if design.scale is not None:
+        if np.shape(design.scale) not in ((), scale.shape):
+            raise TmlepyError(
+                f"scale must be one number, or one for each of {len(names)} replicates."
+            )
+        implied, scale = scale.mean(), np.broadcast_to(design.scale, scale.shape) * 1.0
+        if scale.min() < 0 or not 1 / MOST_MISMATCH < scale.mean() / implied < MOST_MISMATCH:
+            raise TmlepyError(
+                f"These replicates vary as if their scale were {implied:.3g}, not "
+                f"{scale.mean():.3g}. It multiplies the sum of their squared deviations."
+            )
+    rank = np.linalg.matrix_rank(factors @ factors.T, rtol=1e-10, hermitian=True)
+    return Replicates(weights, full, scale, design.df or max(int(rank) - 1, 1))
