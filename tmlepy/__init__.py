@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from tmlepy import datasets, learners
 from tmlepy.errors import TmlepyError, TmlepyWarning
 from tmlepy.inputs.designs import CaseControl, Randomized, Survey, TwoPhase
+from tmlepy.inputs.imputed import Impute, Imputed
 from tmlepy.inputs.known import known, per_period
 from tmlepy.inputs.options import estimator
 from tmlepy.inputs.regimes import WorkingModel, intention_to_treat, realistic, start_when
@@ -39,6 +40,8 @@ __version__ = "0.2.0"
 __all__ = [
     "AdaptiveTrial",
     "CaseControl",
+    "Impute",
+    "Imputed",
     "Randomized",
     "Scenario",
     "SuperLearnerClassifier",

@@ -86,6 +86,10 @@ class Estimate:
             df = np.minimum(df, sampling.design_df(self.curves_of(chosen)))
         return df
 
+    def jointly(self) -> tuple[Floats, float]:
+        """The covariance and the degrees of freedom for a test of all values."""
+        return self.covariance, float(self.df.min())
+
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Estimate:
         """The delta method. `function` works along the last axis; a NaN value stays apart."""
         values = function(self.values)

@@ -61,10 +61,11 @@ def joint_test(estimate: Estimate) -> tuple[float, int, float]:
     """Wald's statistic, its degrees of freedom and the p-value, for all values being zero."""
     if not (estimate.std_err > 0).all():
         return np.nan, len(estimate.values), np.nan
-    z, correlation = z_scores(estimate), _correlation(estimate.covariance)
+    covariance, df = estimate.jointly()
+    z, correlation = estimate.values / np.sqrt(covariance.diagonal()), _correlation(covariance)
     rank = int(np.linalg.matrix_rank(correlation, tol=1e-9, hermitian=True))
     statistic = float(z @ np.linalg.pinv(correlation, rcond=1e-9, hermitian=True) @ z)
-    if np.isfinite(df := estimate.df.min()):
+    if np.isfinite(df):
         return statistic, rank, float(special().fdtrc(rank, df, statistic / rank))
     return statistic, rank, float(special().chdtrc(rank, statistic))
 

@@ -71,6 +71,15 @@ class EncodedData:
         return notes
 
     @property
+    def effect_notes(self) -> list[str]:
+        """Those, with what marking gaps assumes of an effect."""
+        assumed = (
+            "Marking gaps assumes that a value confounds only where it was recorded. If it also "
+            "does where it is missing, the estimate is biased; missing='impute' avoids that."
+        )
+        return self.notes + [assumed] * bool(self.rows.fills and not self.trial)
+
+    @property
     def missing_outcomes(self) -> str:
         missing = int((~self.data.observed).sum())
         return f"The outcome is missing in {count(missing, 'row')}" if missing else ""
@@ -111,7 +120,7 @@ def read_data(source: DataOptions, variables: Variables, reference: Any = None) 
     whole, rows = sampled(source, rows, outcome, needed)
     if dropping:
         rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
-    unfilled, rows = rows, rows.handle_missing(required, optional, source.missing)
+    unfilled, rows = rows, rows.handle_missing(required, optional, source.missing, source.imputable)
     # A filled-in baseline must not become part of a change from baseline.
     observed = read_outcome(
         outcome, unfilled if rows.fills else rows, context, source.bounds, variables.censored

@@ -43,7 +43,7 @@ def read_folds(
             fold = visits.by_person(fold, "The folds split a person: a fold")
     elif hasattr(given, "split") and not isinstance(given, type):
         # The splitter meets the rows in the frame's order, which people over time have lost.
-        order = np.argsort(_positions(table), kind="stable")
+        order = np.argsort(table.places, kind="stable")
         y = np.where(data.observed, outcome_strata(data.y, True), 2)
         x, strata = encoded.features.columns.raw(encoded.features.x), y if data.binary else data.arm
         fold = np.empty_like(order)
@@ -63,10 +63,6 @@ def read_folds(
     return fold
 
 
-def _positions(table: Frame) -> Ints:
-    return np.arange(len(table)) if table.rows is None else table.rows
-
-
 def _units(sampling: Sampling) -> Ints:
     return sampling.by_row(np.arange(sampling.n_units))
 
@@ -79,7 +75,7 @@ def _listed(given: Any, encoded: EncodedData, table: Frame) -> Ints:
                 f"A PredefinedSplit needs a fold, and no -1, for each of the frame's "
                 f"{count(len(table.index), 'row')}."
             )
-        return given.test_fold[_positions(table)]
+        return given.test_fold[table.places]
     name, variables = table.find(given, "folds"), encoded.variables
     roles = variables.outcome.columns, variables.covariates.columns, *variables.reserved.values()
     if any(name in columns for columns in roles):

@@ -70,6 +70,11 @@ class Frame:
         """These rows' own part of the frame's index."""
         return self.index if self.rows is None else self.index[self.rows]
 
+    @property
+    def places(self) -> Ints:
+        """These rows' positions in the frame."""
+        return np.arange(len(self.index)) if self.rows is None else self.rows
+
     def __len__(self) -> int:
         return len(self.index if self.rows is None else self.rows)
 
@@ -120,6 +125,18 @@ class Frame:
     def with_columns(self, columns: Mapping[str, Column]) -> Frame:
         new = {name: name for name in columns if name not in self.keys}
         return replace(self, keys=self.keys | new, columns={**self.columns, **columns})
+
+    def borrowing(self, sources: Mapping[str, Ints]) -> Any:
+        """A new frame of the user's kind, in which some columns are taken from these rows."""
+        keyed = {self.keys[name]: rows for name, rows in sources.items()}
+        if not self._pandas:
+            return self.frame.with_columns(
+                *(self.frame[k][r] for k, r in keyed.items())
+            ).to_native()
+        frame = self.frame.copy(deep=False)
+        for key, rows in keyed.items():
+            frame[key] = frame[key].array.take(rows)
+        return frame
 
     def stored(self, name: str) -> pd.Series:
         """A column with the dtype that the user gave it."""

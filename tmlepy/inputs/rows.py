@@ -9,7 +9,7 @@ import pandas as pd
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs.sampling import Sampling
-from tmlepy.errors import TmlepyError, check_choice, count, listing
+from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Dates, Levels, as_series, read_column
 from tmlepy.inputs.evaluation import check_finite
 from tmlepy.inputs.expressions import Factor
@@ -70,22 +70,30 @@ class Rows:
             missing |= self.table.missing(name)
         return missing
 
-    def handle_missing(self, required: Sequence[str], covariates: Sequence[str], how: str) -> Rows:
-        """Apply `missing=`. Only covariates can be filled in."""
-        check_choice("missing", how, ("raise", "drop", "indicator"))
+    def handle_missing(
+        self, required: Sequence[str], covariates: Sequence[str], how: str, imputable: bool = True
+    ) -> Rows:
+        """Apply `missing=`. Only covariates can be filled in and marked.
+
+        To "impute" is here only to put in stand-ins, so that the question can be checked.
+        """
         holed = [name for name in [*required, *covariates] if self.table.missing(name).any()]
         if not holed:
             return self
         if how == "drop":
             return self.without(self.missing_any(holed), f"with a gap in {listing(holed, 4)}")
+        if how == "impute":
+            return replace(self, table=with_stand_ins(self.table, holed))
         refused = holed if how == "raise" else [name for name in holed if name in required]
         if refused:
             fillable = not set(holed) & set(required)
             raise TmlepyError(
                 f"Values are missing in {describe_missing(self.table, refused)}. Give "
-                f"missing='drop' to leave out the {count(self.missing_any(holed).sum(), 'row')} "
-                "concerned"
-                + (", or missing='indicator' to keep them and mark the gaps." if fillable else ".")
+                + "missing='impute' for multiple imputation, or " * imputable
+                + f"missing='drop' to leave out the {count(self.missing_any(holed).sum(), 'row')} "
+                "concerned."
+                + " missing='indicator' marks the gaps, which is biased unless the treatment was "
+                "randomized or never depended on an unrecorded value." * fillable
             )
         fills = {name: typical(self.table, name) for name in holed}
         note = f"Missing values were filled in and marked in {describe_missing(self.table, holed)}."
@@ -141,6 +149,18 @@ def fill(table: Frame, fills: Mapping[str, Any]) -> Frame:
             table = table.with_columns({name: read_column(filled.infer_objects(), name)})
         table = table.with_columns({marker(name): missing.astype(float)})
     return table
+
+
+def with_stand_ins(table: Frame, names: Sequence[str]) -> Frame:
+    """Give each gap the value of some other row."""
+    columns, rng = {}, np.random.default_rng(0)
+    for name in names:
+        gaps, source = table.missing(name), np.arange(len(table))
+        if gaps.all():
+            raise TmlepyError(f"{name!r} has no values from which to impute. Leave it out.")
+        source[gaps] = rng.choice(np.flatnonzero(~gaps), gaps.sum())
+        columns[name] = table[name][source]
+    return table.with_columns(columns)
 
 
 def describe_missing(table: Frame, names: Sequence[str], most: int = 8) -> str:

@@ -3,9 +3,10 @@
 from dataclasses import field
 from typing import Any
 
-from tmlepy.errors import check_choice
+from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.inputs.designs import Design, read_design
 from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.imputed import Impute, Imputed, is_long
 from tmlepy.inputs.outcome import check_bounds
 from tmlepy.record import record
 
@@ -19,6 +20,7 @@ class DataOptions:
     missing_outcome: str
     bounds: tuple[float, float] | None
     design: Design = field(default_factory=Design)
+    imputable: bool = True
 
     @classmethod
     def of(
@@ -30,13 +32,29 @@ class DataOptions:
         missing_outcome: str,
         design: Any,
         bounds: Any = None,
+        unimputed: str = "",
     ) -> DataOptions:
+        """A question that cannot impute says why it is left `unimputed`."""
+        if isinstance(data, Imputed) or is_long(data):
+            raise TmlepyError(f"This question takes no imputed sets. {unimputed}")
+        if unimputed and (isinstance(missing, Impute) or missing == "impute"):
+            raise TmlepyError(f"This question does not impute. {unimputed}")
+        check_choice("missing", missing, ("raise", "impute", "drop", "indicator"))
         check_choice("missing_outcome", missing_outcome, ("model", "drop"))
         table = Frame.of(data)
         weights = None if weights is None else table.find(weights, "weights")
         cluster = None if cluster is None else table.find(cluster, "cluster")
         design = read_design(design, weights, cluster)
-        return cls(table, weights, cluster, missing, missing_outcome, check_bounds(bounds), design)
+        return cls(
+            table,
+            weights,
+            cluster,
+            missing,
+            missing_outcome,
+            check_bounds(bounds),
+            design,
+            not unimputed,
+        )
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -20,6 +20,8 @@ from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.folds import Visits, read_folds
 from tmlepy.inputs.formula import Term, Terms, split
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.gaps import Gaps, usual_gaps
 from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import Reader, usual_readers
 from tmlepy.inputs.options import choose_estimators, read_options
@@ -87,7 +89,7 @@ def labelled(
     **more: Any,
 ) -> Labels:
     """A question in words. `means` describe the rows behind each of its estimand's numbers."""
-    notes = [*notes, *encoded.notes]
+    notes = [*notes, *encoded.effect_notes]
     if missing := encoded.missing_outcomes:
         notes.append(f"{missing}, and taken to be missing at random.")
     assumptions = usual_assumptions(encoded) if assumptions is None else assumptions
@@ -257,6 +259,20 @@ class Question(Described):
         for finding in results._serious():
             warn(str(finding))
         return results
+
+    def _gaps(self, table: Frame, auxiliary: Sequence[str]) -> Gaps:
+        """What an imputation of the user's whole `table` must hold."""
+        return usual_gaps(table, self._encoded, auxiliary)
+
+    def _columns(self) -> list[str]:
+        """Those that it reads."""
+        variables = self._encoded.variables
+        roles = (
+            variables.outcome.columns,
+            *variables.reserved.values(),
+            variables.covariates.columns,
+        )
+        return [*dict.fromkeys(name for names in roles for name in names)]
 
     def _default_learners(self) -> Any:
         """None stands for the default super learner."""

@@ -43,6 +43,7 @@ from tmlepy.inputs.treatment import Arms, Dose, read_dose
 from tmlepy.inputs.variables import one_treatment, read_variables, variable
 from tmlepy.parallel import Resources
 from tmlepy.questions.base import Question, labelled, read, split_effect
+from tmlepy.questions.imputation import imputable
 from tmlepy.questions.two_steps import (
     NESTED,
     given_later,
@@ -53,7 +54,7 @@ from tmlepy.questions.two_steps import (
 )
 from tmlepy.record import record
 from tmlepy.results.arms import PointResults
-from tmlepy.results.diagnostics import Finding
+from tmlepy.results.findings import Finding
 from tmlepy.results.labels import Labels
 
 # The regression of the treatment on the instrument and the covariates.
@@ -67,6 +68,7 @@ ASSUMPTIONS = (
 
 
 @checks_keywords
+@imputable
 def iv(
     formula: str,
     data: Any,
@@ -76,7 +78,7 @@ def iv(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
     bounds: tuple[float, float] | None = None,
 ) -> Question:

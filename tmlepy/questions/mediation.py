@@ -41,6 +41,7 @@ from tmlepy.inputs.variables import one_treatment, read_variables, variable
 from tmlepy.parallel import Resources
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, labelled, read, split_effect
+from tmlepy.questions.imputation import imputable
 from tmlepy.questions.tmle.estimand import target_q_and_g
 from tmlepy.questions.two_steps import (
     NESTED,
@@ -65,6 +66,7 @@ ASSUMPTIONS = (
 
 
 @checks_keywords
+@imputable
 def mediation(
     formula: str,
     data: Any,
@@ -74,7 +76,7 @@ def mediation(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
     bounds: tuple[float, float] | None = None,
 ) -> Question:

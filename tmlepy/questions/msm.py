@@ -35,6 +35,7 @@ from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.questions.base import Question, labelled, read, split_effect
+from tmlepy.questions.imputation import imputable
 from tmlepy.record import record
 from tmlepy.results import numbers, plots
 from tmlepy.results.arms import PointResults
@@ -52,6 +53,7 @@ PROJECTIONS = {
 
 
 @checks_keywords
+@imputable
 def msm(
     formula: str,
     data: Any,
@@ -62,7 +64,7 @@ def msm(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
     bounds: tuple[float, float] | None = None,
 ) -> Question:

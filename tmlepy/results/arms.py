@@ -18,7 +18,9 @@ from tmlepy.inference.calibration import effective_size
 from tmlepy.inference.reported import Reported
 from tmlepy.parallel import Resources
 from tmlepy.results import diagnostics, footnotes, numbers, plots, resampling
-from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Finding
+from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE
+from tmlepy.results.findings import Finding
+from tmlepy.results.imputation import averaged, over_sets, stacked
 from tmlepy.results.labels import Labels
 from tmlepy.results.results import Results
 
@@ -26,6 +28,7 @@ from tmlepy.results.results import Results
 class ArmResults(Results):
     """Results with `balance`, and the plots of overlap, balance and influence."""
 
+    @over_sets(averaged)
     def balance(self) -> pd.DataFrame:
         """Standardized differences between the arms, `before` and `after` weighting."""
         return _balance(self._nuisances, self._labels)
@@ -34,11 +37,12 @@ class ArmResults(Results):
         return weight_findings(self._nuisances, self._truncated, self._labels)
 
     def _plot_overlap(self, ax: Any, alpha: float) -> Any:
-        return plots.overlap(ax, self._nuisances, self._labels)
+        return plots.overlap(ax, [one._nuisances for one in self.sets or [self]], self._labels)
 
     def _plot_balance(self, ax: Any, alpha: float) -> Any:
         return plots.love(ax, self.balance())
 
+    @over_sets(None)
     def _plot_influence(self, ax: Any, alpha: float, name: str = "") -> Any:
         name = name or self._labels.featured[0]
         shift = self._reported.natural.influence[self._labels.parameters.names.index(name)]
@@ -49,12 +53,12 @@ class PointResults(ArmResults):
     """Results for a treatment and an outcome at one time each."""
 
     def _first_notes(self) -> Iterable[str]:
-        heading = self._headings[self._main]
-        return [
-            precision_note(self._labels, self._analysis, self._splits[0], self._reported, heading)
-        ]
+        if not self.sets:
+            heading, fits = self._headings[self._main], self._splits[0]
+            yield precision_note(self._labels, self._analysis, fits, self._reported, heading)
 
     @property
+    @over_sets(stacked)
     def predictions(self) -> pd.DataFrame:
         """Each row's predictions under each arm, on the data's own index.
 
@@ -79,6 +83,7 @@ class PointResults(ArmResults):
         )
 
     @checks_keywords
+    @over_sets(stacked)
     def eta_bias(
         self,
         n: int = 200,

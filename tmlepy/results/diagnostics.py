@@ -1,66 +1,22 @@
 """Chapter 10's checks of positivity, and others that say when not to trust a fit."""
 
-import html
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tmlepy.arrays import Flags, Floats
 from tmlepy.core.analysis import Analysis, Answer
 from tmlepy.core.nuisance import CENSORING, Fits, NuisanceFit
 from tmlepy.errors import count
 from tmlepy.inference.reported import Reported
-from tmlepy.record import record
+from tmlepy.results.findings import Finding
 from tmlepy.results.labels import Labels
-from tmlepy.results.table import WIDTH, Displayed, plain_html
 
 MOST_TRUNCATED = 0.1
 FEWEST_EVENTS = 5
 FEWEST_EFFECTIVE_SHARE = 0.25
 MOST_VARIANCE_SHARE = 0.2
 SHOWN = 3
-
-
-class Finding(NamedTuple):
-    """One check. It has `advice` only if something needs attention."""
-
-    check: str
-    finding: str
-    advice: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.finding} {self.advice}".strip()
-
-
-@record
-class Diagnostics(Displayed):
-    """A short report. `frame` has one row for each check."""
-
-    findings: Sequence[Finding]
-
-    @property
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(self.findings).set_index("check")
-
-    def as_text(self) -> str:
-        lines = []
-        for one in self.findings:
-            start = f"{'!' if one.advice else ' '} {one.check:<23}"
-            lines += textwrap.wrap(
-                str(one), WIDTH, initial_indent=start, subsequent_indent=" " * 25
-            )
-        return "\n".join(lines)
-
-    def as_html(self) -> str:
-        items = (
-            f"<li><b>{one.check}.</b> {html.escape(one.finding)} "
-            f"<i>{html.escape(one.advice)}</i></li>"
-            for one in self.findings
-        )
-        return plain_html("ul", "".join(items))
 
 
 def remedy(question: Labels) -> str:

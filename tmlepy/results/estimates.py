@@ -1,20 +1,25 @@
 """Estimates side by side, with the members that statsmodels' results have."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from tmlepy.arrays import Floats
 from tmlepy.errors import check_between, check_choice
 from tmlepy.inference.intervals import joint_test, simultaneous_alpha, z_scores
 from tmlepy.inference.reported import Reported
+from tmlepy.inference.rubin import Pooled, pooled_report
 from tmlepy.inputs.rows import Alignment
 from tmlepy.results import numbers
 from tmlepy.results.hypotheses import WaldTest, linear_hypotheses, null_note, smooth_function
+from tmlepy.results.imputation import Imputation, check_alike, over_sets, pooled
 from tmlepy.results.table import Summarized, Table
 
 FIGURES = ["estimate", "std_err", "ci_lower", "ci_upper", "p_value"]
+OF_IMPUTATION = ["df", "fmi", "mc_error"]
 
 
 class Estimates(Summarized):
@@ -23,6 +28,10 @@ class Estimates(Summarized):
     The summaries show every estimator. The other members describe the TMLE, or the last
     estimator where there is none; ``estimates["iptw"]`` gives them for another.
     """
+
+    # With multiple imputation: each set's own results, of which these are the pool.
+    sets: Sequence[Any] = ()
+    _imputation: Imputation | None = None
 
     def __init__(
         self,
@@ -35,6 +44,17 @@ class Estimates(Summarized):
     ) -> None:
         self._columns, self._main, self._alignment = columns, main, alignment
         self._title, self._headings, self._notes = title, headings, notes
+
+    def _pooled(self, sets: Sequence[Self], imputation: Imputation) -> Self:
+        """These results, as the first of some imputed `sets`, with the figures of all."""
+        check_alike([one._reported.parameters.names for one in sets])
+        whole = copy.copy(self)
+        whole.sets, whole._imputation = tuple(sets), imputation
+        whole._columns = {
+            k: pooled_report([one._columns[k] for one in sets]) for k in self._columns
+        }
+        whole._notes = [*self._notes, imputation.note]
+        return whole
 
     @property
     def _reported(self) -> Reported:
@@ -69,6 +89,7 @@ class Estimates(Summarized):
         return self._reported.working.sampling.n_rows
 
     @property
+    @over_sets(None)
     def influence(self) -> pd.DataFrame:
         """The influence curves behind the standard errors, on the data's own index."""
         curves = self._reported.natural.influence
@@ -107,6 +128,7 @@ class Estimates(Summarized):
         """Test linear hypotheses jointly, as in ``"mean[a] = mean[b], mean[a] = mean[c]"``."""
         return WaldTest(*joint_test(linear_hypotheses(self._reported, hypotheses).departure))
 
+    @over_sets(pooled)
     def contrast(
         self, function: Callable[[pd.Series], Any], *, null: float | Mapping[str, float] = 0
     ) -> Estimates:
@@ -134,16 +156,17 @@ class Estimates(Summarized):
             names=["parameter", "estimator"],
             verify_integrity=False,
         )
-        return pd.DataFrame(
-            np.array([line for row in rows for line in row.values()]), index, FIGURES
-        )
+        lines = np.array([line for row in rows for line in row.values()])
+        return pd.DataFrame(lines, index, (FIGURES + OF_IMPUTATION)[: lines.shape[1]])
 
     def _figures(self, alpha: float) -> dict[str, dict[str, Any]]:
         figures: dict[str, dict[str, Any]] = {}
+        imputed = any(isinstance(one.working, Pooled) for one in self._columns.values())
         for label, reported in self._columns.items():
-            for name, line in zip(
-                reported.parameters.names, reported.figures(alpha).T, strict=True
-            ):
+            lines = reported.figures(alpha)
+            if imputed:
+                lines = np.vstack([lines, _of_imputation(reported)])
+            for name, line in zip(reported.parameters.names, lines.T, strict=True):
                 figures.setdefault(name, {})[label] = line
         return figures
 
@@ -163,8 +186,9 @@ class Estimates(Summarized):
         return True
 
     def _rows(self, name: str, figures: dict[str, Any], alpha: float) -> Iterator[list[str]]:
-        lines = np.array([figures.get(label, [np.nan] * len(FIGURES)) for label in self._columns])
-        values, errors, lower, upper, p_values = lines.T
+        absent = np.nan * next(iter(figures.values()))
+        lines = np.array([figures.get(label, absent) for label in self._columns])
+        values, errors, lower, upper, p_values, *imputed = lines.T
         write = numbers.formatter(values, errors)
         yield [name, *(write(value) or "-" for value in values)]
         if not np.isnan(lower).all():
@@ -175,6 +199,8 @@ class Estimates(Summarized):
             ]
         if not np.isnan(p_values).all():
             yield ["  p-value", *map(numbers.p_value, p_values)]
+        if imputed and not np.isnan(imputed[1]).all():
+            yield ["  missing information", *(f"{x:.0%}" if x >= 0 else "" for x in imputed[1])]
 
     def _describe(self) -> tuple[str, Sequence[str]]:
         """The subtitle and the footnotes."""
@@ -193,6 +219,13 @@ class Estimates(Summarized):
 
     def _ipython_key_completions_(self) -> list[str]:
         return self.estimators
+
+
+def _of_imputation(reported: Reported) -> Floats:
+    if not isinstance(natural := reported.natural, Pooled):
+        return np.full((len(OF_IMPUTATION), len(natural.values)), np.nan)
+    figures = [natural.df, natural.missing_information, natural.monte_carlo_error]
+    return np.where(np.isfinite(natural.std_err), figures, np.nan)
 
 
 class Tests(Estimates):

@@ -10,6 +10,7 @@ from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.nuisance import CENSORING, TREATMENT, NuisanceFit
 from tmlepy.errors import capitalized, count, listing
 from tmlepy.inference.reported import Reported
+from tmlepy.inference.rubin import Pooled
 from tmlepy.results import numbers
 from tmlepy.results.labels import Labels
 
@@ -76,6 +77,8 @@ def intervals(analysis: Analysis, reported: Reported) -> str:
     if (draws := reported.working.draws) is not None:
         method = "BCa" if reported.bca else "percentile"
         return f"Intervals: {method} bootstrap, {len(draws):,} samples."
+    if isinstance(reported.working, Pooled) and (samples := reported.working.resampled):
+        return f"Intervals: from the variance of {samples:,} bootstrap samples in each set."
     kind = "textbook" if analysis.variance == "ic" else "calibrated"
     fewest = reported.working.df[np.isfinite(reported.working.std_err)].min(initial=np.inf)
     wider = f", with Student's t on as few as {fewest:.0f} degrees of freedom" * bool(fewest < 30)

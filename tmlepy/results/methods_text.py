@@ -11,6 +11,7 @@ from tmlepy.core.nuisance import NuisanceFit
 from tmlepy.core.truncation import Percentile
 from tmlepy.errors import count
 from tmlepy.inference.reported import Reported
+from tmlepy.inference.rubin import Pooled
 from tmlepy.lazy import load
 from tmlepy.learners.ensemble import mean_table
 from tmlepy.results import numbers
@@ -122,6 +123,8 @@ def _intervals(analysis: Analysis, estimator: Estimator, reported: Reported) -> 
             f"Intervals are from the {'BCa' if reported.bca else 'percentile'} bootstrap with "
             f"{len(draws):,} samples"
         )
+    elif isinstance(reported.working, Pooled) and (samples := reported.working.resampled):
+        yield f"Each set's variance is from {samples:,} bootstrap samples"
     elif not analysis.why_no_interval(estimator):
         repair = ", with corrections for small samples and for the fitting of parametric models"
         yield "Intervals are from the influence curve" + repair * (

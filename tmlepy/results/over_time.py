@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, Ints
 from tmlepy.core.estimand import Estimand
 from tmlepy.errors import TmlepyError, check_between, check_choice
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import simultaneous_alpha, wald_interval
 from tmlepy.inference.parameters import Parameters
+from tmlepy.inference.rubin import Pooled
 from tmlepy.results import numbers, plots
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.results import Results
@@ -55,12 +56,24 @@ class OverTime(Results):
 
     @cached_property
     def _curves(self) -> Curves:
-        if self._reported.working.draws is not None:
+        if self._resampled:
             raise TmlepyError(
                 "The bootstrap covers only the times asked for. Draw the curves of the first "
                 "results."
             )
-        return self._whole_curves()
+        first, *others = each = [one._whole_curves() for one in self.sets or [self]]
+        if any(not np.array_equal(one.times, first.times) for one in others):
+            raise TmlepyError("The imputed sets have different periods. Give grid= as a list.")
+        return (
+            first._replace(means=Pooled.of_sets([one.means for one in each])) if others else first
+        )
+
+    def _counts(self, times: Floats) -> Ints:
+        return (
+            np.mean([one._at_risk(times) for one in self.sets or [self]], axis=0)
+            .round()
+            .astype(int)
+        )
 
     def _shown(self, name: str) -> bool:
         return not name.startswith(UNSHOWN)
@@ -85,7 +98,7 @@ class OverTime(Results):
         frames, everywhere = {}, np.ones(len(times), dtype=bool)
         picks = np.split(np.eye(len(means.values)), len(self._labels.curve_names))
         for name, pick, at_risk in zip(
-            self._labels.curve_names, picks, self._at_risk(times), strict=True
+            self._labels.curve_names, picks, self._counts(times), strict=True
         ):
             curve = means.linear(pick)
             columns = {measure: curve.values, "std_err": curve.std_err}
@@ -130,5 +143,5 @@ class OverTime(Results):
     def _plot_curves(self, ax: Any, alpha: float) -> Any:
         measure = f"{self._headings[self._main]}, with {numbers.level(alpha)} simultaneous bands"
         return plots.risk_curves(
-            ax, self.curves(alpha), self._at_risk, self._title, measure, self._curves.stepped
+            ax, self.curves(alpha), self._counts, self._title, measure, self._curves.stepped
         )

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, Ints
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.nuisance import CENSORING, TREATMENT
 from tmlepy.lazy import load
+from tmlepy.results.imputation import Filled
 from tmlepy.results.labels import Labels
 
 # Okabe and Ito's palette.
@@ -19,7 +20,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#5
 MARKERS = "os^Dv<>PX"
 DASHES = ("-", "--", "-.", ":")
 GUIDE = {"color": "0.45", "linewidth": 0.8, "zorder": 0}
-MOST_ROWS = 80
+MOST_ROWS, MOST_LEVELS = 80, 8
 
 
 def plain(text: object, width: int = 70) -> str:
@@ -128,7 +129,7 @@ def curves(
 def risk_curves(
     ax: Any,
     curves: pd.DataFrame,
-    at_risk: Callable[[Floats], Floats],
+    at_risk: Callable[[Floats], Ints],
     title: str,
     method: str,
     stepped: bool,
@@ -219,8 +220,22 @@ def distributions(
     return finish(ax, title, f"Estimate of {name}: median, middle 50% and 95%", "Estimator", legend)
 
 
-def overlap(ax: Any, nuisances: BoundedFits, question: Labels) -> Any:
-    ax, data, fits = axes(ax), nuisances.data, nuisances.fits
+def overlap(ax: Any, sets: Sequence[BoundedFits], question: Labels) -> Any:
+    """Over the rows of all imputed `sets`, or of the only one."""
+    ax, each = axes(ax), [_scores(one, question) for one in sets]
+    top = min(1, 1.05 * max(score.max() for curves, _ in each for score, _ in curves.values()))
+    edges, legend, (names, measure) = np.linspace(0, top, 41), {}, each[0]
+    for name, (colour, _, dash) in zip(names, styles(), strict=False):
+        score, weights = np.hstack([curves[name] for curves, _ in each])
+        shares = np.histogram(score, edges, weights=100 * weights / weights.sum())[0]
+        ax.stairs(shares, edges, fill=True, color=colour, alpha=0.15)
+        legend[name] = ax.stairs(shares, edges, color=colour, linestyle=dash, linewidth=1.6)
+    return finish(ax, "Overlap", measure, "Percent of the group", legend)
+
+
+def _scores(nuisances: BoundedFits, question: Labels) -> tuple[dict[str, Floats], str]:
+    """Each group's probabilities with their weights, and what they are of."""
+    data, fits = nuisances.data, nuisances.fits
     if question.arms is None:
         score = fits[CENSORING].values[0] if CENSORING in fits else np.ones(len(data.y))
         groups = {"observed": data.observed, "missing": ~data.observed}
@@ -235,14 +250,43 @@ def overlap(ax: Any, nuisances: BoundedFits, question: Labels) -> Any:
         everyone = np.ones(len(data.y), dtype=bool)
         curves = {question.arm(arm): (g, everyone) for arm, g in enumerate(fits[TREATMENT].values)}
         measure = "Estimated probability of each arm, in all rows"
-    top = min(1, 1.05 * max(score.max() for score, _ in curves.values()))
-    edges, legend = np.linspace(0, top, 41), {}
-    for (name, (score, rows)), (colour, _, dash) in zip(curves.items(), styles(), strict=False):
-        weights = data.sampling.weights[rows]
-        shares = np.histogram(score[rows], edges, weights=100 * weights / weights.sum())[0]
-        ax.stairs(shares, edges, fill=True, color=colour, alpha=0.15)
-        legend[name] = ax.stairs(shares, edges, color=colour, linestyle=dash, linewidth=1.6)
-    return finish(ax, "Overlap", measure, "Percent of the group", legend)
+    weights = data.sampling.weights
+    return {k: np.array([score, weights * rows]) for k, (score, rows) in curves.items()}, measure
+
+
+def imputations(ax: Any, columns: Mapping[str, Filled]) -> Any:
+    """A row for each number, and for each level of a category."""
+    rows: dict[str, tuple[Floats, Floats]] = {}
+    for name, (observed, imputed) in columns.items():
+        if observed.dtype.kind in "biuf":
+            rows[name] = observed.to_numpy(float), imputed.to_numpy(float)
+            continue
+        for level in observed.value_counts().index[:MOST_LEVELS]:
+            pair = ((one == level).to_numpy(float) for one in (observed, imputed))
+            rows[f"{name} = {level}"] = next(pair), next(pair)
+    rows = dict([*rows.items()][:MOST_ROWS])
+    ax, legend = axes(ax, 3 * len(rows)), {}
+    for row, pair in enumerate(rows.values()):
+        observed, imputed = ((one - pair[0].mean()) / (pair[0].std() or 1) for one in pair)
+        for label, values, place, (colour, marker, _) in zip(
+            ("observed", "imputed"),
+            (observed, imputed),
+            (row - 0.15, row + 0.15),
+            styles(),
+            strict=False,
+        ):
+            if len(np.unique(observed)) > 2:
+                low, first, third, high = np.percentile(values, [5, 25, 75, 95])
+                ax.hlines([place] * 2, [low, first], [high, third], colour, linewidths=[1, 4])
+            legend[label] = ax.plot(values.mean(), place, marker, color=colour, mfc="white")[0]
+        means = imputed.mean(axis=0)
+        legend["each set's mean"] = ax.plot(means, 0 * means + row + 0.33, "|", color=COLOURS[1])[0]
+    ax.axvline(0, **GUIDE)
+    _label_rows(ax, list(rows))
+    ax.set_ylim(top=-1)
+    ax.legend(legend.values(), legend, fontsize="small", loc="upper center", ncols=3)
+    measure = "Standard deviations from the observed mean: mean, middle 50% and 90%"
+    return finish(ax, "Imputed against observed values", measure, "")
 
 
 def love(ax: Any, balance: pd.DataFrame) -> Any:

@@ -18,10 +18,11 @@ from tmlepy.errors import TmlepyError, Unavailable, check_choice, checks_keyword
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.options import read_options
 from tmlepy.parallel import Resources
-from tmlepy.results import diagnostics, footnotes, numbers, plots, resampling, support
-from tmlepy.results.diagnostics import Diagnostics, Finding
+from tmlepy.results import diagnostics, footnotes, imputation, numbers, plots, resampling, support
 from tmlepy.results.estimates import Estimates
+from tmlepy.results.findings import Diagnostics, Finding
 from tmlepy.results.hypotheses import WaldTest
+from tmlepy.results.imputation import Imputation, averaged, gathered, over_sets, pooled, stacked
 from tmlepy.results.labels import Labels
 from tmlepy.results.posterior import Posterior
 from tmlepy.results.risks import risk_frame
@@ -69,6 +70,12 @@ class Results(Estimates):
             },
         )
 
+    def _pooled(self, sets: Sequence[Self], imputation: Imputation) -> Self:
+        whole, labels = super()._pooled(sets, imputation), self._labels
+        whole._labels = replace(labels, notes=[imputation.note, *labels.notes], complete=False)
+        return whole
+
+    @over_sets(pooled)
     def __getitem__(self, label: str) -> Self:
         only = {label: self._analysis.estimators[self._checked(label)]}
         analysis, answers = replace(self._analysis, estimators=only), {label: self._answers[label]}
@@ -91,15 +98,18 @@ class Results(Estimates):
         question, analysis = self._labels, self._analysis
         answer = self._answer
         nuisances, truncated = answer.nuisances, answer.truncated
+        fitted = [
+            footnotes.models(
+                {question.role(role): nuisances.fits[role] for role in analysis.roles}
+            ),
+            "" if truncated is None else footnotes.overlap(nuisances, truncated, question),
+        ]
         notes = [
             *self._modification_note(),
             *self._first_notes(),
             f"Assumes: {question.words.assumptions}." * question.strong_assumptions,
             *question.notes,
-            footnotes.models(
-                {question.role(role): nuisances.fits[role] for role in analysis.roles}
-            ),
-            "" if truncated is None else footnotes.overlap(nuisances, truncated, question),
+            *(f"First set: {note}" if self.sets else note for note in fitted if note),
             footnotes.intervals(analysis, self._reported),
             footnotes.HELD * bool(self._resampled and self._resampled.held),
             *footnotes.repeats(self._reported, question, self._headings[self._main]),
@@ -139,6 +149,7 @@ class Results(Estimates):
         return frame
 
     @property
+    @over_sets(averaged)
     def learners(self) -> pd.DataFrame:
         """Each super learner's candidates, with their cross-validated risks and weights."""
         question = self._labels
@@ -151,6 +162,7 @@ class Results(Estimates):
         return risk_frame(tables)
 
     @property
+    @over_sets(stacked)
     def repeats(self) -> pd.DataFrame:
         """The estimates from each repeat of the cross-fitting."""
         natural = self._reported.natural
@@ -180,15 +192,21 @@ class Results(Estimates):
         """
         check_choice("method", method, ("percentile", "bca"))
         check_choice("refit", refit, ("all", "targeting"))
+        if self.sets and method == "bca":
+            raise TmlepyError("Rubin's rules pool each set's variance, so there is no 'bca'.")
+        return self._bootstrapped(n, method == "bca", refit, seed, Resources(n_jobs, progress))
+
+    @over_sets(pooled)
+    def _bootstrapped(self, n: int, bca: bool, refit: str, seed: int, resources: Resources) -> Self:
         question, analysis = self._labels, self._analysis
         kept = self._splits if refit == "targeting" else None
-        draws = resampling.bootstrap(analysis, kept, n, seed, Resources(n_jobs, progress))
+        draws = resampling.bootstrap(analysis, kept, n, seed, resources)
         risks = analysis.event_counts.binary
         answers = {
             label: replace(answer, means=answer.means.with_draws(draws[label], risks))
             for label, answer in self._answers.items()
         }
-        resampled = Resampled(bca=method == "bca", held=kept is not None)
+        resampled = Resampled(bca, held=kept is not None)
         return type(self)(question, analysis, self._splits, answers, resampled)
 
     def methods_text(self) -> str:
@@ -215,18 +233,18 @@ class Results(Estimates):
         self._require("truncation_path")
         frames = {}
         for level in np.atleast_1d(levels).tolist():
-            bound = read_options(truncation=level).truncation
-            estimators = {
-                label: one.given(truncation=bound)
-                for label, one in self._analysis.estimators.items()
-            }
-            analysis = replace(self._analysis, estimators=estimators)
-            results = type(self)(self._labels, analysis, self._splits)
-            share = results._truncated.mean()
+            results = self._truncated_at(level)
+            share = np.mean([one._truncated.mean() for one in results.sets or [results]])
             frames[level] = results.summary_frame(alpha).assign(truncated=share)
         if not frames:
             raise TmlepyError("levels is empty. Give at least one truncation level.")
         return pd.concat(frames, names=["truncation"])
+
+    @over_sets(pooled)
+    def _truncated_at(self, level: float) -> Self:
+        bound, analysis = read_options(truncation=level).truncation, self._analysis
+        estimators = {k: one.given(truncation=bound) for k, one in analysis.estimators.items()}
+        return type(self)(self._labels, replace(analysis, estimators=estimators), self._splits)
 
     def __getattr__(self, name: str) -> Any:
         if "_labels" in vars(self):
@@ -256,6 +274,7 @@ class Results(Estimates):
         can_trim = hasattr(type(self), "trim") and self._labels.trimmed is None
         return support.findings(self._labels, self._analysis, can_trim)
 
+    @over_sets(gathered)
     def _serious(self) -> list[Finding]:
         """What warns at `fit` and stands under the table."""
         labels, analysis, answers = self._labels, self._analysis, self._answers
@@ -273,6 +292,13 @@ class Results(Estimates):
 
     def diagnostics(self) -> Diagnostics:
         """A plain-language report on overlap, weights, influence, learners and targeting."""
+        pooling = (
+            [imputation.finding(self._reported, self._labels.featured[0])] if self.sets else []
+        )
+        return Diagnostics([*pooling, *self._findings()])
+
+    @over_sets(gathered)
+    def _findings(self) -> list[Finding]:
         labels, analysis, fits = self._labels, self._analysis, self._nuisances.fits
         findings = [
             *self._weight_findings(),
@@ -285,9 +311,20 @@ class Results(Estimates):
         ]
         if any(one.kind.targets for one in analysis.estimators.values()):
             findings.append(diagnostics.convergence(self._answers))
-        return Diagnostics(findings)
+        return findings
 
     @property
+    def imputed(self) -> dict[str, pd.DataFrame]:
+        """For each imputed column, the values put in its gaps, by row and set."""
+        return {name: one.imputed for name, one in self._filled().items()}
+
+    def _filled(self) -> Mapping[str, imputation.Filled]:
+        if self._imputation is None:
+            raise Unavailable("Nothing was imputed. See missing='impute' and tp.Imputed.")
+        return self._imputation.filled()
+
+    @property
+    @over_sets(stacked)
     def path(self) -> pd.DataFrame:
         """The C-TMLE's search: the term that entered g at each step, its loss and its estimate."""
         for label in (self._main, *self._answers):
@@ -315,9 +352,10 @@ class Results(Estimates):
         >>> lower, upper = res.posterior(stats.norm(0, 0.2)).credible_interval()
         """
         name = self._labels.featured[0] if parameter is None else parameter
-        return Posterior(
-            prior, name, self._reported, self._likelihood, self._title, self._headings[self._main]
-        )
+        # A submodel belongs to one data set.
+        likelihood = (lambda _: None) if self.sets else self._likelihood
+        heading = self._headings[self._main]
+        return Posterior(prior, name, self._reported, likelihood, self._title, heading)
 
     def _likelihood(self, parameter: Parameter) -> Floats | None:
         """The likelihood along a submodel through the TMLE, where the question has one."""
@@ -336,8 +374,9 @@ class Results(Estimates):
         Parameters
         ----------
         kind
-            ``"forest"``, ``"learners"``, ``"truncation"``, ``"path"``, or a question's own, such
-            as ``"overlap"``, ``"balance"``, ``"influence"``, ``"sensitivity"`` and ``"curves"``.
+            ``"forest"``, ``"learners"``, ``"truncation"``, ``"path"``, ``"imputation"``, or a
+            question's own, such as ``"overlap"``, ``"balance"``, ``"influence"``,
+            ``"sensitivity"`` and ``"curves"``.
         parameter
             For the kinds that show one; by default the first effect. The forest plot shows
             every effect.
@@ -371,8 +410,12 @@ class Results(Estimates):
             ax, frame, self._title, measure, float(first.is_ratio) if first.tested else None
         )
 
+    @over_sets(None)
     def _plot_path(self, ax: Any, alpha: float) -> Any:
         return plots.path(ax, self.path, self._labels.featured[0])
+
+    def _plot_imputation(self, ax: Any, alpha: float) -> Any:
+        return plots.imputations(ax, self._filled())
 
     def _plot_learners(self, ax: Any, alpha: float) -> Any:
         if self.learners.empty:

@@ -10,7 +10,8 @@ from tmlepy.core.analysis import Analysis
 from tmlepy.core.support import Gap
 from tmlepy.errors import count
 from tmlepy.learners.features import Features
-from tmlepy.results.diagnostics import SHOWN, Finding
+from tmlepy.results.diagnostics import SHOWN
+from tmlepy.results.findings import Finding
 from tmlepy.results.labels import Labels
 
 # The shares of a population from which a gap warns: a hole, and a thin end.

@@ -117,7 +117,7 @@ class Enrolment:
     def completed(self) -> tuple[Patients, EncodedData]:
         """The patients who have an outcome."""
         layout, table = self.layout, self.table
-        source = DataOptions(table, None, None, layout.missing, "drop", None)
+        source = DataOptions(table, None, None, layout.missing, "drop", None, imputable=False)
         encoded = read_data(source, self.variables)
         assert encoded.treatment is not None
         features, kept = encoded.features, encoded.rows.table

@@ -48,12 +48,14 @@ from tmlepy.questions.importance.results import (
     ImportanceResults,
     adjusted,
 )
+from tmlepy.questions.imputation import imputable
 from tmlepy.questions.semiparametric.question import LINKS
 
 BLOCK, BLOCK_CELLS = 64, 2**17
 
 
 @checks_keywords
+@imputable
 def importance(
     formula: str,
     data: Any,
@@ -67,7 +69,7 @@ def importance(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
 ) -> Importance:
     """Estimate the slope of each exposure in ``"Y ~ . | W"``, adjusted for W and other exposures.
@@ -96,7 +98,8 @@ def importance(
     >>> table = scan.summary_frame()
     """
     outcome, text, covariates = split_effect(formula, "Y ~ . | W1 + W2")
-    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design)
+    why = "The models could not hold every exposure. Impute elsewhere, and give tp.Imputed."
+    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design, None, why)
     check_choice("link", link, LINKS)
     if screen is not None:
         check_between("screen", screen, 0, 1)
@@ -178,7 +181,10 @@ class Importance(Described):
             yield "Each fit leaves out the rows that lack one of its exposures."
         if missing := self._encoded.missing_outcomes:
             yield f"{missing}, and taken to be missing at random."
-        yield from self._encoded.notes
+        yield from self._encoded.effect_notes
+
+    def _columns(self) -> list[str]:
+        return [*self._encoded.covariates.columns, *self._exposures.names]
 
     def _statement(self) -> Iterator[str]:
         yield self._title

@@ -9,8 +9,10 @@ import pandas as pd
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, check_between, check_choice, check_count, count, listing
 from tmlepy.inference.intervals import critical_value
-from tmlepy.lazy import load
+from tmlepy.inference.rubin import barnard_rubin
+from tmlepy.lazy import load, special
 from tmlepy.results import numbers, plots
+from tmlepy.results.imputation import Imputation
 from tmlepy.results.table import Summarized, Table
 
 FDR_METHODS = {"fdr_bh": "Benjamini-Hochberg", "fdr_by": "Benjamini-Yekutieli"}
@@ -50,6 +52,39 @@ class ImportanceResults(Summarized):
         self._frame = frame.assign(p_value=p_values, q_value=q_values)
         self._ratios, self._method = ratios, FDR_METHODS[method]
         self._title, self._size, self._notes = title, size, notes
+
+    def _pooled(
+        self, sets: Sequence[ImportanceResults], imputation: Imputation
+    ) -> ImportanceResults:
+        """Rubin's rules for each exposure. One that any set could not estimate has no figures."""
+        names = "estimate", "std_err", "df", "p_value", "univariate", "univariate_p_value"
+        values, errors, df, p_values, crude, crude_p = (
+            np.array([one._frame[name] for one in sets], dtype=float) for name in names
+        )
+        mean, between = values.mean(axis=0), (1 + 1 / len(sets)) * values.var(axis=0, ddof=1)
+        total = np.mean(errors**2, axis=0) + between
+        pooled = barnard_rubin(between / total, len(sets), np.minimum(df, 1e9).mean(axis=0))
+        # A set's p-value may rest on a larger variance than its interval.
+        tested = np.fmax(errors, np.abs(values) / critical_value(df, p_values.clip(0, 0.999)))
+        z = np.abs(mean) / np.sqrt(np.mean(tested**2, axis=0) + between)
+        figures = (
+            mean,
+            total**0.5,
+            pooled,
+            2 * special().stdtr(pooled, -z),
+            crude.mean(axis=0),
+            np.median(crude_p, axis=0),
+        )
+        frame = self._frame.assign(**dict(zip(names, figures, strict=True)))
+        for name in {"error", "warning", "screened_out"} & set(frame):
+            frame[name] = pd.concat(one._frame[name] for one in sets).groupby(level=0).max()
+        method = next(key for key, name in FDR_METHODS.items() if name == self._method)
+        notes = [imputation.note, *self._notes]
+        return ImportanceResults(frame, self._ratios, method, self._title, self._size, notes)
+
+    def _serious(self) -> list[str]:
+        """A scan's warnings are given as it runs."""
+        return []
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """One row for each exposure, sorted by p-value. The intervals hold one at a time."""

@@ -32,6 +32,7 @@ from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import Arms
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, abridged, labelled
+from tmlepy.questions.imputation import imputable
 from tmlepy.questions.longitudinal.designs import History, suited_history
 from tmlepy.questions.longitudinal.estimand import Course, Regimes, WorkingRegimes
 from tmlepy.questions.longitudinal.foresight import check_periods, check_row_order
@@ -60,6 +61,7 @@ ABSENT = {
 
 
 @checks_keywords
+@imputable
 def longitudinal(
     formula: str,
     data: Any,
@@ -76,7 +78,7 @@ def longitudinal(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
     bounds: tuple[float, float] | None = None,
 ) -> Longitudinal:

@@ -16,7 +16,9 @@ from tmlepy.questions.longitudinal.estimand import Course, Regimes
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT
 from tmlepy.questions.longitudinal.weights import CumulativeWeights
 from tmlepy.results import plots
-from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Finding
+from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE
+from tmlepy.results.findings import Finding
+from tmlepy.results.imputation import averaged, over_sets, stacked
 from tmlepy.results.over_time import Curves, OverTime
 from tmlepy.results.risks import risk_frame
 from tmlepy.results.working_model import WorkingModelResults
@@ -52,6 +54,7 @@ class LongitudinalResults(OverTime):
                     )
                     yield Finding("Cumulative weights", finding, TOO_FEW)
 
+    @over_sets(averaged)
     def weights(self) -> pd.DataFrame:
         """The cumulative weights of each regime's followers in each period.
 
@@ -77,6 +80,7 @@ class LongitudinalResults(OverTime):
         return pd.DataFrame(rows.values(), index)
 
     @property
+    @over_sets(stacked)
     def predictions(self) -> pd.DataFrame:
         """Each person's last `weight` under each regime, and each mean's `q` at baseline."""
         lines = self._answer.nuisances.fits[OUTCOME].values
@@ -91,6 +95,7 @@ class LongitudinalResults(OverTime):
         return super().influence.sort_index()
 
     @property
+    @over_sets(averaged)
     def learners(self) -> pd.DataFrame:
         """Each super learner's candidates, with their cross-validated risks and weights."""
         fits = {**self._splits[0], OUTCOME: self._answer.nuisances.fits[OUTCOME]}

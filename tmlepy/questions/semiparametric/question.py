@@ -29,6 +29,7 @@ from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.questions.base import Question, labelled, split_effect
+from tmlepy.questions.imputation import imputable
 from tmlepy.questions.semiparametric.estimand import EXPOSURE, Slope
 from tmlepy.questions.semiparametric.results import SlopeResults
 from tmlepy.questions.semiparametric.targeting import Exposure
@@ -42,6 +43,7 @@ OF_ARMS = {name: f"{name}()" for name in ("balance", "trim", "truncation_path")}
 
 
 @checks_keywords
+@imputable
 def semiparametric(
     formula: str,
     data: Any,
@@ -51,7 +53,7 @@ def semiparametric(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
 ) -> Semiparametric:
     """Estimate an exposure's slope, and how it varies, as in ``"Y ~ A + A:V | W"``.

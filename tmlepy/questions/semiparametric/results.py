@@ -7,7 +7,8 @@ from tmlepy.core.nuisance import CENSORING
 from tmlepy.questions.semiparametric.estimand import ALL_ROLES, EXPOSURE, Slope, Steps
 from tmlepy.questions.semiparametric.targeting import Exposure
 from tmlepy.results.arms import weight_findings
-from tmlepy.results.diagnostics import Finding
+from tmlepy.results.findings import Finding
+from tmlepy.results.imputation import over_sets, stacked
 from tmlepy.results.results import Results
 
 LEAST_LEFT = 0.05
@@ -22,6 +23,7 @@ class SlopeResults(Results):
         return self._analysis.estimand.exposure
 
     @property
+    @over_sets(stacked)
     def predictions(self) -> pd.DataFrame:
         """Each row's predictions at its own exposure, on the data's own index.
 

@@ -63,7 +63,8 @@ def super_learner(
     outcome, parts = split(formula, EXAMPLE)
     if len(parts) != 1:
         raise TmlepyError(f"A super learner's formula has no '|'. Write it like {EXAMPLE!r}.")
-    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design)
+    why = "Imputation reads the outcome, which a new row lacks. Use missing='indicator'."
+    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design, None, why)
     if re.match(r"(\w+::)?Surv\s*\(", outcome):
         censored = load("tmlepy.questions.super_learner.censored").CensoredPrediction
         return censored(outcome, parts[0], source, times, cause, grid)

@@ -23,6 +23,7 @@ from tmlepy.inputs.variables import listed, read_variables, variable
 from tmlepy.learners.glm import GLM
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, labelled, split_effect, usual_assumptions
+from tmlepy.questions.imputation import imputable
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.events import Events, read_events, read_periods
 from tmlepy.questions.survival.follow_up import COMPETING, DROPOUT, HAZARD, OTHER
@@ -52,6 +53,7 @@ HEADINGS = {"iptw": "IPCW", "iptw_ht": "IPCW (HT)", "aiptw": "A-IPCW"}
 
 
 @checks_keywords
+@imputable
 def survival(
     formula: str,
     data: Any,
@@ -65,7 +67,7 @@ def survival(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
 ) -> Survival:
     """Ask for the risk of an event over time, had everyone received each level of a treatment.

@@ -22,8 +22,10 @@ from tmlepy.questions.survival.pooled import Baselines, Pooled
 from tmlepy.questions.survival.targeting import uncensored
 from tmlepy.results import numbers
 from tmlepy.results.arms import ArmResults
-from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE, Finding
+from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE
 from tmlepy.results.estimates import Estimates
+from tmlepy.results.findings import Finding
+from tmlepy.results.imputation import over_sets, stacked
 from tmlepy.results.over_time import Curves, OverTime
 
 
@@ -53,6 +55,7 @@ class SurvivalResults(OverTime, ArmResults):
         return np.array([(risks.follow_up.time[own] >= np.c_[times]).sum(axis=1) for own in rows])
 
     @property
+    @over_sets(stacked)
     def predictions(self) -> pd.DataFrame:
         """Each person's predictions under each arm, on the data's own index.
 

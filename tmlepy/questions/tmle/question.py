@@ -25,6 +25,7 @@ from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import TRIAL_LIBRARY, SuperLearner
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, labelled, read, split_effect
+from tmlepy.questions.imputation import imputable
 from tmlepy.questions.tmle.comparators import ANCOVA
 from tmlepy.questions.tmle.estimand import Means
 from tmlepy.questions.tmle.results import TMLEResults
@@ -35,6 +36,7 @@ DIFFERENCES = {"all": "ate", "treated": "att", "untreated": "atc"}
 
 
 @checks_keywords
+@imputable
 def tmle(
     formula: str,
     data: Any,
@@ -47,7 +49,7 @@ def tmle(
     weights: str | None = None,
     cluster: str | None = None,
     design: Any = None,
-    missing: str = "raise",
+    missing: Any = "raise",
     missing_outcome: str = "model",
     bounds: tuple[float, float] | None = None,
 ) -> Question:
@@ -60,7 +62,7 @@ def tmle(
         ``A + B`` is a joint treatment. ``"Y ~ 1 | W"`` asks
         for the mean of an outcome with missing values. A formula is code, and must be trusted.
     data
-        A pandas or polars data frame.
+        A pandas or polars data frame, or `tp.Imputed`.
     reference
         The level or regime that the others are compared with; by default the first.
     population
@@ -77,8 +79,8 @@ def tmle(
     design
         `tp.Randomized`, `tp.CaseControl`, `tp.TwoPhase` or `tp.Survey`, or a list of two.
     missing
-        For a missing treatment or covariate: ``"raise"``, ``"drop"`` or, for covariates,
-        ``"indicator"``.
+        For a missing treatment or covariate: ``"raise"``, ``"impute"`` or `tp.Impute`, ``"drop"``
+        or, for covariates, ``"indicator"``.
     missing_outcome
         ``"model"`` takes outcomes to be missing at random; ``"drop"`` leaves those rows out.
     bounds

@@ -12,6 +12,7 @@ from tmlepy.questions.tmle.estimand import Means
 from tmlepy.questions.tmle.explanation import Explanation, explain
 from tmlepy.questions.tmle.sensitivity import BiasBound
 from tmlepy.results.arms import PointResults
+from tmlepy.results.imputation import over_sets
 from tmlepy.results.table import Table
 
 
@@ -27,6 +28,7 @@ class TMLEResults(PointResults):
         return submodel(self._means, self._estimator, self._answer.nuisances, parameter)
 
     @checks_keywords
+    @over_sets(None)
     def permutation_test(self, n: int = 9999, *, seed: int = 0) -> trials.PermutationTest:
         """In a trial, test that the treatment changed nobody's outcome, by `n` new randomizations.
 
@@ -35,6 +37,7 @@ class TMLEResults(PointResults):
         """
         return trials.permute(self._labels, self._analysis, n, seed)
 
+    @over_sets(None)
     def explain(self) -> Explanation:
         """Retell this TMLE step by step, with each step's formula, its numbers and a few rows.
 
