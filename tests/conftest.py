@@ -1,4 +1,6 @@
+import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+REFERENCE = Path(__file__).parent / "reference"
+# What R's survey, survival, mice and mitml gave on those data.
+R = {case["id"]: case["results"] for case in json.loads((REFERENCE / "cohorts.json").read_text())}
 
 
 def confounded(n=400, seed=0):
@@ -32,6 +37,11 @@ def confounded(n=400, seed=0):
     y = 2 * a + 1.5 * w + 0.05 * k**2 + (group == "west") + rng.normal(size=n)
     b = (rng.random(n) < expit(0.8 * a + w - 0.5)).astype(int)
     return pd.DataFrame({"Y": y, "B": b, "A": a, "W": w, "K": k, "group": group})
+
+
+def reference(name):
+    """A simulated data set on which R was run."""
+    return pd.read_csv(REFERENCE / f"sim_{name}.csv")
 
 
 def glm_fit(formula, data, **question):

@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy import stats
 from scipy.special import expit, logit, ndtri
 
 import tmlepy as tp
@@ -216,3 +217,21 @@ def test_table_29_1_is_exact():
 def test_docstring_example():
     outcome = doctest.testmod(trials)
     assert outcome.attempted and not outcome.failed
+
+
+def test_a_futile_trial_stops_early_and_the_rule_does_not_bind():
+    def patients(n, rng):
+        return {"Y0": rng.normal(size=n), "Y1": rng.normal(size=n)}
+
+    trial = tp.AdaptiveTrial("Y ~ A | 1", p_treated="p", looks=[100, 200], futility=0.1)
+    floor, final = trial.boundaries["futility"][1], trial.boundaries["boundary"][2]
+    # Conditional power: the second half adds what the first did, with a variance of a half.
+    assert stats.norm.sf(final, 2 * floor * 0.5**0.5, 0.5**0.5) == pytest.approx(0.1)
+    done = trial.simulate(tp.Scenario(patients, truth=0), reps=200, progress=False).frame["value"]
+    assert done["stop for futility"] == pytest.approx(2 * stats.norm.cdf(floor) - 1, abs=0.1)
+    assert done["patients"] == pytest.approx(200 - 100 * done["stop for futility"], abs=2)
+    data = trial.enrol(tp.Scenario(patients).sample(200))
+    data["Y"] = data["Y"] - data[:100].groupby("A")["Y"].mean()[data["A"]].to_numpy()
+    assert trial.monitor(data[:100]).decision == "stop for futility"
+    data["Y"] += 3 * data["A"] * (np.arange(200) >= 100)
+    assert trial.monitor(data).decision == "reject"

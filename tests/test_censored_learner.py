@@ -125,7 +125,9 @@ def test_refusals():
 
 
 def test_import_leaves_survival_alone():
-    code = "import sys, tmlepy; print([m for m in sys.modules if 'tmlepy' in m and 'surv' in m])"
+    code = (
+        "import sys, tmlepy; print([m for m in sys.modules if 'tmlepy' in m and 'survival' in m])"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 

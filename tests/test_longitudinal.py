@@ -319,7 +319,6 @@ def test_missing_values_and_quiet_periods(cohort):
         (lambda d: d, {"weights": "cd4"}, "same in all of a person's rows"),
         (lambda d: d, {"times": 9}, "Unknown period"),
         (lambda d: d, {"msm": "~ dose"}, "dose differs between people"),
-        (lambda d: d, {"design": tp.Randomized()}, "takes no design"),
     ],
 )
 def test_refusals(cohort, change, question, message):

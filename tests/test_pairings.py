@@ -41,7 +41,7 @@ REFUSED = {
     ("importance", "bootstrap"): "no bootstrap",
     ("importance", "randomized"): "tp.Randomized describes one treatment",
     ("survival", "missing_outcomes"): "missing in 'Y'",
-    **{("longitudinal", d): "no design" for d in ("randomized", "case_control", "two_phase")},
+    ("importance", "impute"): "does not impute",
 }
 
 
@@ -116,7 +116,39 @@ def two_phase(question, data):
     assert (abs(estimate - fitted(question, data)[0]) < 2.5 * error).all()
 
 
+def survey(question, data):
+    """PSUs without strata are clusters, and copies of a person in one add no information."""
+    expected, error = fitted(question, data, weights="times")
+    copies = pd.concat([data] * 2).assign(stratum=lambda d: d["person"] % 4)
+    design = tp.Survey("times", strata="stratum", psu="person")
+    estimate, surveyed = fitted(question, copies, design=design)
+    assert (abs(estimate - expected) < 0.02 * error).all()
+    np.testing.assert_allclose(surveyed, error, rtol=0.06)
+
+
+def imputed(question, data):
+    """The pooled estimate is the sets' mean, and its variance holds their spread."""
+    sets = [data, data.assign(W=data["W"].where(data["times"] < 3, 0))]
+    (one, error), (other, wider) = (fitted(question, frame) for frame in sets)
+    estimate, pooled = fitted(question, tp.Imputed(sets))
+    assert (abs(estimate - (one + other) / 2) < 0.05 * error).all()
+    np.testing.assert_allclose(
+        pooled**2, (error**2 + wider**2) / 2 + 0.75 * (one - other) ** 2, rtol=0.05
+    )
+
+
+def impute(question, data):
+    data = cohort(6000)
+    expected, _ = fitted(question, data)
+    gaps = np.random.default_rng(1).random(len(data)) < expit(-2 + 1.5 * data["Y"] * data["A"])
+    estimate, wider = fitted(question, data.assign(W=data["W"].mask(gaps)), missing=tp.Impute(4))
+    assert 0 < np.max(abs(estimate - expected) / wider) < 1.5
+
+
 OPTIONS = [
+    survey,
+    imputed,
+    impute,
     weights,
     cluster,
     missing_outcomes,

@@ -117,12 +117,10 @@ def test_the_cox_comparator():
     data = cohort(1500)
     res = tp.survival(FORMULA, data, times=800).fit("glm", estimators="cox")
     cox = PHReg(data["time"], data[["A", "W", "V"]], data["status"], ties="efron").fit()
-    ratio = res.hazard_ratios()
-    assert np.log(ratio.params["hazard_ratio"]) == pytest.approx(
-        np.asarray(cox.params)[0], abs=0.01
-    )
+    ratio = res.hazard_ratios("efron")
+    assert np.log(ratio.params["hazard_ratio"]) == pytest.approx(np.asarray(cox.params)[0])
     assert (ratio.bse / ratio.params).item() == pytest.approx(np.asarray(cox.bse)[0], rel=0.05)
-    assert "Cox hazard_ratio until 800" in str(res)
+    assert "Cox hazard_ratio in everyone" in str(res)
 
 
 def test_the_default_grid_is_fine_enough():
@@ -279,7 +277,7 @@ def test_the_usual_members(res):
     assert res.truncation_path([0.001, 0.2])["truncated"].iloc[[0, -1]].diff().iloc[1] > 0.1
     for kind in ("forest", "overlap", "influence"):
         assert res.plot(kind).has_data()
-    for refused in ("eta_bias", "sensitivity", "trim"):
+    for refused in ("eta_bias", "explain"):
         with pytest.raises(tp.TmlepyError):
             getattr(res, refused)()
 

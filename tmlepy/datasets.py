@@ -42,6 +42,12 @@ DESCRIPTIONS = {
     "Loprinzi et al. 1994.",
     "nwtco": "4,028 children with Wilms tumour: histology (histol), relapse (rel) and a random "
     "subcohort (in_subcohort). Breslow and Chatterjee 1999.",
+    "flchain": "7,874 residents of Olmsted County, enrolled at an age of 50 or more: serum free "
+    "light chain (decile in flc_grp), and death after futime days. Dispenzieri et al. 2012.",
+    "heart": "172 (start, stop] rows of 103 people on Stanford's waiting list for a heart, in days "
+    "before and after any transplant; event is death. Crowley and Hu 1977.",
+    "pbcseq": "1,945 visits (day) of the 312 randomized patients in pbc. At futime, status is 0 "
+    "censored, 1 transplant or 2 death. Murtaugh et al. 1994.",
 }
 
 _RHC_COLUMNS = """
@@ -64,8 +70,8 @@ def available() -> pd.Series:
     Examples
     --------
     >>> import tmlepy as tp
-    >>> tp.datasets.available().index.tolist()
-    ['nhefs', 'rhc', 'fev', 'nsw', 'colon', 'pbc', 'lung', 'nwtco']
+    >>> tp.datasets.available().index.tolist()[:5]
+    ['nhefs', 'rhc', 'fev', 'nsw', 'colon']
     """
     return pd.Series(DESCRIPTIONS, name="description")
 

@@ -13,6 +13,8 @@ from tmlepy.lazy import load
 from tmlepy.record import record
 
 DONORS = 5
+# Donors share the arm, if each has so many. In standard deviations, `FAR` is out of reach.
+FEWEST_DONORS, MOST_CELLS, FAR = 30, 8, 10
 # Every pair interacts if there are so many observed rows for each, and they are this few.
 ROWS_PER_PAIR, MOST_PAIRS = 10, 60
 # Otherwise the treatment and the outcome interact, with so many of the target's best predictors.
@@ -75,12 +77,14 @@ class Equation:
     `context` holds its mean among the others of each row's groups. If it is a property of
     clusters, they are `whole`, and each has one row. Of the rows in which it was seen, the
     `steady` ones have no gap in any predictor, so their part of the fit is worked out once.
+    `apart` is added to the predictions' coefficients, so that donors come from the same arm.
     """
 
     coded: Floats
     own: slice
     mains: Ints
     pairs: Ints
+    apart: Floats
     context: Floats
     steady: Ints
     moving: Ints
@@ -117,6 +121,7 @@ class Equation:
         root, coef, _ = lapack.dposv(gram[:width, :width], cross := gram[:width, width:])
         left = np.abs((gram[width:, width:] - coef.T @ cross).diagonal())
         spread = np.sqrt(left / rng.chisquare(max(len(self.seen) - 1, 1)))
+        coef[1 : 1 + len(self.mains), 0] += self.apart
         drawn = coef + spread * lapack.dtrtrs(root, rng.standard_normal(coef.shape))[0]
         fitted = np.concatenate([coef.T @ steady, coef.T @ design[:width, :cut]], axis=1)
         return self.seen[_matched(fitted, drawn.T @ design[:width, cut:], rng)]
@@ -124,9 +129,9 @@ class Equation:
 
 def _matched(fitted: Floats, wanted: Floats, rng: np.random.Generator) -> Ints:
     """One of the nearest donors for each wanted prediction. Levels have a line each."""
-    order, (gaps, size) = fitted[0].argsort(), (wanted.shape[1], fitted.shape[1])
-    line, near = fitted[0][order], min(DONORS, size)
-    place = (near * rng.random(gaps)).astype(np.intp)
+    order, gaps = fitted[0].argsort(), wanted.shape[1]
+    line, near = fitted[0][order], min(DONORS, len(order))
+    place = (near * rng.random(wanted.shape[1:])).astype(np.intp)
     if len(fitted) == 1:
         # The nearest are a run, which moves on by one at the middle of its two ends.
         place += (line[:-near] + line[near:]).searchsorted(2 * wanted[0])
@@ -137,9 +142,9 @@ def _matched(fitted: Floats, wanted: Floats, rng: np.random.Generator) -> Ints:
     keys = line.astype(np.float32)
     if np.count_nonzero(keys[near:] == keys[:-near]):
         # Donors that tie are as near as each other, so one is drawn by the Bayesian bootstrap.
-        mass = np.r_[0, rng.exponential(size=size).cumsum()]
+        mass = np.r_[0, rng.exponential(size=order.shape).cumsum()]
         low, high = mass[[keys.searchsorted(keys[place]), keys.searchsorted(keys[place], "right")]]
-        place = mass.searchsorted(rng.uniform(low, high), "right").clip(1, size) - 1
+        place = mass.searchsorted(rng.uniform(low, high), "right").clip(1, len(order)) - 1
     return order[place]
 
 
@@ -166,22 +171,45 @@ class Chain:
         own = slice(*np.searchsorted(owner, [number, number + 1]))
         mains = np.flatnonzero(np.array([*map(target.near, self.variables)])[owner])
         mains, seen, gaps = mains[owner[mains] != number], target.seen, target.gaps
-        context, whole = [], None
+        context, whole = [lines[:0]], None
         holed = [self.variables[other].gaps for other in np.unique(owner[mains])]
         moving = np.any([seen & False, *holed], axis=0)
         for group in self.groups:
             counts = np.bincount(group, seen)[group]
             totals = group_means(lines[own], group) * np.bincount(group)[group]
             if counts.max() > 1 and np.allclose(totals * seen, lines[own] * counts):
-                context, whole, moving = [], group, seen
+                context, whole, moving = context[:1], group, seen
                 seen, gaps = _firsts(seen, group), _firsts(gaps, group)
                 break
             context.append((totals - lines[own]) / np.maximum(counts - seen, 1))
         pairs = self._pairs(mains, np.vstack([lines[own], gaps - gaps.mean()]), int(seen.sum()))
-        rows = map(np.flatnonzero, (seen & ~moving, seen & moving, gaps))
+        steady, others, holes = map(np.flatnonzero, (seen & ~moving, seen & moving, gaps))
         return Equation(
-            lines, own, mains, pairs, np.concatenate([lines[:0], *context]), *rows, whole
+            lines,
+            own,
+            mains,
+            pairs,
+            self._apart(mains, seen),
+            np.vstack(context),
+            steady,
+            others,
+            holes,
+            whole,
         )
+
+    def _apart(self, mains: Ints, seen: Flags) -> Floats:
+        """Set apart the arms, and then those with and without the event, while each cell keeps
+        enough donors. A variable's spread may differ between them, and a donor brings its own."""
+        (lines, owner), shifts = self._coded, np.zeros(len(mains))
+        discrete = np.unique(owner[mains[~self._numeric[mains]]])
+        for number in (number for number in discrete if self.variables[number].central):
+            wider, own = shifts.copy(), owner[mains] == number
+            wider[own] = (FAR + 2 * shifts.sum()) * np.arange(1, own.sum() + 1)
+            keys = (wider @ lines[mains])[seen & self.variables[number].seen].round(3)
+            cells = np.unique(keys, return_counts=True)[1]
+            if len(cells) <= MOST_CELLS and cells.min(initial=len(keys)) >= FEWEST_DONORS:
+                shifts = wider
+        return shifts
 
     def _pairs(self, mains: Ints, targets: Floats, rows: int) -> Ints:
         """The lines to multiply: those of two variables, or a number's with itself."""
@@ -207,7 +235,7 @@ class Chain:
 
     def draw(self, cycles: int, rng: np.random.Generator) -> dict[int, Ints]:
         """For each variable with gaps, the row from which every row takes its value."""
-        coded, sources = self._coded[0], {}
+        coded, sources = self._coded[0], dict[int, Ints]()
         lines = coded.copy()
 
         def give(number: int, donors: Ints) -> None:

@@ -1,6 +1,6 @@
 """A rule for a treatment at one time, in a population, with its clever covariate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -92,15 +92,21 @@ class Intervention:
 
     def gaps(self, support: ArmSupport) -> list[Gap]:
         """The parts of the population that have no followers like them."""
-        data, found = support.data, []
+        return self.gaps_by(
+            support.data, lambda arm, stays: (support.staying if stays else support.moved)[arm]
+        )
+
+    def gaps_by(self, data: Data, find: Callable[[int, bool], Sequence[Gap]]) -> list[Gap]:
+        """`find` has an arm's gaps, for rows that are moved to it or that stay on it."""
+        found = []
         for arm, rule in zip(range(data.n_arms)[self.arms], self.rule, strict=True):
             staying = 0.0 if self.stay_as_observed is None else self.stay_as_observed
             if arm == self.among:
                 staying = staying + rule
             else:
-                found += [gap.times(rule) for gap in support.moved[arm]]
+                found += [gap.times(rule) for gap in find(arm, False)]
             if np.any(staying):
-                found += [gap.times(staying * data.assigned[arm]) for gap in support.staying[arm]]
+                found += [gap.times(staying * data.assigned[arm]) for gap in find(arm, True)]
         return [gap.times(self.share(data)) for gap in found]
 
     def mean(self, nuisances: BoundedFits) -> MeanOutcome:

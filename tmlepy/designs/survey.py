@@ -45,7 +45,7 @@ class Strata:
             within = np.where(sizes > 1, within, every)
         elif self.lonely == "average":
             present = self._sizes[np.unique(self.stratum[self.psu])]
-            within *= np.sqrt(len(present) / max(np.count_nonzero(present > 1), 1))
+            within *= np.sqrt(len(present) / max(int(np.sum(present > 1)), 1))
         return within * np.sqrt(1 - self.fraction) if self.finite else within
 
     def df(self, members: Floats) -> Floats:

@@ -37,7 +37,7 @@ def wald_interval(
     return values + SIDES * reach * std_err
 
 
-def critical_value(df: Floats, alpha: float) -> Floats:
+def critical_value(df: Floats, alpha: Floats | float) -> Floats:
     return -special().stdtrit(df, alpha / 2)
 
 

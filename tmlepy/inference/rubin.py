@@ -78,7 +78,7 @@ class Pooled(Estimate):
             df = 4 + (size - 4) * (1 + (1 - 2 / size) / rise) ** 2
         if rank == 1:  # It then agrees with the t test.
             df = self.df.min()
-        return (1 + rise) * within, min(df, self._complete_df(slice(None)).min())
+        return (1 + rise) * within, float(min(df, self._complete_df(slice(None)).min()))
 
     def transform(self, function: Callable[[Floats], Floats], jacobian: Floats) -> Pooled:
         """The delta method at the pooled values, so that a ratio stays the pooled one."""

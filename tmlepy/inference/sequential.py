@@ -38,6 +38,12 @@ def boundaries(fractions: Floats, spent: Floats) -> Floats:
     return np.array(found)
 
 
+def futility_bounds(fractions: Floats, final: float, power: float) -> Floats:
+    """The |z| below which, on the trend so far, the chance to pass `final` is under `power`."""
+    bounds = np.sqrt(fractions) * (final + special().ndtri(power) * np.sqrt(1 - fractions))
+    return np.where(fractions < 1, bounds.clip(0), np.nan)
+
+
 def _crossed_with(probability: float, points: Floats, masses: Floats, step: float) -> float:
     def excess(boundary: float) -> float:
         return 2 * masses @ special().ndtr((points - boundary) / step) - probability

@@ -12,7 +12,6 @@ from tmlepy.core.data import Data
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, count
 from tmlepy.inputs.codes import check_codes, check_known
-from tmlepy.inputs.designs import TwoPhase
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
@@ -113,13 +112,7 @@ def read_data(source: DataOptions, variables: Variables, reference: Any = None) 
     required = [name for names in variables.reserved.values() for name in names]
     required += [*Terms(tuple(variables.modifiers)).columns, *variables.defining]
     optional = [name for name in covariates.columns if name not in required]
-    needed, dropping = [*required, *optional], source.missing_outcome == "drop"
-    # A survey keeps the design of every row, while a second phase stands for those analysed.
-    if isinstance(source.design.sampling, TwoPhase) and dropping:
-        rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
-    whole, rows = sampled(source, rows, outcome, needed)
-    if dropping:
-        rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
+    whole, rows = sampled(source, rows, outcome, [*required, *optional])
     unfilled, rows = rows, rows.handle_missing(required, optional, source.missing, source.imputable)
     # A filled-in baseline must not become part of a change from baseline.
     observed = read_outcome(

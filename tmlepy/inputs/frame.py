@@ -162,8 +162,7 @@ class Frame:
         """Number a column's distinct values, which may be too large for floats; -1 is missing."""
         if isinstance(column := self[name], Levels):
             return column.codes
-        codes = self._series(name).factorize()[0]
-        return np.where(is_missing(column), -1, codes if self.rows is None else codes[self.rows])
+        return np.where(is_missing(column), -1, self.stored(name).factorize()[0])
 
     def groups(self, names: Sequence[str], role: str) -> Ints:
         """Number the combinations of some columns' values from 0, none of which may be missing."""

@@ -83,14 +83,25 @@ class Gaps:
     def holed(self) -> dict[int, Measure]:
         """The measures to fill in, by their number in the chain."""
         pairs = enumerate(zip(self.measures, self.chain.variables, strict=False))
-        return {number: one for number, (one, own) in pairs if one.kept and own.gaps.any()}
+        return {
+            number: one
+            for number, (one, own) in pairs
+            if one.kept and (own.gaps.any() or self._patchy(one))
+        }
+
+    def _patchy(self, measure: Measure) -> bool:
+        """Whether a value that is for good is missing from some row of a person."""
+        if measure.period is not None or self.person is None:
+            return False
+        ids = self.table.identifiers(self.person)
+        return bool(np.isin(ids[self.table.missing(measure.name)], ids[measure.rows]).any())
 
     def draw(self, cycles: int, rng: np.random.Generator) -> dict[str, Ints]:
         """For each column with gaps, the row of the frame from which every row takes its value."""
         donors, sources = self.chain.draw(cycles, rng), dict[str, Ints]()
         for number, (name, rows, _, period, _) in self.holed.items():
             source, present = sources.setdefault(name, np.arange(len(self.table))), rows >= 0
-            source[rows[present]] = rows[donors[number]][present]
+            source[rows[present]] = rows[donors.get(number, slice(None))][present]
             if period is None and self.person is not None:
                 ids, gaps = self.table.identifiers(self.person), self.table.missing(name)
                 by_id = np.full(ids.max() + 2, -1)

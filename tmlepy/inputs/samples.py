@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tmlepy.designs.sampling import Sampling
 from tmlepy.inputs.biased import Cohort, case_control, second_phase
 from tmlepy.inputs.designs import CaseControl, Survey, TwoPhase
@@ -18,11 +20,20 @@ type Whole = Cohort | Surveyed | None
 def sampled(
     source: DataOptions, rows: Rows, outcome: Factor, needed: Sequence[str]
 ) -> tuple[Whole, Rows]:
-    """Leave out the rows beyond a second phase, which lack what is `needed`, or a subpopulation."""
-    design = source.design.sampling
+    """Leave out rows outside the question, and those beyond a second phase or a subpopulation.
+
+    A survey keeps the design of every row, while a second phase stands for the eligible.
+    """
+    design, whole = source.design.sampling, None
+    if isinstance(design, Survey):
+        whole, rows = surveyed(design, rows)
+    for why, name in source.ineligible.items():
+        rows = rows.without(np.asarray(rows.table[name]) == 1, why)
+    if source.missing_outcome == "drop":
+        rows = rows.without(rows.missing_any(outcome.columns), "with a missing outcome")
     if isinstance(design, TwoPhase):
         return second_phase(design, rows, outcome, needed, source.missing != "raise")
-    return surveyed(design, rows) if isinstance(design, Survey) else (None, rows)
+    return whole, rows
 
 
 def weighed(

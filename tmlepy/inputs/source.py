@@ -1,5 +1,6 @@
 """The frame, and the arguments that every question takes about it."""
 
+from collections.abc import Mapping
 from dataclasses import field
 from typing import Any
 
@@ -21,6 +22,8 @@ class DataOptions:
     bounds: tuple[float, float] | None
     design: Design = field(default_factory=Design)
     imputable: bool = True
+    # Columns that mark rows outside the question, by what is said of those rows.
+    ineligible: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(

@@ -37,9 +37,10 @@ from tmlepy.results.table import WIDTH, Displayed, plain_html
 MOST_TERMS = 30
 ONLY_TMLE = {
     **{
-        name: f"{name}() is only for the results of tp.tmle."
-        for name in ("trim", "sensitivity", "permutation_test")
+        name: f"{name}() is only for the results of tp.tmle and tp.survival."
+        for name in ("trim", "sensitivity")
     },
+    "permutation_test": "permutation_test() is only for the results of tp.tmle.",
     "explain": "explain() follows the TMLE of tp.tmle. For this fit, see methods_text().",
     "eta_bias": "eta_bias draws data from Q and g, and this question has more models.",
 }

@@ -1,6 +1,6 @@
 """Results whose weights compare the arms of one treatment: their overlap and their balance."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,6 +16,7 @@ from tmlepy.core.nuisance import CENSORING, TREATMENT, Fits
 from tmlepy.errors import TmlepyError, checks_keywords
 from tmlepy.inference.calibration import effective_size
 from tmlepy.inference.reported import Reported
+from tmlepy.inputs.treatment import Arms
 from tmlepy.parallel import Resources
 from tmlepy.results import diagnostics, footnotes, numbers, plots, resampling
 from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE
@@ -146,22 +147,36 @@ def _balance(nuisances: BoundedFits, question: Labels) -> pd.DataFrame:
     if arms is None:
         before, after = np.vstack([data.received * before, before]), np.vstack([after, before])
     else:
-        base = arms.labels[arms.reference]
-        pairs = {
-            f"{one} vs {base}": (i, arms.reference)
-            for i, one in enumerate(arms.labels)
-            if one != base
-        }
-    before, after = (w * within / (w * within).sum(axis=1, keepdims=True) for w in (before, after))
+        pairs = against_reference(arms)
+    return standardized(
+        x, question.baseline.columns.names[1:], before * within, after * within, pairs
+    )
+
+
+def against_reference(arms: Arms) -> dict[str, tuple[int, int]]:
+    base = arms.labels[arms.reference]
+    return {f"{arms.labels[one]} vs {base}": (one, arms.reference) for one in arms.others}
+
+
+def standardized(
+    x: Floats,
+    names: Sequence[str],
+    before: Floats,
+    after: Floats,
+    pairs: Mapping[str, tuple[int, int]],
+) -> pd.DataFrame:
+    """Differences between pairs of groups, from each row's (groups, rows) weights."""
+    before, after = (w / w.sum(axis=1, keepdims=True) for w in (before, after))
     means, weighted = before @ x, after @ x
     variances = np.stack([w @ (x - mean) ** 2 for w, mean in zip(before, means, strict=True)])
-    names = pd.Index(question.baseline.columns.names[1:], name="covariate")
     frames = {}
     for contrast, (one, other) in pairs.items():
         spread = np.sqrt((variances[one] + variances[other]) / 2)
-        spread[spread == 0] = np.inf
+        spread[spread <= 1e-12 * np.abs(x).max(axis=0)] = np.inf
         columns = {"before": means[one] - means[other], "after": weighted[one] - weighted[other]}
-        frames[contrast] = pd.DataFrame(columns, names).div(spread, axis=0)
+        frames[contrast] = pd.DataFrame(columns, pd.Index(names, name="covariate")).div(
+            spread, axis=0
+        )
     return pd.concat(frames, names=["contrast"]) if len(frames) > 1 else frames.popitem()[1]
 
 

@@ -63,7 +63,10 @@ class Labels:
     # Over time: the name of each arm's or regime's curve and, for regimes, the periods' times.
     curve_names: Sequence[str] = ()
     periods: Floats | Ints | None = None
+    period_arms: Sequence[Arms | None] = ()
     measure: str = "risk"
+    # What is added to a name for each cause of an event.
+    causes: Sequence[str] = ("",)
     # The estimators' own names here.
     headings: Mapping[str, str] = field(default_factory=dict)
     design: Design = field(default_factory=Design)

@@ -32,6 +32,7 @@ class Curves(NamedTuple):
     times: Floats
     measure: str = "risk"
     stepped: bool = True
+    origin: float = 0.0
 
 
 class OverTime(Results):
@@ -94,7 +95,8 @@ class OverTime(Results):
     def curves(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each curve at every period's end, with pointwise intervals and a simultaneous band."""
         check_between("alpha", alpha, 0, 1)
-        means, times, measure, _ = self._curves
+        means, times, measure, *_ = self._curves
+        risks = self._analysis.event_counts.binary
         frames, everywhere = {}, np.ones(len(times), dtype=bool)
         picks = np.split(np.eye(len(means.values)), len(self._labels.curve_names))
         for name, pick, at_risk in zip(
@@ -105,8 +107,10 @@ class OverTime(Results):
             skewed = None if curve.df_rule is None else everywhere
             levels = {"ci": alpha, "band": simultaneous_alpha(curve, everywhere, alpha)}
             for kind, level in levels.items():
-                limits = wald_interval(curve, level, skewed, proportion=True)
-                columns[f"{kind}_lower"], columns[f"{kind}_upper"] = limits.clip(0, 1)
+                limits = wald_interval(curve, level, skewed, proportion=risks)
+                columns[f"{kind}_lower"], columns[f"{kind}_upper"] = (
+                    limits.clip(0, 1) if risks else limits
+                )
             frames[name] = pd.DataFrame(
                 columns | {"at_risk": at_risk}, pd.Index(times, name="time")
             )
@@ -143,5 +147,11 @@ class OverTime(Results):
     def _plot_curves(self, ax: Any, alpha: float) -> Any:
         measure = f"{self._headings[self._main]}, with {numbers.level(alpha)} simultaneous bands"
         return plots.risk_curves(
-            ax, self.curves(alpha), self._counts, self._title, measure, self._curves.stepped
+            ax,
+            self.curves(alpha),
+            self._counts,
+            self._title,
+            measure,
+            self._curves.stepped,
+            self._curves.origin,
         )

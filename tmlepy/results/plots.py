@@ -133,11 +133,12 @@ def risk_curves(
     title: str,
     method: str,
     stepped: bool,
+    origin: float,
 ) -> Any:
     """`curves` is indexed by curve and time; its first column is the risk or the survival."""
     ax, legend, measure = axes(ax), {}, curves.columns[0]
     labels, last = curves.index.unique(0), curves.index.get_level_values(1).max()
-    first = min(0, curves.index.get_level_values(1).min())
+    first = min(origin, curves.index.get_level_values(1).min())
     ticks = (
         load("matplotlib.ticker")
         .MaxNLocator(6, steps=[1, 2, 5, 10], integer=last > 2)
@@ -262,8 +263,8 @@ def imputations(ax: Any, columns: Mapping[str, Filled]) -> Any:
             rows[name] = observed.to_numpy(float), imputed.to_numpy(float)
             continue
         for level in observed.value_counts().index[:MOST_LEVELS]:
-            pair = ((one == level).to_numpy(float) for one in (observed, imputed))
-            rows[f"{name} = {level}"] = next(pair), next(pair)
+            marks = ((one == level).to_numpy(float) for one in (observed, imputed))
+            rows[f"{name} = {level}"] = next(marks), next(marks)
     rows = dict([*rows.items()][:MOST_ROWS])
     ax, legend = axes(ax, 3 * len(rows)), {}
     for row, pair in enumerate(rows.values()):
@@ -291,7 +292,11 @@ def imputations(ax: Any, columns: Mapping[str, Filled]) -> Any:
 
 def love(ax: Any, balance: pd.DataFrame) -> Any:
     worst = balance.abs().groupby(level="covariate", sort=False).max()
-    title = "Balance" if len(worst) == len(balance) else "Balance (each covariate's worst contrast)"
+    title = (
+        "Balance"
+        if len(worst) == len(balance)
+        else f"Balance (each covariate's worst {balance.index.names[0]})"
+    )
     if len(worst) > MOST_ROWS:
         title += f": the {MOST_ROWS} least balanced of {len(worst):,}"
         worst = worst.loc[worst.max(axis=1).nlargest(MOST_ROWS).index]

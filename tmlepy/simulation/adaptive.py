@@ -12,7 +12,7 @@ from tmlepy.errors import TmlepyError, check_count, checks_keywords, count
 from tmlepy.inputs.frame import Frame
 from tmlepy.questions.adaptive_trial.allocation import Patients, randomize
 from tmlepy.questions.adaptive_trial.protocol import Protocol
-from tmlepy.questions.adaptive_trial.results import REJECT
+from tmlepy.questions.adaptive_trial.results import FUTILE, REJECT
 from tmlepy.results import numbers
 from tmlepy.results.table import Table
 from tmlepy.simulation.performance import average
@@ -36,6 +36,8 @@ class AdaptiveTrial(Protocol):
     looks, alpha, spending
         The numbers of patients at the two-sided tests, the last being the trial's size; their
         overall level; and "obrien-fleming", "pocock" or the exponent of power spending.
+    futility
+        Stop at an interim look if the conditional power, under the trend so far, is below this.
     burn_in, floor
         A stratum stays at 1/2 until each arm has `burn_in` outcomes, and no arm's probability
         falls below `floor`.
@@ -161,11 +163,15 @@ class AdaptiveTrial(Protocol):
         self, plan: pd.DataFrame, truth: float | None, patients: Patients
     ) -> dict[str, float]:
         sizes = plan["n"].tolist()
-        found = self._test((patients.take(np.arange(n)) for n in sizes), plan["boundary"])
+        found = self._test((patients.take(np.arange(n)) for n in sizes), plan)
+        futile = [look for look, one in enumerate(found, 1) if one[-1] == FUTILE]
+        found = found[: min(futile, default=len(found))]
         (value, error, lower, upper, _, decision), size = found[-1], sizes[len(found) - 1]
         figures = {"reject": decision == REJECT}
         for look in plan.index if len(plan) > 1 else ():
             figures[f"reject at look {look}"] = decision == REJECT and look == len(found)
+        if "futility" in plan:
+            figures[FUTILE] = decision == FUTILE
         figures |= {"patients": size, "share treated": patients.arm[:size].mean()}
         figures |= {"estimate": value, "std_err": error}
         if truth is not None:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Floats
 from tmlepy.errors import (
     TmlepyError,
     check_between,
@@ -18,7 +17,7 @@ from tmlepy.errors import (
 )
 from tmlepy.inference.parameters import Parameters
 from tmlepy.inference.reported import Reported
-from tmlepy.inference.sequential import SPENDING, alpha_spent, boundaries
+from tmlepy.inference.sequential import SPENDING, alpha_spent, boundaries, futility_bounds
 from tmlepy.inference.tails import Leaning
 from tmlepy.inputs.formula import split
 from tmlepy.inputs.frame import Frame
@@ -29,6 +28,7 @@ from tmlepy.questions.adaptive_trial.allocation import Allocation, Patients, tar
 from tmlepy.questions.adaptive_trial.enrolment import EVERYONE, Layout, written
 from tmlepy.questions.adaptive_trial.results import (
     CONTINUE,
+    FUTILE,
     REJECT,
     RETAIN,
     Monitoring,
@@ -57,6 +57,7 @@ class Protocol(Described):
         looks: Sequence[int] | None = None,
         alpha: float = 0.05,
         spending: str | float = "obrien-fleming",
+        futility: float | None = None,
         burn_in: int = 10,
         floor: float = 0.1,
         outcome_model: str | None = None,
@@ -71,6 +72,12 @@ class Protocol(Described):
             check_choice("spending", spending, SPENDING)
         else:
             check_between("spending, as a power,", spending, 0, np.inf)
+        if futility is not None:
+            check_between("futility, a conditional power,", futility, 0, 0.5)
+            if looks is None or len(_distinct(looks, "looks")) < 2:
+                raise TmlepyError(
+                    "futility stops a trial at an interim look. Give two or more looks."
+                )
         if len(arms := _distinct(arms, "arms")) != 2:
             raise TmlepyError(f"A trial has two arms, (control, treated), not {listing(arms)}.")
         model, (name, levels) = _right_side(outcome_model), _strata(strata)
@@ -79,7 +86,7 @@ class Protocol(Described):
         )
         self._arms = Arms(treatment, [*map(written, arms)])
         self._allocation = Allocation(burn_in, floor)
-        self._alpha, self._spending = alpha, spending
+        self._alpha, self._spending, self._futility = alpha, spending, futility
         self._plan = None if looks is None else self._schedule(looks)
 
     def _schedule(self, looks: Sequence[int]) -> pd.DataFrame:
@@ -92,12 +99,21 @@ class Protocol(Described):
                 f"unlike {listing(sizes)}."
             )
         spent = alpha_spent(fractions, self._alpha, self._spending)
-        plan = {"n": sizes, "alpha_spent": spent, "boundary": boundaries(fractions, spent)}
+        plan: dict[str, Any] = {
+            "n": sizes,
+            "alpha_spent": spent,
+            "boundary": boundaries(fractions, spent),
+        }
+        if self._futility is not None:
+            plan["futility"] = futility_bounds(fractions, plan["boundary"][-1], self._futility)
         return pd.DataFrame(plan, pd.RangeIndex(1, len(sizes) + 1, name="look"))
 
     @property
     def boundaries(self) -> pd.DataFrame:
-        """Each look's number of patients, the alpha spent by then, and the |z| that rejects."""
+        """Each look's number of patients, the alpha spent by then, and the |z| that rejects.
+
+        With `futility`, it also has the |z| below which to stop for that.
+        """
         if self._plan is None:
             raise TmlepyError("The protocol plans no looks. Give them as in looks=[200, 400, 600].")
         return self._plan.copy()
@@ -184,7 +200,7 @@ class Protocol(Described):
                 notes.extend(f"Look {look}: {note}" for note in encoded.rows.notes)
                 yield patients
 
-        found = [] if _is_empty(data) else self._test(reached(Frame.of(data)), plan["boundary"])
+        found = [] if _is_empty(data) else self._test(reached(Frame.of(data)), plan)
         frame = plan.join(pd.DataFrame(found, plan.index[: len(found)], FOUND))
         notes.append(
             f"{self._tests()} The repeated intervals hold together with probability "
@@ -193,13 +209,15 @@ class Protocol(Described):
         frame = frame.astype(dict.fromkeys(FOUND[:-1], float))
         return Monitoring(frame, self._title(self._layout.outcome), notes)
 
-    def _test(self, looks: Iterable[Patients | None], limits: Floats) -> list[tuple[Any, ...]]:
+    def _test(self, looks: Iterable[Patients | None], plan: pd.DataFrame) -> list[tuple[Any, ...]]:
         """What is `FOUND` at each look, up to the first that rejects.
 
-        A look that can estimate nothing, as before the first event, rejects nothing.
+        A look that can estimate nothing, as before the first event, rejects nothing. One that
+        finds the trial futile does not bind it, so any later looks are still taken.
         """
         found: list[tuple[Any, ...]] = []
-        for patients, boundary in zip(looks, limits, strict=False):
+        limits, floors = plan["boundary"], plan.get("futility", 0 * plan["n"])
+        for patients, boundary, floor in zip(looks, limits, floors, strict=False):
             value = error = z = low = high = np.nan
             if patients is not None and patients.estimable:
                 means = targeted_means(patients, self._allocation, calibrated=True)
@@ -212,6 +230,7 @@ class Protocol(Described):
                     low, high = leaning.interval(effect, 2 * special().ndtr(-boundary))[:, 0]
             last = len(found) + 1 == len(limits)
             decision = REJECT if abs(z) >= boundary else RETAIN if last else CONTINUE
+            decision = FUTILE if decision == CONTINUE and abs(z) < floor else decision
             found.append((value, error, low, high, z, decision))
             if decision == REJECT:
                 break
@@ -228,7 +247,13 @@ class Protocol(Described):
 
     def _tests(self) -> str:
         spending = SPENDING.get(str(self._spending), f"power {self._spending}")
-        return f"The tests are two-sided, at {self._alpha:g} in all, with {spending} spending."
+        tests = f"The tests are two-sided, at {self._alpha:g} in all, with {spending} spending."
+        if self._futility is None:
+            return tests
+        return (
+            f"{tests} The trial may stop for futility where its power, under the trend so far, "
+            f"is below {self._futility:.0%}."
+        )
 
     def _statement(self) -> Iterator[str]:
         layout, rule = self._layout, self._allocation

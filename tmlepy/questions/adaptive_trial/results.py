@@ -12,6 +12,7 @@ from tmlepy.results.posterior import Posterior
 from tmlepy.results.table import Summarized, Table
 
 CONTINUE, REJECT, RETAIN = "continue", "reject", "do not reject"
+FUTILE = "stop for futility"
 
 
 class TrialEstimates(Estimates):
@@ -38,7 +39,7 @@ class Monitoring(Summarized):
 
     @property
     def decision(self) -> str:
-        """'continue', 'reject' (no effect), or after the last look 'do not reject'."""
+        """'continue', 'reject' (no effect), 'stop for futility', or finally 'do not reject'."""
         return str([CONTINUE, *self._frame["decision"].dropna()][-1])
 
     def summary_frame(self) -> pd.DataFrame:

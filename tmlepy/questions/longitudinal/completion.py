@@ -1,33 +1,58 @@
 """Settle each person's gaps and outcome, and sort the people by how long they were followed."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
+from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError
+from tmlepy.inputs.columns import Column
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.samples import Whole, sampled
 from tmlepy.inputs.source import DataOptions
 from tmlepy.questions.longitudinal.records import Records, persons
 
+# Columns of the table of people: whether they had the event, and whether they have any gap.
+EVER, GAP = "the event", "(gap)"
 
-def settle(source: DataOptions, records: Records) -> tuple[Records, Outcome]:
-    records, outcome = _with_outcome(
-        source, _complete(source, _with_earlier_outcomes(_unpadded(records)))
-    )
+
+class Settled(NamedTuple):
+    """The records, and any design's memory of those that it left out.
+
+    `outcome` is each person's last, and `y` has each period's where one is measured and asked for.
+    """
+
+    records: Records
+    whole: Whole
+    outcome: Outcome
+    y: Floats
+
+
+def settle(
+    source: DataOptions, records: Records, asked: Sequence[int], worst: float | None
+) -> Settled:
+    """`asked` are the periods to report, and `worst` is any outcome that the dead are given."""
+    records = _with_earlier_outcomes(source, _unpadded(records))
+    records, whole = _sampled(source, replace(records, lost_first=_lost_first(records)))
+    records, outcome, y = _with_outcome(source, _complete(source, records), asked, worst)
     if source.missing_outcome == "drop":
-        records = records.without(records.lost | records.left, "without an outcome")
-        records, outcome = _with_outcome(source, records)
-    # Those who leave after an outcome have one step more than those who end with it.
-    steps = 2 * records.present.sum(axis=0) + records.left.any(axis=0)
-    if not np.ptp(steps) and records.time is None:
-        return records, outcome
-    order = np.argsort(-steps, kind="stable")
-    return records.keeping(order), replace(
-        outcome, y=outcome.y[order], observed=outcome.observed[order]
-    )
+        records = records.without(records.censored, "without an outcome")
+        records, outcome, y = _with_outcome(source, records, asked, worst)
+    # Those who leave after an outcome have more steps than those who end with it.
+    steps = 3 * records.present.sum(axis=0)
+    for number, (lost, died) in enumerate(records.exits, 1):
+        steps += number * (lost | died).any(axis=0)
+    if np.ptp(steps) or records.time is not None:
+        order = np.argsort(-steps, kind="stable")
+        outcome = replace(outcome, y=outcome.y[order], observed=outcome.observed[order])
+        records, y = records.keeping(order), y[:, order]
+    return Settled(records, whole, outcome, y)
 
 
 def _unpadded(records: Records) -> Records:
@@ -40,7 +65,7 @@ def _unpadded(records: Records) -> Records:
     blank = (records.blank & (untreated | unknown)) | (untreated & unknown & ~records.lost)
     blank = np.logical_and.accumulate((blank | ~records.present)[::-1])[::-1] & records.present
     blank[0] = False
-    records = records.ending_before(blank & ~records.event.any(axis=0))
+    records = records.ending_before(blank & ~(records.event | records.died).any(axis=0))
     _check_no_event(records)
     return records
 
@@ -69,7 +94,7 @@ def _check_no_event(records: Records) -> None:
         )
 
 
-def _with_earlier_outcomes(records: Records) -> Records:
+def _with_earlier_outcomes(source: DataOptions, records: Records) -> Records:
     """An outcome that is measured at every visit is a covariate of the next."""
     final, table = records.roles.final, records.rows.table
     for name in final.columns if final and records.time else ():
@@ -86,12 +111,50 @@ def _with_earlier_outcomes(records: Records) -> Records:
                 )
             continue
         lag, roles = Factor.column(f"lag({name}, 1)"), records.roles
+        if source.missing == "impute":  # Stand-ins, for the visits before a person's last.
+            gaps, rows = np.zeros(len(table), dtype=bool), np.arange(len(table))
+            gaps[records.row[:-1][records.present[1:]]] = True
+            stand_in = (~table.missing(name)).argmax()
+            table = table.with_columns(
+                {name: table[name][np.where(gaps & table.missing(name), stand_in, rows)]}
+            )
         table = table.with_columns({lag.columns[0]: records.earlier(table, name, 1, first=False)})
         covariates = [Terms((*terms.terms, (lag,))) for terms in roles.covariates]
         note = f"The earlier values of {name} are adjusted for."
-        rows = replace(records.rows, table=table).noting(note)
-        records = replace(records, rows=rows, roles=replace(roles, covariates=covariates))
+        records = replace(
+            records,
+            rows=replace(records.rows, table=table).noting(note),
+            roles=replace(roles, covariates=covariates),
+            repeated=[*records.repeated, name],
+        )
     return records
+
+
+def _holes(records: Records) -> Flags:
+    """Where a treatment or a covariate is missing."""
+    gaps = records.gaps(records.roles.treated) & ~(records.lost & records.lost_first)
+    return gaps | records.gaps([terms.columns for terms in records.roles.covariates])
+
+
+def _sampled(source: DataOptions, records: Records) -> tuple[Records, Whole]:
+    """A design samples people, so it is read from a table with a row for each."""
+    table, final = records.rows.table, records.roles.final
+    for name in source.design.columns(source.names):
+        if name not in records.roles.results(-1):
+            records.by_person(table.identifiers(table.find(name, "the design")), repr(name))
+    if source.design.sampling is None:
+        return records, None
+    columns: dict[str, Column] = {GAP: np.where(_holes(records).any(axis=0), np.nan, 0)}
+    if final is None:
+        final, columns[EVER] = Factor.column(EVER), records.event.any(axis=0) * 1.0
+    else:
+        ends = records.row[records.present.sum(axis=0) - 1, np.arange(len(records.ids))]
+        columns |= {name: table[name][ends] for name in final.columns}
+    people = Rows(table.select(records.row[0]).with_columns(columns))
+    whole, kept = sampled(replace(source, missing_outcome="model"), people, final, [GAP])
+    notes = (re.sub(r"^([\d,]+) rows?", r"\1 of the people", note) for note in kept.notes)
+    records = replace(records, rows=replace(records.rows, notes=(*records.rows.notes, *notes)))
+    return records.keeping(people.table.positions(kept.table)), whole
 
 
 def _complete(source: DataOptions, records: Records) -> Records:
@@ -102,12 +165,9 @@ def _complete(source: DataOptions, records: Records) -> Records:
         weights = records.rows.table[source.weights]
         if isinstance(weights, np.ndarray):
             records = records.without(weights[records.row[:1]] == 0, "with weight zero")
-    covariates = [terms.columns for terms in records.roles.covariates]
-    records = replace(records, lost_first=_lost_first(records))
     if source.missing != "drop":
         return records
-    gaps = records.gaps(records.roles.treated) & ~(records.lost & records.lost_first)
-    gaps |= records.gaps(covariates)
+    gaps = _holes(records)
     # Leaving people out for a later gap would leave out mostly those who survived.
     records = records.ending_before(gaps & ~gaps[0], "censored at their first missing value.")
     return records.without(gaps[:1], "with a missing treatment or covariate at baseline")
@@ -120,8 +180,10 @@ def _lost_first(records: Records) -> bool:
     return bool(lost.any() and records.gaps(records.roles.treated)[lost].all())
 
 
-def _with_outcome(source: DataOptions, records: Records) -> tuple[Records, Outcome]:
-    """Without a final outcome someone is lost, in their last period."""
+def _with_outcome(
+    source: DataOptions, records: Records, asked: Sequence[int], worst: float | None
+) -> tuple[Records, Outcome, Floats]:
+    """Without an outcome that is asked for, someone is lost, in that period."""
     if (factor := records.roles.final) is None:
         name = ", ".join(dict.fromkeys(event.label for event in records.roles.events if event))
         if source.bounds is not None or not records.event.any():
@@ -129,14 +191,53 @@ def _with_outcome(source: DataOptions, records: Records) -> tuple[Records, Outco
                 "An event has no bounds." if source.bounds else f"Nobody has the event {name}."
             )
         y = np.logical_or.reduce(records.event) * 1.0
-        return records, Outcome(name, y, np.ones(len(y), dtype=bool), True, None, 0, 1)
-    lost = records.lost | records.left
-    stayed = np.flatnonzero(records.present[-1] & ~records.lost[-1])
-    rows = Rows(records.rows.table.select(records.row[-1, stayed]))
+        outcome = Outcome(name, y, np.ones(len(y), dtype=bool), True, None, 0, 1)
+        return records, outcome, records.event * 1.0
+    wanted = np.c_[np.isin(np.arange(len(records.row)), asked)]
+    records = _with_unmeasured(records, factor, wanted)
+    cells = records.present & wanted & ~records.unmeasured & ~records.lost
+    if empty := [records.labels[t] for t in asked if not cells[t].any()]:
+        raise TmlepyError(f"Nobody has the outcome {factor.label!r} in period {empty[0]}.")
+    rows = Rows(records.rows.table.select(records.row[cells]))
     own = read_outcome(factor, rows, capture([factor], source.names), source.bounds)
-    lost[-1, stayed] = ~own.observed
-    y, observed = np.full(len(records.ids), own.y[0]), np.zeros(len(records.ids), dtype=bool)
-    y[stayed], observed[stayed] = own.y, own.observed
-    return replace(records, lost=lost, left=np.zeros_like(lost)), replace(
-        own, y=y, observed=observed
+    if worst is not None:
+        if source.bounds and not source.bounds[0] <= worst <= source.bounds[1]:
+            raise TmlepyError(f"competing_value={worst:g} lies outside bounds={source.bounds}.")
+        own = replace(
+            own,
+            low=min(own.low, worst),
+            high=max(own.high, worst),
+            binary=own.binary and worst in (0, 1),
+        )
+    # Without a value of their own the dead get the lowest, which a mean in survivors takes out.
+    y = np.full(cells.shape, (source.bounds or [own.low])[0] if worst is None else worst)
+    y[cells], last = own.y, asked[-1]
+    return (
+        records,
+        replace(own, y=np.where(cells[last], y[last], own.y[0]), observed=cells[last]),
+        y,
+    )
+
+
+def _with_unmeasured(records: Records, factor: Factor, wanted: Flags) -> Records:
+    """Whoever has no outcome where it is `wanted`, or on their last row, died or is lost there."""
+    present, periods = records.present, len(records.row)
+    measured = wanted | bool(records.repeated)
+    unmeasured = present & (
+        records.unmeasured | records.gaps([factor.columns] * periods) | ~measured
+    )
+    skipped = np.pad(unmeasured[:-1] & wanted[:-1] & present[1:], ((1, 0), (0, 0)))
+    why = "censored at a visit without its outcome, though they came back."
+    records = replace(records, unmeasured=unmeasured).ending_before(skipped, why)
+    if records.died.any() and not records.roles.timed:
+        # As for an event, a row without the mark says that the person lived through its period.
+        records = replace(
+            records, absent=records.absent | records.left, left=np.zeros_like(records.left)
+        )
+    last = records.present & ~np.pad(records.present[1:], ((0, 1), (0, 0)))
+    lost = records.lost | (last & unmeasured & ~records.died & (wanted | ~records.absent))
+    # A death after the last outcome does not bear on it.
+    died = records.died & (unmeasured | (np.c_[:periods] < periods - 1))
+    return replace(
+        records, lost=lost, left=records.left & ~lost, absent=records.absent & ~lost, died=died
     )

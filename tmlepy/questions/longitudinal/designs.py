@@ -70,7 +70,7 @@ class History:
         # The whole history is a corner of the panel's own matrix, and needs no copy.
         columns = slice(len(kept)) if kept[-1] < len(kept) else kept
         names = [panel.names[column] for column in kept.tolist()]
-        return Features.fixed(panel.x[: step.size].T[columns].T, names, panel.origin[kept])
+        return Features.fixed(panel.seen_at(step).T[columns].T, names, panel.origin[kept])
 
 
 @record
@@ -78,7 +78,8 @@ class Formula:
     """A formula's design on the user's rows, and each person's (periods, people) row there.
 
     `planned` has its `varying` columns under the plan of each regime, by name and start, and
-    `branched` with this period's arm alone set to each level.
+    `branched` with this period's arm alone set to each level. `after` is the same once a visit's
+    outcome is known.
     """
 
     features: Features
@@ -86,14 +87,19 @@ class Formula:
     varying: Ints = field(default_factory=lambda: np.arange(0))
     planned: Mapping[tuple[str, int], Floats] = field(default_factory=dict)
     branched: Floats | None = None
+    after: Formula | None = None
 
     def take(self, rows: Ints) -> Formula:
-        return replace(self, row=self.row[:, rows])
+        return replace(self, row=self.row[:, rows], after=self.after and self.after.take(rows))
 
     def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
+        if self.after and not step.treats:
+            return self.after.observed(panel, step, with_arm)
         return self.features.take(self.row[step.period, : step.size])
 
     def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+        if self.after and not step.treats:
+            return self.after.under(panel, step, regime)
         settings = self.planned.get((regime.name, regime.start))
         if regime.branches(step) is not None:
             settings = self.branched

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,7 +43,10 @@ class Course(NamedTuple):
 
 @record
 class Regimes(Estimand):
-    """The mean of each course. `bounds` are the outcome's; `stratified` fits among followers."""
+    """The mean of each course. `bounds` are the outcome's; `stratified` fits among followers.
+
+    With `survivors`, it is the mean in those who would be alive.
+    """
 
     fluctuations = ("weighted",)
     g_roles = tuple(KINDS)
@@ -53,6 +57,7 @@ class Regimes(Estimand):
     courses: Sequence[Course]
     bounds: tuple[float, float]
     stratified: bool = False
+    survivors: bool = False
 
     def take(self, rows: Ints) -> Self:
         regimes = [regime.take(rows) for regime in self.regimes]
@@ -91,8 +96,8 @@ class Regimes(Estimand):
         return [[each[r].until(course.end) for r in course.regimes] for course in self.courses]
 
     def outcomes(self, data: Data) -> Floats:
-        span = self.panel.span(0, self.last)
-        lines = [np.where(step.lost, np.nan, step.y) for step in self.panel.steps[: span.stop]]
+        span = self.panel.steps[: self.panel.span(0, self.last).stop]
+        lines = [np.where(one.lost | (one.died & self.survivors), np.nan, one.y) for one in span]
         y = final(lines, len(data.y))
         return steps.unscale(y[~np.isnan(y)], self.bounds)
 
@@ -160,13 +165,20 @@ class Regimes(Estimand):
                 self.panel, fitter, model, self.bounds, nuisances.clip, self.stratified
             )
 
-            def means(place: int) -> list[MeanOutcome]:
+            def means(fits: Regressions, place: int) -> list[MeanOutcome]:
                 course = self.courses[place]
-                return [regressions.mean(weights[r], self.span(course)) for r in course.regimes]
+                return [fits.mean(weights[r], self.span(course)) for r in course.regimes]
 
             asked = [(one, analysis.variance_of(one)) for one in estimators]
             # As in R's ltmle, IPTW's textbook curve takes the weights to average one.
-            solved = self._solve(asked, means, analysis.data.sampling, nominal=weighted)
+            sampling = analysis.data.sampling
+            solved = self._solve(asked, partial(means, regressions), sampling, nominal=weighted)
+            if self.survivors:
+                deaths = Regressions(
+                    self.panel.of_deaths, fitter, model, (0, 1), nuisances.clip, self.stratified
+                )
+                dead = self._solve(asked, partial(means, deaths), sampling, nominal=weighted)
+                solved = [*map(partial(_in_survivors, self.bounds[0]), solved, dead, strict=True)]
         truncated = (
             np.any([one.truncated() for one in weights], axis=0) if analysis.variance else None
         )
@@ -196,6 +208,20 @@ class Regimes(Estimand):
             Solved.join(parts, np.array([p.predicted for p in parts if p.predicted is not None]))
             for parts in zip(*by_course, strict=True)
         ]
+
+
+def _in_survivors(low: float, means: Solved, dead: Solved) -> Solved:
+    """From means in which the dead have the outcome `low`, and the risks of death."""
+    alive = np.maximum(1 - dead.values, 1e-6)
+    excess, curves = (means.values - low) / alive, None
+    if means.curves is not None and dead.curves is not None:
+        curves = (means.curves + excess[:, None] * dead.curves) / alive[:, None]
+    noise = [
+        one._replace(variance=one.variance / share**2, per_unit=one.per_unit / share**2)
+        for one, share in zip(means.noise, alive, strict=True)
+    ]
+    converged = means.converged and dead.converged
+    return replace(means, values=low + excess, curves=curves, noise=noise, converged=converged)
 
 
 @record

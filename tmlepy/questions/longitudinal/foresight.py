@@ -30,7 +30,7 @@ def check_periods(
             continue
         y = np.zeros(len(covariates.x))
         seen, free = np.zeros((2, len(y)), dtype=bool)
-        y[row], seen[row] = step.y, ~step.lost
+        y[row], seen[row] = step.y, ~step.lost & ~step.died
         free[row] = ~step.lost & ~panel.settled[step.period, : step.size]
         # Late events and switches may truly follow a threshold, once earlier ones have had theirs.
         last = records.roles.final is not None and step is panel.steps[-1]

@@ -23,6 +23,7 @@ from tmlepy.questions.longitudinal.records import Records, persons
 from tmlepy.questions.longitudinal.roles import Roles
 
 MOST_PERIODS = 200
+IRREGULAR = " If visits were irregular, give their planned times as visits=."
 CENSORING_WORDS = {"censored": 1, "lost": 1, "uncensored": -1, "not censored": -1, "observed": -1}
 
 
@@ -46,6 +47,10 @@ class Endings(NamedTuple):
     def lost(self) -> Flags:
         """An unknown event is a loss too."""
         return (self.censored == 1) | (np.isnan(self.event) & (self.competing != 1))
+
+    def died(self, roles: Roles) -> Flags:
+        """The competing event, where it takes the place of a measured outcome."""
+        return (self.competing == 1) & (self.censored != 1) & (roles.final is not None)
 
     @property
     def ended(self) -> Flags:
@@ -79,13 +84,15 @@ def _marks(factor: Factor | None, table: Frame, words: Mapping[str, int]) -> Flo
     return values
 
 
-def _refuse(faulty: Flags, records: Records, before: str, after: str = "") -> None:
+def _refuse(
+    faulty: Flags, records: Records, before: str, after: str = "", remedy: str = ""
+) -> None:
     """Name the first person at fault, with their period between the two texts."""
     if (people := np.logical_or.reduce(faulty)).any():
         period = records.labels[int(faulty[:, people.argmax()].argmax())]
         raise TmlepyError(
             f"{records.first(people)} has {before} {period}{after} "
-            f"({persons(int(people.sum()))} in all)."
+            f"({persons(int(people.sum()))} in all).{remedy}"
         )
 
 
@@ -116,8 +123,21 @@ def _unambiguous(records: Records) -> Records:
     return records
 
 
-def read_long(table: Frame, roles: Roles, person: str, time: str) -> Records:
-    rows = Rows(table).without_idle(person, None)
+class Grid(NamedTuple):
+    """Rows that were put on planned visits, with their `marks` and each period's name in `times`.
+
+    The rows of those who did not come to the next visit are `absent`, and some are `carried`.
+    """
+
+    marks: Endings
+    times: Floats
+    absent: Flags
+    carried: Flags
+
+
+def read_long(
+    rows: Rows, roles: Roles, person: str, time: str, grid: Grid | None = None
+) -> Records:
     table = rows.table
     for name, role in ((person, "id"), (time, "time")):
         table.groups([name], role)  # Refuses gaps.
@@ -132,13 +152,18 @@ def read_long(table: Frame, roles: Roles, person: str, time: str) -> Records:
     present, row = counts > 0, np.zeros(counts.shape, dtype=np.intp)
     row[periods.codes, who] = np.arange(len(table))
 
-    marks = Endings(*(np.where(present, line[row], 0) for (line,) in Endings.of(roles, table)))
+    by_row = Endings.of(roles, table) if grid is None else grid.marks
+    marks = Endings(*(np.where(present, line[row], 0) for (line,) in by_row))
     # A mark on everyone who reached the end is that of the end of the study, not of a loss.
-    if (np.nansum(marks, axis=0)[-1] >= 1)[present[-1]].all():
+    if not roles.timed and (np.nansum(marks, axis=0)[-1] >= 1)[present[-1]].all():
         marks.censored[-1] = 0
     left = present & ~marks.ended
     left[:-1] &= ~present[1:]
     left[-1] = False
+    absent, carried = np.zeros((2, *present.shape), dtype=bool)
+    if grid is not None:
+        periods = as_levels(grid.times[:size])
+        absent, carried = left & grid.absent[row], present & grid.carried[row]
     records = Records(
         rows=replace(rows, table=table),
         roles=roles.repeated(size),
@@ -149,23 +174,25 @@ def read_long(table: Frame, roles: Roles, person: str, time: str) -> Records:
         present=present,
         lost=marks.lost,
         event=marks.event == 1,
-        left=left,
+        left=left & ~absent,
+        absent=absent,
+        died=marks.died(roles),
+        unmeasured=carried,
         time=time,
     )
-    _refuse(counts > 1, records, f"more than one row with {time} =")
+    _refuse(counts > 1, records, f"more than one row with {time} =", "", IRREGULAR)
     later = np.logical_or.accumulate(present[::-1])[::-1]
-    _refuse(later & ~present, records, f"no row with {time} =", ", but has later ones")
-    _check_flag(records, marks)
+    _refuse(later & ~present, records, f"no row with {time} =", ", but has later ones", IRREGULAR)
+    if grid is None:
+        _check_flag(records, marks)
     over = np.zeros_like(present)
     over[1:] = np.logical_or.accumulate(marks.ended)[:-1] & present[1:]
     # Blank rows after the end say no more than absent ones.
     after = "rows after an event, censoring or an unknown outcome, as in period"
     _refuse(over & ~records.blank, records, after)
     present &= ~over
-    lost, event = marks.lost & present, records.event & present
-    return _unambiguous(
-        replace(records, present=present, lost=lost, event=event, left=left & present)
-    )
+    endings = {name: flags & present for name, flags in records.ending.items()}
+    return _unambiguous(replace(records, present=present, **endings))  # type: ignore[arg-type]
 
 
 def _periods(table: Frame, time: str) -> Levels:
@@ -188,7 +215,7 @@ def _periods(table: Frame, time: str) -> Levels:
     if len(periods.levels) > MOST_PERIODS:
         raise TmlepyError(
             f"{time!r} has {len(periods.levels):,} values, and the limit is {MOST_PERIODS} "
-            "periods. Number the visits, the same for everyone."
+            f"periods.{IRREGULAR}"
         )
     return periods
 
@@ -217,6 +244,9 @@ def read_wide(table: Frame, roles: Roles) -> Records:
         lost=marks.lost & present,
         event=(marks.event == 1) & present,
         left=np.zeros_like(present),
+        absent=np.zeros_like(present),
+        died=marks.died(roles) & present,
+        unmeasured=np.zeros_like(present),
         time=None,
     )
     _check_flag(replace(records, present=np.ones_like(present)), marks)

@@ -14,13 +14,15 @@ from tmlepy.record import record
 class Step(NamedTuple):
     """A period's treatment, censoring and outcome or, if not `treats`, the leaving after them.
 
-    `lost` and `y` cover the people present. `y` is the event, or the final outcome on [0, 1].
+    `lost` and `y` cover the people present. `y` is the event, or a measured outcome on [0, 1],
+    in whose place some have `died`.
     """
 
     period: int
     treats: bool
     lost: Flags
     y: Floats
+    died: Flags
 
     @property
     def size(self) -> int:
@@ -28,7 +30,7 @@ class Step(NamedTuple):
 
     def take(self, rows: Ints) -> Step:
         present = rows[: np.searchsorted(rows, self.size)]
-        return self._replace(lost=self.lost[present], y=self.y[present])
+        return self._replace(lost=self.lost[present], y=self.y[present], died=self.died[present])
 
 
 @record
@@ -37,7 +39,8 @@ class Panel:
 
     Each column is stored less its `origin`, and `measured` is its period, or -1 at baseline. `arm`
     is (periods, people). In a period, a `settled` person keeps the last arm for certain. With
-    `lost_first`, censoring comes before the treatment.
+    `lost_first`, censoring comes before the treatment. `after` is `x` as it stands once a
+    visit's outcome is known: each lag of the outcome has moved on by one.
     """
 
     x: Floats
@@ -50,12 +53,22 @@ class Panel:
     settled: Flags
     steps: Sequence[Step]
     lost_first: bool = False
+    after: Floats | None = None
+
+    def seen_at(self, step: Step) -> Floats:
+        return (self.x if step.treats or self.after is None else self.after)[: step.size]
+
+    @cached_property
+    def of_deaths(self) -> Panel:
+        """With death as the outcome."""
+        return replace(self, steps=[step._replace(y=step.died * 1.0) for step in self.steps])
 
     def take(self, rows: Ints) -> Panel:
         """The rows must be in rising order."""
         return replace(
             self,
             x=take_rows(self.x, rows),
+            after=None if self.after is None else take_rows(self.after, rows),
             arm=self.arm[:, rows],
             settled=self.settled[:, rows],
             steps=[step.take(rows) for step in self.steps],

@@ -48,6 +48,8 @@ class StepwiseReader:
     history: History
     pooled: bool = False
     reduced: History | None = None
+    # In a trial, each person's chance of the arm that they were given.
+    allocation: Floats | None = None
     formulas: dict[tuple[str, int], Formula] = field(default_factory=dict)
 
     def read(self, given: Any, extras: list[Term]) -> dict[str, Model]:
@@ -83,6 +85,8 @@ class StepwiseReader:
         encoded, panel = self.timeline.studies[period], self.timeline.panel
         if self.kind == TREATMENT and encoded.treatment is None:
             return PeriodModel(GLM())
+        if self.allocation is not None and not period:
+            return PeriodModel(None, known=self.allocation)
         if isinstance(given, KnownValue):
             return self._known(given, period)
         learner = as_model(given)
@@ -138,17 +142,20 @@ class StepwiseReader:
         # A long frame's formula is encoded once, for all periods.
         key = formula, period * (self.timeline.records.time is None)
         if key not in self.formulas:
-            self.formulas[key] = self._encode(*key)
+            self.formulas[key] = own = self._encode(*key)
+            if (after := self.timeline.after) is not None and self.kind != TREATMENT:
+                moved = replace(self, timeline=after)._encode(*key, checked=False)
+                self.formulas[key] = replace(own, after=moved)
         return self.formulas[key]
 
-    def _encode(self, formula: str, period: int) -> Formula:
+    def _encode(self, formula: str, period: int, checked: bool = True) -> Formula:
         terms, table, arms = self._terms(formula, period)
         features, encoder = encode(terms, table, capture(terms.factors, table.names))
         row, long = self.timeline.records.row, self.timeline.records.time is not None
         if long:
             check_row_order(encoder, table)
         known = {*self.timeline.records.roles.measured(period), *arms, self.timeline.records.time}
-        if beyond := [one for one in terms.factors if known.isdisjoint(one.columns)]:
+        if checked and (beyond := [one for one in terms.factors if known.isdisjoint(one.columns)]):
             extra = encode(
                 Terms(tuple((one,) for one in beyond)), table, capture(beyond, table.names)
             )
@@ -193,7 +200,7 @@ class StepwiseReader:
         later = set(roles.measured())
         for t, names in enumerate(roles.treated):
             later.update(names, roles.results(t))
-        later -= {*arms, *roles.measured(period)}
+        later -= {*arms, *roles.measured(period), timeline.records.time}
         if misplaced := [name for name in terms.columns if name in later]:
             raise TmlepyError(
                 f"The {self.kind} model {formula!r} cannot use {listing(misplaced)}, which is not "

@@ -5,30 +5,32 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tmlepy.arrays import Floats
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS
 from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT
 from tmlepy.errors import (
     TmlepyError,
     capitalized,
+    check_between,
     check_choice,
     check_count,
     checks_keywords,
     count,
-    unknown,
 )
 from tmlepy.inference.parameters import Parameter
-from tmlepy.inputs.columns import label
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.gaps import Gaps
 from tmlepy.inputs.models import Reader
 from tmlepy.inputs.new_data import NewData
 from tmlepy.inputs.regimes import WorkingModel, check_regimes
 from tmlepy.inputs.rows import Alignment
 from tmlepy.inputs.source import DataOptions
-from tmlepy.inputs.times import snapped
 from tmlepy.inputs.treatment import Arms
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, abridged, labelled
@@ -36,27 +38,23 @@ from tmlepy.questions.imputation import imputable
 from tmlepy.questions.longitudinal.designs import History, suited_history
 from tmlepy.questions.longitudinal.estimand import Course, Regimes, WorkingRegimes
 from tmlepy.questions.longitudinal.foresight import check_periods, check_row_order
-from tmlepy.questions.longitudinal.formats import read_long, read_wide
+from tmlepy.questions.longitudinal.gaps import gaps_over_time
 from tmlepy.questions.longitudinal.mechanism import DROPOUT, KINDS, REDUCED
 from tmlepy.questions.longitudinal.period_models import StepwiseReader
+from tmlepy.questions.longitudinal.reading import periods, read_records, reported_periods
 from tmlepy.questions.longitudinal.records import persons
 from tmlepy.questions.longitudinal.regimes import check_followed, count_followers, read_schedule
 from tmlepy.questions.longitudinal.results import LongitudinalResults, RegimeModelResults
-from tmlepy.questions.longitudinal.roles import check_lags, read_roles
-from tmlepy.questions.longitudinal.timeline import Timeline, read_timeline
+from tmlepy.questions.longitudinal.roles import check_lags
+from tmlepy.questions.longitudinal.timeline import Timeline, allocation, read_timeline
 from tmlepy.questions.longitudinal.working_model import Summary, read_working_model
 from tmlepy.results.labels import Labels, Words
 from tmlepy.results.results import Results
 from tmlepy.results.working_model import Predictor
 
-# Each time reported has its own sequence of regressions.
-MOST_TIMES_BY_DEFAULT = 5
 ABSENT = {
-    "balance": "balance() compares the arms of one treatment. For regimes, see weights().",
-    **{
-        kind: f"The {kind} plot is for one treatment. For regimes, use plot('weights')."
-        for kind in ("overlap", "influence")
-    },
+    kind: f"The {kind} plot is for one treatment. For regimes, use plot('weights')."
+    for kind in ("overlap", "influence")
 }
 
 
@@ -68,9 +66,12 @@ def longitudinal(
     *,
     id: str | None = None,
     time: str | None = None,
+    visits: Sequence[float] | None = None,
+    skipped: str | None = None,
     regimes: Mapping[Any, Any] | None = None,
     censored: str | Sequence[str | None] | None = None,
     competing: str | Sequence[str | None] | None = None,
+    competing_value: float | None = None,
     history: int | None = None,
     times: Any = None,
     msm: str | WorkingModel | None = None,
@@ -92,18 +93,26 @@ def longitudinal(
     formula
         For a long frame ``"Y ~ A | W + L"``, and for a wide one ``"Y ~ A1 + A2 | W + L1 | L2"``.
         An outcome that can happen in any period is ``Event(death)``, or ``Event(y1, y2)``.
+        With `visits`, it may be ``Surv(time, status)`` or ``Surv(start, stop, status)``.
     id, time
         A long frame's columns for the person and the period.
+    visits, skipped
+        The planned times, onto which irregular days or dates are put. A skipped visit censors
+        (``"censor"``, the default), or gets the last one's values (``"carry"``).
     regimes
         Named rules: a level, a chance, an expression, a function, `tp.start_when`, or a list
         with one for each period. By default, each level throughout.
     censored, competing
-        The column that marks each; for a wide frame, a list with one for each period.
+        The column that marks each; for a wide frame, a list with one for each period. Beside a
+        measured outcome, a competing death may be ``"Surv(time, status)"``.
+    competing_value
+        The outcome to give the dead. Left out, the mean is that of those who would be alive.
     history
         How many earlier periods the models see. By default all or, in a long frame whose past has
         too many columns for its people, as many as suit them.
     times
         The periods by which to report an event's risk; by default all if at most five, or the last.
+        For an outcome at every visit, by default the last or, in a trial, all after time 0.
     msm
         A working model over the regimes, such as ``"~ time + dose"``, or a `tp.WorkingModel`.
 
@@ -116,26 +125,25 @@ def longitudinal(
     >>> model = tp.longitudinal("Event(aids) ~ art | age + cd4", cohort, **question)
     >>> res = model.fit("glm")
     """
-    if design is not None:
-        raise TmlepyError(
-            "tp.longitudinal takes no design. Give weights=, and any known allocation as "
-            "treatment_model=tp.known(...)."
-        )
-    if (id is None) != (time is None):
-        raise TmlepyError("A long frame needs both id and time, and a wide one neither.")
     if history is not None:
         check_count("history", history, 0)
-    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, None, bounds)
-    keys = [
-        source.table.find(name, role)
-        for role, name in (("id", id), ("time", time))
-        if name is not None
-    ]
+    source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design, bounds)
     check_lags(formula)
-    roles = read_roles(formula, source, keys, censored, competing, regimes)
-    records = read_long(source.table, roles, *keys) if keys else read_wide(source.table, roles)
+    records = read_records(formula, source, id, time, visits, skipped, censored, competing, regimes)
     model = msm if msm is None or isinstance(msm, WorkingModel) else WorkingModel(msm)
-    return Longitudinal(read_timeline(source, records), regimes, reference, history, times, model)
+    dying = records.roles.final is not None and competing is not None
+    if competing_value is not None:
+        check_between("competing_value", competing_value, -np.inf, np.inf)
+        if not dying:
+            raise TmlepyError(
+                "competing_value is the measured outcome of those marked by competing=."
+            )
+    elif dying and model:
+        raise TmlepyError("A working model has no mean in survivors. Give competing_value.")
+    ends = reported_periods(records, times, model, source.design.trial is not None)
+    timeline = read_timeline(source, records, ends, competing_value)
+    timed = records.roles.final is None or times is not None or len(ends) > 1
+    return Longitudinal(timeline, regimes, reference, history, ends, timed, model, competing_value)
 
 
 class Longitudinal(Question):
@@ -147,9 +155,12 @@ class Longitudinal(Question):
         regimes: Mapping[Any, Any] | None,
         reference: Any,
         history: int | None,
-        times: Any,
+        ends: Sequence[int],
+        timed: bool,
         msm: WorkingModel | None,
+        worst: float | None,
     ) -> None:
+        """The periods in `ends` are reported, with their times in the names if `timed`."""
         check_periods(timeline)
         if timeline.records.time is not None:
             check_row_order(timeline.studies[0].encoder, timeline.studies[0].rows.table)
@@ -165,10 +176,13 @@ class Longitudinal(Question):
                 "A working model has no reference. Its first regime is the baseline of 'regime'."
             )
         self._compared = Arms("regime", list(named), named=True).against(reference)
-        starts = self._periods(msm.starts, "starts") if msm and msm.starts is not None else [0]
+        starts = (
+            periods(self._records, msm.starts, "starts") if msm and msm.starts is not None else [0]
+        )
         if starts != [0] and self._records.time is None:
             raise TmlepyError("A history-adjusted model needs a long frame.")
-        self._ends = self._read_times(times)
+        self._ends, self._timed, self._worst = ends, timed, worst
+        self._survivors = worst is None and bool(self._records.died.any())
         rules = [
             one
             for name, rule in named.items()
@@ -178,7 +192,8 @@ class Longitudinal(Question):
         panel, bounds = timeline.panel, (low, low + width)
         if msm is None:
             courses = [Course([r], 0, end) for end in self._ends for r in range(len(rules))]
-            self._regimes, labels = Regimes(panel, rules, courses, bounds), self._about_means()
+            self._regimes = Regimes(panel, rules, courses, bounds, survivors=self._survivors)
+            labels = self._about_means()
         else:
             summary = read_working_model(msm, timeline, [*regimes], rules, self._ends)
             self._regimes = WorkingRegimes(
@@ -190,7 +205,7 @@ class Longitudinal(Question):
             timeline.people,
             self._regimes,
             labels,
-            self._models(False, None),
+            self._models(False, None, None),
             results=RegimeModelResults if msm else LongitudinalResults,
             estimators=[
                 one for one in DEFAULT_ESTIMATORS if not (msm and msm.hazard and one == "aiptw")
@@ -216,30 +231,12 @@ class Longitudinal(Question):
         names = ["never", "always"] if self._arms.is_indicator else levels
         return dict(zip(names, levels, strict=True))
 
-    def _periods(self, given: Any, what: str) -> list[int]:
-        labels, times, places = self._records.labels, self._records.times, set()
-        for one in np.atleast_1d(given).tolist() or [""]:
-            if isinstance(one, float):
-                one = snapped(np.array([one]), times * 1.0)[0]
-            if label(one) not in labels:
-                raise unknown(f"period in {what}", label(one), labels)
-            places.add(labels.index(label(one)))
-        return sorted(places)
+    def _gaps(self, table: Frame, auxiliary: Sequence[str]) -> Gaps:
+        return gaps_over_time(table, self._timeline, auxiliary)
 
-    def _read_times(self, times: Any) -> list[int]:
-        records, hazard = self._records, self._msm and self._msm.hazard
-        every = list(range(len(records.row)))
-        if records.roles.final is not None:
-            if times is not None or hazard:
-                raise TmlepyError(
-                    "times and a hazard are for an outcome written Event(...). This one is at the "
-                    "end of the study."
-                )
-            return every[-1:]
-        if times is None:
-            return every if self._msm or len(every) <= MOST_TIMES_BY_DEFAULT else every[-1:]
-        ends = self._periods(times, "times")
-        return every[: ends[-1] + 1] if hazard else ends
+    def _columns(self) -> list[str]:
+        roles = self._records.roles
+        return [*dict.fromkeys([*chain(*roles.treated), *roles.measured(), *roles.results(-1)])]
 
     @property
     def followers(self) -> pd.DataFrame:
@@ -276,11 +273,14 @@ class Longitudinal(Question):
                 word = re.compile(rf"(?<![\w.]){re.escape(name)}(?![\w.])")
                 allowed |= [bool(word.search(column)) for column in panel.names]
             fewer = replace(self._history, allowed=allowed)
-        chosen._readers = self._models(bool(pooled), fewer)
+        known = allocation(self._timeline) if options.get("treatment_model") is None else None
+        chosen._readers = self._models(bool(pooled), fewer, known)
         chosen._estimand = replace(self._regimes, stratified=bool(stratify))
         return Question.fit(chosen, learners, **options)
 
-    def _models(self, pooled: bool, reduced: History | None) -> dict[str, Reader | str]:
+    def _models(
+        self, pooled: bool, reduced: History | None, known: Floats | None
+    ) -> dict[str, Reader | str]:
         reader, history = (
             partial(StepwiseReader, self._timeline, self._regimes.regimes),
             self._history,
@@ -289,7 +289,7 @@ class Longitudinal(Question):
         lost = any(step.lost.any() for step in self._timeline.panel.steps)
         return {
             OUTCOME: reader(OUTCOME, reduced or history),
-            TREATMENT: reader(TREATMENT, weighting, pooled, reduced),
+            TREATMENT: reader(TREATMENT, weighting, pooled, reduced, known),
             CENSORING: reader(CENSORING, weighting, pooled, reduced)
             if lost
             else "nobody is censored",
@@ -308,7 +308,7 @@ class Longitudinal(Question):
             self._estimand_in_words(),
             self._assumptions(),
         )
-        notes = [*absorbing_notes(self._timeline), *notes]
+        notes = [*absorbing_notes(self._timeline), *self._death_notes(), *notes]
         if self._given is None and (window := self._history.window) is not None:
             notes.append(
                 f"The whole past has too many columns, so the models see the first period and the "
@@ -332,7 +332,21 @@ class Longitudinal(Question):
             harmless=[DROPOUT],
             curve_names=self._compared.labels,
             periods=records.times,
+            period_arms=[
+                one.treatment.arms if one.treatment else None for one in self._timeline.studies
+            ],
         )
+
+    def _death_notes(self) -> Iterator[str]:
+        dead = persons(int(self._records.died.sum()))
+        if self._worst is not None:
+            yield f"Death is part of the outcome: {dead} who died count as {self._worst:g}."
+        elif self._survivors:
+            yield (
+                f"{capitalized(dead)} died. Each mean is of those who would be alive under its "
+                "regime, so a contrast may also reflect who survives. Report the risk of death "
+                "beside it, or give competing_value= to make death part of the outcome."
+            )
 
     def _about_means(self) -> Labels:
         records, compared, is_event = self._records, self._compared, not self._records.roles.final
@@ -343,15 +357,17 @@ class Longitudinal(Question):
             when = records.labels[end]
             for one in own:
                 moved = one.moved(place * len(compared.labels))
-                members.append(moved.at(records.times[end], when) if is_event else moved)
-            by = f" by time {when}" if is_event else ""
+                members.append(moved.at(records.times[end], when) if self._timed else moved)
+            by = f" {'by' if is_event else 'at'} time {when}" if self._timed else ""
             labels += [f"the regime {name}{by}" for name in compared.labels]
         outcome = "the risk of " * is_event + self._encoded.outcome.description
+        outcome += " in survivors" * self._survivors
         return self._labelled(
             f"Regimes for {self._treatment} ({compared.comparison}): effect on {outcome}",
             members,
             labels,
             reference=compared.reference,
+            measure=level,
         )
 
     def _about_terms(self, summary: Summary) -> Labels:
@@ -385,7 +401,7 @@ class Longitudinal(Question):
     def _estimand_in_words(self) -> str:
         what = (
             f"the {'risk' if self._encoded.data.binary else 'mean'} of "
-            f"{self._encoded.outcome.description}"
+            f"{self._encoded.outcome.description}{' in survivors' * self._survivors}"
         )
         model = f"a working model ({self._msm.formula}) for " if self._msm else ""
         return (

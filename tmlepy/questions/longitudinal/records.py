@@ -15,12 +15,16 @@ from tmlepy.inputs.rows import Rows
 from tmlepy.questions.longitudinal.roles import Roles
 from tmlepy.record import record
 
+ENDINGS = "lost", "event", "left", "absent", "died", "unmeasured"
+
 
 @record
 class Records:
     """`row` is each person's row of the table; it and the flags are (periods, people).
 
     Someone is `lost` before a period's outcome, and has `left` if their rows stop after it.
+    Those `absent` from the next visit are known not to have died. Where the outcome is
+    measured, someone has `died` in their last period, before its outcome if that is `unmeasured`.
     """
 
     rows: Rows
@@ -33,9 +37,30 @@ class Records:
     lost: Flags
     event: Flags
     left: Flags
+    absent: Flags
+    died: Flags
+    unmeasured: Flags
     time: str | None
     # Whether censoring comes before the treatment.
     lost_first: bool = False
+    # The outcome's columns, if they are measured at every visit.
+    repeated: Sequence[str] = ()
+
+    @property
+    def ending(self) -> dict[str, Flags]:
+        return {name: getattr(self, name) for name in ENDINGS}
+
+    @property
+    def censored(self) -> Flags:
+        return self.lost | self.left | self.absent
+
+    @property
+    def exits(self) -> list[tuple[Flags, Flags]]:
+        """What may follow a period's outcome, in turn: who is lost, and who has died."""
+        return [
+            (self.left, self.died & ~self.unmeasured),
+            (self.absent, np.zeros_like(self.absent)),
+        ]
 
     def first(self, flags: Flags) -> str:
         """The first flagged person, for a message."""
@@ -63,9 +88,7 @@ class Records:
             ids=self.ids[people],
             row=renumbered[row],
             present=present,
-            lost=self.lost[:, people],
-            event=self.event[:, people],
-            left=self.left[:, people],
+            **{name: flags[:, people] for name, flags in self.ending.items()},  # type: ignore[arg-type]
         )
 
     def ending_before(self, flags: Flags, why: str = "") -> Records:
@@ -75,14 +98,10 @@ class Records:
         present, cut = self.present & ~np.logical_or.accumulate(flags), flags.any(axis=0)
         last = present.copy()
         last[:-1] &= ~present[1:]
-        return replace(
-            self,
-            rows=self.rows.noting(f"{persons(int(cut.sum()))} {why}") if why else self.rows,
-            present=present,
-            lost=self.lost & present,
-            event=self.event & present,
-            left=np.where(cut, last, self.left),
-        )
+        endings = {name: flags & present for name, flags in self.ending.items()}
+        endings["left"] = np.where(cut, last, self.left)
+        rows = self.rows.noting(f"{persons(int(cut.sum()))} {why}") if why else self.rows
+        return replace(self, rows=rows, present=present, **endings)  # type: ignore[arg-type]
 
     def earlier(self, table: Frame, name: str, back: int, first: bool) -> Floats | Levels:
         """A long frame's column, `back` periods before.
@@ -119,6 +138,11 @@ class Records:
                 line |= np.all([missing[name][row] for name in names], axis=0)
         blank[0] = False
         return blank & self.present
+
+    def differs(self, name: str) -> bool:
+        """Whether anyone has two different values in a column."""
+        codes = np.where(self.present, self.rows.table.identifiers(name)[self.row], -1)
+        return bool(((codes >= 0) & (codes != codes.max(axis=0))).any())
 
     def _changes(self, name: str) -> bool:
         codes = self.rows.table.identifiers(name)[self.row]

@@ -15,7 +15,8 @@ from tmlepy.inference.calibration import effective_size
 from tmlepy.questions.longitudinal.estimand import Course, Regimes
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT
 from tmlepy.questions.longitudinal.weights import CumulativeWeights
-from tmlepy.results import plots
+from tmlepy.results import numbers, plots
+from tmlepy.results.arms import against_reference, standardized
 from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE
 from tmlepy.results.findings import Finding
 from tmlepy.results.imputation import averaged, over_sets, stacked
@@ -79,6 +80,48 @@ class LongitudinalResults(OverTime):
         index = pd.MultiIndex.from_tuples(rows, names=["regime", "period"])
         return pd.DataFrame(rows.values(), index)
 
+    @over_sets(averaged)
+    def balance(self) -> pd.DataFrame:
+        """Standardized differences between each period's arms, `before` and `after` its weights.
+
+        They are among those who could have had either arm, in the baseline, the period's own
+        covariates and the treatment before.
+        """
+        panel, chances = self._estimand.panel, self._nuisances.fits[ASSIGNMENT].values
+        if len(chances) > 1:
+            raise TmlepyError("With stratify=True, only followers have weights. Fit without it.")
+        frames = {}
+        for number, step in enumerate(panel.steps):
+            period, arms = step.period, self._labels.period_arms[step.period]
+            if arms is None or not step.treats or period > self._estimand.last:
+                continue
+            free = ~panel.settled[period, : step.size] & ~(step.lost & panel.lost_first)
+            members = (panel.arm[period, : step.size] == np.c_[: len(arms.labels)]) & free
+            before = members * self._analysis.data.sampling.weights[: step.size]
+            pairs = {
+                k: pair
+                for k, pair in against_reference(arms).items()
+                if members[[*pair]].any(axis=1).all()
+            }
+            kept = np.flatnonzero((panel.measured < 0) | (panel.measured == period - panel.is_arm))[
+                1:
+            ]
+            if pairs and len(kept):
+                names = [
+                    f"lag({panel.names[k]})" if panel.is_arm[k] else panel.names[k] for k in kept
+                ]
+                lines = before + 1e-300, before / chances[0, number, : step.size] + 1e-300
+                frame = standardized(panel.x[: step.size, kept], names, *lines, pairs)
+                if len(pairs) == 1 and max(panel.n_arms) > 2:
+                    frame = pd.concat(dict.fromkeys(pairs, frame), names=["contrast"])
+                frames[self._periods[period]] = frame
+        if not frames:
+            raise TmlepyError("There are no covariates to balance.")
+        return pd.concat(frames, names=["period"])
+
+    def _plot_balance(self, ax: Any, alpha: float) -> Any:
+        return plots.love(ax, self.balance())
+
     @property
     @over_sets(stacked)
     def predictions(self) -> pd.DataFrame:
@@ -126,12 +169,17 @@ class LongitudinalResults(OverTime):
     def _whole_curves(self) -> Curves:
         if not self._labels.times:
             raise TmlepyError(
-                "Curves are for an outcome written Event(...), without a working model."
+                "Curves are for an outcome written Event(...), or one reported at several "
+                "times, without a working model."
             )
         estimand = self._estimand
-        ends = range(estimand.last + 1)
+        ends, measure = [*range(estimand.last + 1)], self._labels.measure
+        if measure == "mean":
+            ends = sorted({course.end for course in estimand.courses})
         courses = [Course([r], 0, end) for r in range(len(estimand.regimes)) for end in ends]
-        return Curves(self._estimated(replace(estimand, courses=courses)), self._periods[ends])
+        return Curves(
+            self._estimated(replace(estimand, courses=courses)), self._periods[ends], measure
+        )
 
     @property
     def _periods(self) -> Any:
@@ -141,6 +189,14 @@ class LongitudinalResults(OverTime):
         counts = self.weights()["followers"].unstack("period", sort=False)
         periods = np.minimum(np.searchsorted(counts.columns, times), counts.shape[1] - 1)
         return counts.to_numpy()[:, periods]
+
+    def _plot_curves(self, ax: Any, alpha: float) -> Any:
+        if self._labels.measure != "mean":
+            return super()._plot_curves(ax, alpha)
+        curves = self.curves(alpha)[["mean", "ci_lower", "ci_upper"]]
+        lines = {name: curves.loc[name].to_numpy().T for name in self._labels.curve_names}
+        measure = f"Mean: {self._headings[self._main]}, with {numbers.level(alpha)} intervals"
+        return plots.curves(ax, self._curves.times, lines, self._title, "Time", measure, None)
 
     def _plot_weights(self, ax: Any, alpha: float) -> Any:
         return plots.cumulative_weights(ax, self.weights())

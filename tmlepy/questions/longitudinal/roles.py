@@ -12,6 +12,7 @@ from tmlepy.inputs.expressions import Factor, arguments, expression
 from tmlepy.inputs.formula import Terms, main_terms, split
 from tmlepy.inputs.regimes import StartWhen
 from tmlepy.inputs.source import DataOptions
+from tmlepy.inputs.surv import Surv, read_surv
 from tmlepy.inputs.variables import listed, misplaced, variable
 from tmlepy.record import record
 
@@ -32,10 +33,12 @@ class Roles:
     competing: Sequence[Factor | None]
     # The outcome at the end of the study, where there are no events.
     final: Factor | None
+    # The exact times of the event or, for a final outcome, of the competing one.
+    timed: Surv | None = None
 
     def repeated(self, periods: int) -> Roles:
         lists = self.covariates, self.treatments, self.censored, self.events, self.competing
-        return Roles(*([*one] * periods for one in lists), self.final)  # type: ignore[arg-type, call-arg]
+        return Roles(*([*one] * periods for one in lists), self.final, self.timed)  # type: ignore[arg-type, call-arg]
 
     @cached_property
     def treated(self) -> list[list[str]]:
@@ -50,7 +53,8 @@ class Roles:
     def results(self, period: int) -> list[str]:
         """The columns that come after a period's treatment."""
         factors = self.censored[period], self.events[period], self.competing[period], self.final
-        return [name for factor in factors if factor for name in factor.columns]
+        timed = self.timed.columns if self.timed else []
+        return [*(name for factor in factors if factor for name in factor.columns), *timed]
 
 
 def check_lags(text: str) -> None:
@@ -78,9 +82,18 @@ def read_roles(
             "as history=."
         )
     events = [expression(text, names) for text in arguments(left, "Event") or ()]
+    if timed := read_surv(left, names):
+        if timed.status is None or censored is not None:
+            raise TmlepyError(f"{left!r} needs a status, which takes the place of censored=.")
+        events = [timed.status]
+    elif not events and isinstance(competing, str) and (timed := read_surv(competing, names)):
+        if timed.start is not None or timed.status is None:
+            raise TmlepyError(f"Write a timed death as Surv(time, status), not {competing!r}.")
+        competing = timed.status.label
     final, terms = None if events else expression(left, names), listed(right, names)
     treatments = [terms.factors] if keys else [list(term) for term in terms.terms]
-    periods = 1 if keys else max(len(treatments), len(events))
+    # After one treatment at baseline, each further part holds interim markers.
+    periods = 1 if keys else max(len(treatments), len(events), len(parts) * (len(treatments) == 1))
     if not terms.factors or not all(factor.plain for factor in terms.factors):
         raise TmlepyError(
             "Name the treatment's own columns before the first '|', as in "
@@ -92,11 +105,6 @@ def read_roles(
             f"part of covariates for each treatment, as in {WIDE!r}, and any Event() a column for "
             f"each period. {formula!r} fits neither."
         )
-    if competing is not None and final is not None:
-        raise TmlepyError(
-            "A competing event leaves no outcome at the end of the study. Write the outcome as "
-            "Event(...)."
-        )
     roles = Roles(
         covariates=[],
         treatments=treatments + [[]] * (periods - len(treatments)),
@@ -104,6 +112,7 @@ def read_roles(
         events=events or [None] * periods,
         competing=_by_period(competing, periods, names, "competing"),
         final=final,
+        timed=timed,
     )
     used = dict.fromkeys(terms.columns, "treatment")
     used |= {name: "outcome or censoring" for t in range(periods) for name in roles.results(t)}
@@ -119,6 +128,12 @@ def read_roles(
         read = dict.fromkeys(_columns(list(regimes.values()), names))
         tailoring = main_terms(name for name in read if name not in known)
         covariates = [Terms(covariates[0].terms + tailoring)]
+    if trial := source.design.trial:  # Strata confound, if their allocations differ.
+        named = (source.table.find(name, "strata") for name in trial.strata or ())
+        strata = tuple(
+            (Factor.column(name, True),) for name in named if name not in covariates[0].columns
+        )
+        covariates[0] = Terms(covariates[0].terms + strata)
     return replace(roles, covariates=covariates)
 
 

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.core.fitting import fit_glm
+from tmlepy.core.nuisance import TREATMENT, Known, Learned, usual_nuisances
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Column, Levels
 from tmlepy.inputs.encoded import EncodedData, read_data
@@ -17,9 +19,12 @@ from tmlepy.inputs.expressions import Factor, unquote
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.outcome import Outcome
-from tmlepy.inputs.rows import Rows
+from tmlepy.inputs.rows import Rows, fill
+from tmlepy.inputs.samples import Whole, weighed
 from tmlepy.inputs.source import DataOptions
+from tmlepy.inputs.trials import read_trial
 from tmlepy.inputs.variables import Variables
+from tmlepy.learners.glm import GLM
 from tmlepy.questions.longitudinal.completion import settle
 from tmlepy.questions.longitudinal.panel import Panel, Step, dummies
 from tmlepy.questions.longitudinal.records import Records, persons
@@ -39,6 +44,8 @@ class Timeline:
     studies: Sequence[EncodedData]
     panel: Panel
     scale: tuple[float, float]
+    # The same once a visit's outcome is known, where people leave after seeing it.
+    after: Timeline | None = None
 
     def with_lags(self, text: str) -> tuple[str, Frame, dict[str, tuple[str, int]]]:
         """Make each lag(x, k) a column. Before period one, nobody is treated."""
@@ -93,13 +100,35 @@ class Timeline:
         return treatment.values[name][padded[: len(arms)][records.present]]
 
 
-def read_timeline(source: DataOptions, records: Records) -> Timeline:
-    records, outcome = settle(source, records)
+def read_timeline(
+    source: DataOptions, records: Records, asked: Sequence[int], worst: float | None
+) -> Timeline:
+    records, whole, outcome, y = settle(source, records, asked, worst)
     studies = _studies(source, records)
     low, high = source.bounds or (outcome.low, outcome.high)
-    panel = build_panel(records, studies, (outcome.y - low) / (high - low))
-    people = _people(source, records, studies[0], outcome)
-    return Timeline(records, people, studies, panel, (low, high - low))
+    panel = build_panel(records, studies, (y - low) / (high - low))
+    people = _people(source, records, studies[0], outcome, whole)
+    timeline = Timeline(records, people, studies, panel, (low, high - low))
+    if not records.repeated or all(step.treats for step in panel.steps):
+        return timeline
+    later = [_after_outcome(records, studies[0])] * len(studies)
+    blocks = _blocks(records, later, panel.arm, _fixed(records, studies[0]))
+    panel = replace(panel, after=np.concatenate([block.lines for block in blocks]).T)
+    return replace(timeline, panel=panel, after=replace(timeline, studies=later))
+
+
+def _after_outcome(records: Records, study: EncodedData) -> EncodedData:
+    """The study in which the last outcome is the visit's own, so that leaving may depend on it."""
+    table, fills, columns = study.rows.table, study.rows.fills, {}
+    for name in records.repeated:
+        lag, own = f"lag({name}, 1)", np.arange(len(table))
+        gaps = table.missing(name)
+        columns[lag] = (
+            table[name] if lag in fills else table[name][np.where(gaps, gaps.argmin(), own)]
+        )
+    table = fill(table.with_columns(columns), {lag: fills[lag] for lag in columns if lag in fills})
+    features = replace(study.features, x=study.encoder.encode(table))
+    return replace(study, rows=replace(study.rows, table=table), features=features)
 
 
 def _studies(source: DataOptions, records: Records) -> list[EncodedData]:
@@ -146,19 +175,40 @@ def _stand_ins(records: Records) -> dict[str, Column]:
 
 
 def _people(
-    source: DataOptions, records: Records, first: EncodedData, outcome: Outcome
+    source: DataOptions, records: Records, first: EncodedData, outcome: Outcome, whole: Whole
 ) -> EncodedData:
     notes = [*records.rows.notes, *first.rows.notes]
-    if lost := int((records.lost | records.left).any(axis=0).sum()):
+    if lost := int(records.censored.any(axis=0).sum()):
         notes.append(
             f"{persons(lost)} censored or without an outcome, taken to be so at random given their "
             "past."
         )
     rows = Rows(first.rows.table.select(records.row[0]), tuple(notes), first.rows.fills)
-    data = replace(first.data, sampling=rows.sampling(source.weights, source.cluster))
+    rows, sampling = weighed(source, whole, rows, outcome)
     everyone = replace(outcome, observed=np.ones(len(outcome.y), dtype=bool))
-    encoded = replace(first, source=source, rows=rows, outcome=everyone, data=data)
+    encoded = replace(
+        first,
+        source=source,
+        rows=rows,
+        outcome=everyone,
+        data=replace(first.data, sampling=sampling),
+    )
+    if source.design.trial:
+        encoded = read_trial(encoded.recast(first.variables, leaks=False))
     return encoded.recast(replace(first.variables, treatments=[]), leaks=False)
+
+
+def allocation(timeline: Timeline) -> Floats | None:
+    """In a trial, each person's chance of their first arm."""
+    if (trial := timeline.people.trial) is None:
+        return None
+    panel, model = timeline.panel, trial.allocation
+    data = replace(timeline.people.data, arm=panel.arm[0], n_arms=panel.n_arms[0])
+    if isinstance(model, Learned):
+        model = Known(
+            fit_glm(usual_nuisances(data)[TREATMENT], GLM(), model.features, data.sampling).values
+        )
+    return data.own(np.broadcast_to(model.values, data.assigned.shape))
 
 
 class PeriodColumns(NamedTuple):
@@ -175,7 +225,10 @@ def build_panel(records: Records, studies: Sequence[EncodedData], y: Floats) -> 
     arm = np.array(
         [encoded.data.arm[row] for encoded, row in zip(studies, records.row, strict=True)]
     )
-    blocks, lost_first = list(_blocks(records, studies, arm)), records.lost_first
+    blocks, lost_first = (
+        list(_blocks(records, studies, arm, _fixed(records, studies[0]))),
+        records.lost_first,
+    )
     widths = [len(block.names) for block in blocks]
     return Panel(
         x=np.concatenate([block.lines for block in blocks]).T,
@@ -191,14 +244,18 @@ def build_panel(records: Records, studies: Sequence[EncodedData], y: Floats) -> 
     )
 
 
-def _blocks(records: Records, studies: Sequence[EncodedData], arm: Ints) -> Iterator[PeriodColumns]:
-    # A long frame's baseline is what never changes, and a wide one's its first part.
-    first = studies[0].baseline.x.T
-    fixed = np.ones(len(first), dtype=bool)
-    if records.time is not None:
-        start = np.broadcast_to(records.row[0], records.row.shape)[records.present]
-        fixed = np.array([np.array_equal(line[start], line) for line in first])
+def _fixed(records: Records, study: EncodedData) -> Flags:
+    """A long frame's baseline is what never changes, and a wide one's its first part."""
+    lines = study.baseline.x.T
+    if records.time is None:
+        return np.ones(len(lines), dtype=bool)
+    start = np.broadcast_to(records.row[0], records.row.shape)[records.present]
+    return np.array([np.array_equal(line[start], line) for line in lines])
 
+
+def _blocks(
+    records: Records, studies: Sequence[EncodedData], arm: Ints, fixed: Flags
+) -> Iterator[PeriodColumns]:
     def covariates(period: int, columns: Ints) -> PeriodColumns:
         features, rows = studies[max(period, 0)].features, records.row[max(period, 0)]
         names = [features.columns.names[column] for column in columns]
@@ -219,14 +276,20 @@ def _blocks(records: Records, studies: Sequence[EncodedData], arm: Ints) -> Iter
 
 
 def _steps(records: Records, y: Floats) -> Iterator[Step]:
-    sizes = records.present.sum(axis=1)
-    for period, size in enumerate(sizes):
-        last = records.roles.final is not None and period == len(sizes) - 1
-        outcome = y if last else records.event[period] * 1.0
-        yield Step(period, True, records.lost[period, :size], outcome[:size])
-        if leaving := records.left[period].sum():
-            size = leaving + sizes[period + 1]
-            yield Step(period, False, records.left[period, :size], np.zeros(size))
+    """Each step holds those who have not ended before it. `y` is the dead's wherever they died."""
+    before, after = records.died & records.unmeasured, records.exits
+    for period, size in enumerate(records.present.sum(axis=1)):
+        lost, died = records.lost[period, :size], before[period, :size]
+        yield Step(period, True, lost, y[period, :size], died)
+        staying = records.present[period + 1 : period + 2].sum()
+        exits = [(lost[period], died[period]) for lost, died in after]
+        for number, (lost, died) in enumerate(exits):
+            if (lost | died).any():
+                size = staying + np.any(exits[number:], axis=(0, 1)).sum()
+                # Those who died after this outcome have the value of the dead in the next.
+                yield Step(
+                    period, False, lost[:size], y[period + 1, :size] * died[:size], died[:size]
+                )
 
 
 def _settled(arm: Ints, seen: Flags, studies: Sequence[EncodedData]) -> Flags:

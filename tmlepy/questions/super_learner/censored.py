@@ -12,7 +12,7 @@ from tmlepy.core.fitting import CrossFitting
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count, listing
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.encoded import EncodedData
+from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.folds import read_folds
 from tmlepy.inputs.formula import main_terms
@@ -27,7 +27,7 @@ from tmlepy.parallel import Resources
 from tmlepy.questions.base import Described, listed_covariates
 from tmlepy.questions.super_learner.forecasts import CensoredResults, Forecast
 from tmlepy.questions.super_learner.question import describe, fit_honestly, read_candidates
-from tmlepy.questions.survival.events import read_periods
+from tmlepy.questions.survival.events import read_events
 from tmlepy.questions.survival.follow_up import (
     CENSORED,
     COMPETING,
@@ -40,7 +40,7 @@ from tmlepy.questions.survival.follow_up import (
 )
 from tmlepy.questions.survival.hazards import learn_hazards
 from tmlepy.questions.survival.models import BASELINE, by_period, read_hazard
-from tmlepy.questions.survival.question import read_follow_up
+from tmlepy.questions.survival.periods import read_periods
 from tmlepy.record import record
 
 TARGETS = {
@@ -58,11 +58,15 @@ class CensoredPrediction(Described):
     def __init__(
         self, outcome: str, predictors: str, source: DataOptions, times: Any, cause: Any, grid: Any
     ) -> None:
-        self._events, encoded = read_follow_up(outcome, [], predictors, source, cause)
-        self._encoded = read_trial(encoded)
-        time, status = self._events.read(self._encoded)
-        everyone = {"a follow-up time": slice(None)}
-        times, self._follow_up = read_periods(time, status, everyone, times, grid, adjusted=True)
+        self._events, variables, source = read_events(outcome, [], predictors, source, cause)
+        if self._events.surv.start is not None or len(self._events.causes) > 1:
+            raise TmlepyError(
+                "tp.super_learner predicts one cause from time 0. For delayed entry or several "
+                "causes, see tp.survival."
+            )
+        self._encoded = read_trial(read_data(source, variables))
+        lives, everyone = self._events.read(self._encoded), {"a follow-up time": slice(None)}
+        times, self._follow_up = read_periods(lives, everyone, times, grid, adjusted=True)
         self._periods = {label(t): int(np.searchsorted(self.grid, t)) for t in times}
 
     @property
@@ -226,8 +230,8 @@ class CensoredPrediction(Described):
         )
 
     def _notes(self) -> list[str]:
-        periods = f"{self._events.time.label} is cut into {count(len(self.grid), 'period')}."
-        return [*self._encoded.notes, *filter(None, [self._events.note]), periods]
+        periods = f"{self._events.surv.stop.label} is cut into {count(len(self.grid), 'period')}."
+        return [*self._encoded.notes, *self._events.notes, periods]
 
     def _statement(self) -> Iterator[str]:
         yield f"Super learner for {self._events.name} by time {', '.join(self._periods)}"

@@ -67,7 +67,7 @@ class CollaborativeRisks:
             arm = Arm(number, nuisances, nodes, aimed, np.ones(1), None)
             curve, _ = target(Curve(initial), nodes, weights.h, arm.members, aimed, weighted=False)
             targeted.append(curve.hazards)
-            means.append(arm.tmle(curve, weights, []))
+            means.append(arm.tmle(curve, weights, []).solved(sampling))
             for node, hazard in zip(nodes, curve.hazards, strict=True):
                 own = node.at_risk & data.assigned[number]
                 losses += (log_loss(node.happened * 1.0, hazard) * own).sum(axis=0)

@@ -1,8 +1,10 @@
 """Counterfactual risks over time, as an estimand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
+from itertools import chain, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +16,9 @@ from tmlepy.core.data import Data
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.estimators import iptw_ht
 from tmlepy.core.fitting import CrossFitting
+from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import TREATMENT, Fits, Model
-from tmlepy.core.support import Following, Gap
+from tmlepy.core.support import Gap
 from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import EventCounts
@@ -23,49 +26,90 @@ from tmlepy.parallel import Resources
 from tmlepy.questions.survival.collaborative import CollaborativeRisks
 from tmlepy.questions.survival.curve import AnyCause, Curve, kaplan_meier
 from tmlepy.questions.survival.follow_up import (
-    CENSORED,
     COMPETING,
     DROPOUT,
+    ENTRY,
     EVENT,
     HAZARD,
     FollowUp,
     Node,
+    of_cause,
 )
 from tmlepy.questions.survival.hazards import COX, learn_hazards, pooled_model
-from tmlepy.questions.survival.risks import Arm
-from tmlepy.questions.survival.targeting import Weights, inverse_weights, target
+from tmlepy.questions.survival.risks import Arm, Risk, mixture
+from tmlepy.questions.survival.support import FollowUpSupport
+from tmlepy.questions.survival.targeting import target
+from tmlepy.questions.survival.weights import Weights, inverse_weights
 from tmlepy.record import record
+
+# The weights for an arm, among everyone or those who received some arm.
+type Weighting = Callable[[int, int | None], Weights]
+
+
+class Piece(NamedTuple):
+    """The part of a rule that gives one `arm`: to people with these `weights` and, with `among`,
+    only to those who received that arm."""
+
+    arm: int
+    among: int | None
+    weights: Floats
+
+    def members(self, data: Data) -> Floats:
+        return self.weights if self.among is None else self.weights * data.assigned[self.among]
+
+
+def pieces(rule: Intervention, data: Data) -> list[Piece]:
+    inside, found = np.ones(len(data.y)) if rule.population is None else rule.population, []
+    for arm, chances in zip(range(data.n_arms)[rule.arms], rule.rule, strict=True):
+        found.append(Piece(arm, rule.among, inside * chances))
+        if rule.stay_as_observed is not None and rule.among in (None, arm):
+            found.append(Piece(arm, arm, inside * rule.stay_as_observed))
+    return [piece for piece in found if piece.members(data).any()]
 
 
 @record
 class Risks(Estimand):
-    """Each arm's risk by the end of some `periods` and, if `restricted`, its share of time lost.
+    """Each rule's risk by the end of some `periods` and, if `restricted`, its share of time lost.
 
     They come for everyone and then for each of the `groups`. With `complement`, each is one less
     that: survival, and the share of time lived. That is no survival if events are `competing`, so
-    then the same means for `any_cause` may follow in each population, as `event_free`.
+    then the same means for `any_cause` may follow in each population, as `event_free`. Before
+    those come the risks of any further causes, each with its number as `cause`.
     """
 
     estimators = ("unadjusted", *DEFAULT_ESTIMATORS, "cox", "ctmle", "iptw_ht")
     fluctuations = ("weighted", "covariate")
     q_roles = (HAZARD, COMPETING)
-    g_roles = (TREATMENT, DROPOUT)
+    g_roles = (TREATMENT, DROPOUT, ENTRY)
 
     follow_up: FollowUp
     periods: Sequence[int]
     competing: bool
+    rules: Sequence[Intervention]
     groups: Floats
     pairs: Sequence[tuple[int, int]]
     complement: bool = False
     restricted: bool = True
     any_cause: bool = False
     event_free: bool = False
+    cause: int = 0
+
+    @cached_property
+    def causes(self) -> list[Risks]:
+        others = enumerate(self.follow_up.by_cause, 1)
+        return [
+            self,
+            *(replace(self, follow_up=one, cause=k, event_free=False) for k, one in others),
+        ]
 
     @cached_property
     def parts(self) -> list[Risks]:
         """The curves to estimate, each as an estimand of its own."""
-        free = replace(self, any_cause=True, complement=True, event_free=False)
-        return [self, free] if self.event_free else [self]
+        if not self.event_free:
+            return self.causes
+        one_cause = replace(self.follow_up, causes=1)
+        free = replace(self, follow_up=one_cause, any_cause=True, complement=True, event_free=False)
+        return [*self.causes, free]
 
     @property
     def curve(self) -> type[Curve]:
@@ -76,8 +120,7 @@ class Risks(Estimand):
         """The follow-up in which whatever counts here is the event."""
         if not self.any_cause:
             return self.follow_up
-        time, status, ends = self.follow_up.time, self.follow_up.status, self.follow_up.ends
-        return FollowUp.of(time, np.minimum(status, EVENT), ends)
+        return self.follow_up.recoded(np.minimum(self.follow_up.status, EVENT))
 
     @cached_property
     def horizon(self) -> FollowUp:
@@ -92,21 +135,23 @@ class Risks(Estimand):
 
     @property
     def events(self) -> tuple[str, ...]:
-        return (HAZARD, COMPETING)[: 1 + self.competing]
+        return tuple(of_cause(role, self.cause) for role in self.q_roles[: 1 + self.competing])
 
     @property
     def nodes(self) -> list[Node]:
-        return [self.horizon.nodes[role] for role in self.events]
+        return [self.horizon.nodes[role] for role in self.q_roles[: 1 + self.competing]]
 
     @property
     def populations(self) -> list[Floats]:
         return [np.ones(len(self.follow_up.time)), *self.groups]
 
     def take(self, rows: Ints) -> Risks:
-        return replace(self, follow_up=self.follow_up.take(rows), groups=self.groups[:, rows])
+        rules, groups = [rule.take(rows) for rule in self.rules], self.groups[:, rows]
+        return replace(self, follow_up=self.follow_up.take(rows), rules=rules, groups=groups)
 
     def roles(self, estimator: Estimator) -> tuple[str, ...]:
-        return self.hazard_roles(estimator) + self.g_roles * estimator.kind.uses_g
+        hazards = (role for one in self.causes for role in one.hazard_roles(estimator))
+        return (*hazards, *self.g_roles * estimator.kind.uses_g)
 
     def hazard_roles(self, estimator: Estimator) -> tuple[str, ...]:
         if estimator.name == "cox":
@@ -123,39 +168,48 @@ class Risks(Estimand):
                 "With hazards, the C-TMLE searches only terms, by the log loss, and takes no "
                 "scores."
             )
-        if estimator.kind.searches and len(self.groups):
-            raise TmlepyError("The C-TMLE targets the risks of everyone, so it takes no by=.")
+        late, kind, several = (
+            self.follow_up.first is not None,
+            estimator.kind,
+            self.follow_up.causes > 1,
+        )
+        found = [pieces(rule, data) for rule in self.rules]
+        plain = [[(one.arm, one.among, one.weights.min()) for one in own] for own in found] == [
+            [(arm, None, 1)] for arm in range(data.n_arms)
+        ]
+        if kind.searches and (len(self.groups) or late or several or not plain):
+            raise TmlepyError(
+                "The C-TMLE targets each arm's risk of one cause in everyone, from time 0. It "
+                "takes no by=, population=, regimes, trimming or late entry."
+            )
+        if late and kind.uses_g and not kind.uses_q:
+            raise TmlepyError(
+                "With late entry the weights rest on the hazard's own model, so there is no IPCW."
+            )
+        if kind.mean is iptw_ht and any(one.among is not None for own in found for one in own):
+            raise TmlepyError("'iptw_ht' is for everyone, under rules that set an arm. Use 'iptw'.")
+        if several and estimator.name == "cox":
+            raise TmlepyError("The Cox comparator is for one cause at a time. Name one in cause=.")
 
     def followers(self, data: Data) -> list[Flags]:
-        return [
-            rows & (members > 0)
+        each = (
+            [rule.within(members).followers(data) for rule in self.rules]
             for members in self.populations
-            for _ in self.parts
-            for rows in data.assigned
-            for _ in self.loadings
-        ]
+        )
+        return [rows for own in each for _ in self.parts for rows in own for _ in self.loadings]
 
     def gaps(self, analysis: Analysis) -> list[list[Gap]]:
-        data, ended = analysis.data, self.follow_up.status != CENSORED
-        support, stayed = analysis.arm_support(), self.follow_up.exit + ended
-        found = []
-        for rows in data.assigned:
-            each = (Following(stayed * rows, end + 1, ended & rows) for end in self.periods)
-            own = [support.gaps(one, None, [*self.groups]) for one in each]
-            found += own
-            if self.restricted:
-                found.append([gap.times(self._time_unseen(gap, stayed * rows)) for gap in own[-1]])
+        kept = [rule.population for rule in self.rules[:1] if rule.population is not None]
+        support = FollowUpSupport(analysis.arm_support(), self.follow_up, [*kept, *self.groups])
+        searches = [partial(support.until, end) for end in self.periods]
+        searches += [partial(support.restricted, self.loadings[-1])] * self.restricted
         return [
-            [gap.times(members / data.sampling.mean(members)) for gap in own]
+            rule.within(members).gaps_by(analysis.data, search)
             for members in self.populations
             for _ in self.parts
-            for own in found
+            for rule in self.rules
+            for search in searches
         ]
-
-    def _time_unseen(self, gap: Gap, stayed: Ints) -> float:
-        """The share of the time that comes after a gap's rows were followed."""
-        last = stayed[(gap.mass > 0) & (stayed <= self.periods[-1])].max(initial=0)
-        return float(self.loadings[-1, last:].sum())
 
     def event_counts(self, data: Data, followers: Flags) -> EventCounts:
         ends = [*self.periods, *[self.periods[-1]] * self.restricted]
@@ -165,7 +219,7 @@ class Risks(Estimand):
                 for one in self.parts
             ]
         )[:, None]
-        rows = followers.reshape(-1, len(self.parts), data.n_arms, *by_end.shape[2:])
+        rows = followers.reshape(-1, len(self.parts), len(self.rules), *by_end.shape[2:])
         events = np.where(
             np.c_[[one.complement for one in self.parts]][..., None, None], ~by_end, by_end
         )
@@ -177,16 +231,24 @@ class Risks(Estimand):
         return learn_hazards(data, self.follow_up, models, plan, resources)
 
     def weights(self, nuisances: BoundedFits) -> list[Weights]:
-        arms = range(nuisances.data.n_arms)
-        return [inverse_weights(nuisances, self.horizon, arm) for arm in arms]
+        """Each arm's, for the population."""
+        arms, among = range(nuisances.data.n_arms), self.rules[0].among
+        return [inverse_weights(nuisances, self.horizon, arm, among) for arm in arms]
+
+    def _weighting(self, nuisances: BoundedFits) -> Weighting:
+        return cache(partial(inverse_weights, nuisances, self.horizon))
 
     def truncated(self, nuisances: BoundedFits) -> Flags:
-        return self._truncated(self.weights(nuisances))
+        return self._truncated(self._weighting(nuisances), nuisances.data)
 
-    def _truncated(self, weights: Sequence[Weights]) -> Flags:
-        """The people whose weight under some arm was truncated while they were at risk."""
-        at_risk = self.nodes[0].at_risk
-        return np.any([(one.truncated & at_risk).any(axis=0) for one in weights], axis=0)
+    def _truncated(self, weights: Weighting, data: Data) -> Flags:
+        """The people whose weight under some rule was truncated while they were at risk."""
+        at_risk, each = self.nodes[0].at_risk, (pieces(rule, data) for rule in self.rules)
+        cut = [
+            (weights(arm, among).truncated & at_risk).any(axis=0) & (inside > 0)
+            for arm, among, inside in chain(*each)
+        ]
+        return np.any(cut, axis=0)
 
     def initial(self, nuisances: BoundedFits, arm: int, roles: Sequence[str] = ()) -> Curve:
         hazards = [
@@ -200,7 +262,7 @@ class Risks(Estimand):
     def estimate(
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
     ) -> list[Solved]:
-        weights = self.weights(nuisances) if any(one.kind.uses_g for one in estimators) else []
+        weights = self._weighting(nuisances)
         return [
             self._collaborate(one, nuisances, analysis)
             if one.kind.searches
@@ -214,60 +276,60 @@ class Risks(Estimand):
         problem, variance = CollaborativeRisks(self, nuisances, analysis.models), analysis.variance
         step, path = estimator.search.run(problem, nuisances.data.sampling, analysis.search_folds())
         chosen, curves = problem.weighting(frozenset(step.terms)), [*map(Curve, step.candidate.fit)]
-        solved, full = self._solve(estimator, chosen, self.weights(chosen), variance, curves), None
+        solved, full = (
+            self._solve(estimator, chosen, self._weighting(chosen), variance, curves),
+            None,
+        )
         if variance == "calibrated":
-            full = self._solve(Estimator("tmle"), nuisances, self.weights(nuisances), variance)
+            full = self._solve(Estimator("tmle"), nuisances, self._weighting(nuisances), variance)
         return replace(solved, path=path, full=full)
 
     def _solve(
         self,
         estimator: Estimator,
         nuisances: BoundedFits,
-        weights: Sequence[Weights],
+        weights: Weighting,
         variance: str | None,
         chosen: Sequence[Curve] = (),
     ) -> Solved:
         """A collaborative search has already `chosen` each arm's targeted curve."""
-        data, arms = nuisances.data, range(nuisances.data.n_arms)
-        fits: list[list[tuple[Curve, bool]]] = [[] for _ in self.parts]
-        for own, part in zip(fits, self.parts, strict=True):
-            if chosen and part is self:
-                own += [(curve, True) for curve in chosen]
-            elif estimator.kind.targets:
-                own += [part._target(estimator, nuisances, arm, weights[arm]) for arm in arms]
-        lines = []
-        for members in self.populations:
-            share = members / data.sampling.mean(members)
-            for own, part in zip(fits, self.parts, strict=True):
-                for number in arms:
-                    arm = Arm(
-                        number,
-                        nuisances,
-                        part.nodes,
-                        part.loadings,
-                        share,
-                        variance,
-                        part.any_cause,
+        data, converged = nuisances.data, True
+        lines: list[list[Solved]] = [[] for _ in self.populations]
+        predicted = np.full((len(self.parts), data.n_arms, len(self.loadings), len(data.y)), np.nan)
+        for (place, part), rule in product(enumerate(self.parts), self.rules):
+            curves: list[tuple[Piece, Curve | None]] = []
+            for piece in pieces(rule, data):
+                curve = chosen[piece.arm] if chosen and part is self else None
+                if curve is None and estimator.kind.targets:
+                    curve, done = part._target(estimator, nuisances, piece, weights(*piece[:2]))
+                    converged &= done
+                if curve is not None and variance:
+                    own = predicted[place, piece.arm]
+                    np.copyto(
+                        own, part.loadings @ curve.risk, where=np.isnan(own) & (piece.weights > 0)
                     )
-                    one = part._of_arm(estimator, arm, weights, own[number][0] if own else None)
-                    lines.append(_complement(one) if part.complement else one)
-        converged = all(done for own in fits for _, done in own)
-        solved = replace(Solved.join(lines), converged=converged, sequential=self.periods[-1] > 0)
+                curves.append((piece, curve))
+            for found, members in zip(lines, self.populations, strict=True):
+                found.append(
+                    part._of_rule(estimator, nuisances, weights, variance, curves, members)
+                )
+        solved = replace(
+            Solved.join([*chain(*lines)]), converged=converged, sequential=self.periods[-1] > 0
+        )
         if variance is None:
             return replace(solved, curves=None)
-        targeted = (
-            np.array([self.loadings @ curve.risk for curve, _ in fits[0]]) if fits[0] else None
-        )
         return replace(
-            solved, predicted=targeted, truncated=self._truncated(weights) if weights else None
+            solved,
+            predicted=predicted if estimator.kind.targets else None,
+            truncated=self._truncated(weights, data) if estimator.kind.uses_g else None,
         )
 
     def _target(
-        self, estimator: Estimator, nuisances: BoundedFits, arm: int, weights: Weights
+        self, estimator: Estimator, nuisances: BoundedFits, piece: Piece, weights: Weights
     ) -> tuple[Curve, bool]:
         """Target every period's risk in each subgroup, which also targets everyone's."""
-        initial, data = self.initial(nuisances, arm).hazards, nuisances.data
-        members = data.assigned[arm] * data.sampling.weights
+        initial, data = self.initial(nuisances, piece.arm).hazards, nuisances.data
+        members = data.assigned[piece.arm] * piece.weights * data.sampling.weights
         weighted, aimed = estimator.options.fluctuation != "covariate", np.eye(len(weights.h))
         hazards, converged = np.empty((len(initial), *weights.h.shape)), True
         for people in [group > 0 for group in self.groups] or [slice(None)]:
@@ -279,28 +341,57 @@ class Risks(Estimand):
             hazards[..., people], converged = own.hazards, converged and done
         return self.curve(list(hazards)), converged
 
-    def _of_arm(
-        self, estimator: Estimator, arm: Arm, weights: Sequence[Weights], targeted: Curve | None
+    def _of_rule(
+        self,
+        estimator: Estimator,
+        nuisances: BoundedFits,
+        weights: Weighting,
+        variance: str | None,
+        curves: Sequence[tuple[Piece, Curve | None]],
+        population: Floats,
     ) -> Solved:
+        """One rule's risks in one population, from its pieces and any targeted `curves`."""
+        data, risks, members = nuisances.data, [], []
+        for piece, curve in curves:
+            if size := float(data.sampling.mean(own := piece.members(data) * population)):
+                tilt = piece.weights * population / size
+                arm = Arm(
+                    piece.arm,
+                    nuisances,
+                    self.nodes,
+                    self.loadings,
+                    tilt,
+                    variance,
+                    self.any_cause,
+                    piece.among,
+                )
+                risks.append(self._of_arm(estimator, arm, partial(weights, *piece[:2]), curve))
+                members.append(own)
+        solved = mixture(risks, members, data.sampling).solved(data.sampling)
+        return _complement(solved) if self.complement else solved
+
+    def _of_arm(
+        self, estimator: Estimator, arm: Arm, weights: Callable[[], Weights], targeted: Curve | None
+    ) -> Risk:
         """One arm's risks in one population."""
         nuisances, number, roles = arm.nuisances, arm.number, self.hazard_roles(estimator)
         models = [pooled_model(nuisances.fits, role) if arm.variance else None for role in roles]
         if targeted is not None:
-            return arm.tmle(targeted, weights[number], models)
+            return arm.tmle(targeted, weights(), models)
         if roles:
             initial = self.initial(nuisances, number, roles)
             return (
-                arm.aipcw(initial, weights[number], models)
+                arm.aipcw(initial, weights(), models)
                 if estimator.kind.uses_g
                 else arm.gcomp(initial, models)
             )
         if estimator.kind.uses_g:
-            return (arm.ipcw_ht if estimator.kind.mean is iptw_ht else arm.ipcw)(weights[number])
+            return (arm.ipcw_ht if estimator.kind.mean is iptw_ht else arm.ipcw)(weights())
         ends = self.follow_up.ends[list(self.periods)]
         values, curves = kaplan_meier(
-            self.counted, arm.members, ends, ends[-1] if self.restricted else None
+            self.counted.lives, arm.members, ends, ends[-1] if self.restricted else None
         )
-        return arm.solved(values, curves * arm.share)
+        return Risk(values, curves * arm.tilt)
 
 
 def _complement(risks: Solved) -> Solved:

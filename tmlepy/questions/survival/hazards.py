@@ -24,7 +24,7 @@ from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.newton import GLMSolution
 from tmlepy.parallel import Resources
-from tmlepy.questions.survival.follow_up import COMPETING, HAZARD, HAZARDS, FollowUp, Node
+from tmlepy.questions.survival.follow_up import COMPETING, HAZARD, FollowUp, Node
 from tmlepy.questions.survival.pooled import Baselines, Pooled, Written
 from tmlepy.record import record
 
@@ -82,9 +82,8 @@ def learn_hazards(
     resources: Resources,
 ) -> Fits:
     """Fit every model, on folds that keep a person's periods together."""
-    nodes = {
-        role: follow_up.nodes[COX.get(role, role)] for role in models if role in (*HAZARDS, *COX)
-    }
+    hazards = (role for role in models if role in COX or role in follow_up.nodes)
+    nodes = {role: follow_up.nodes[COX.get(role, role)] for role in hazards}
     adaptive = {
         role: node for role, node in nodes.items() if models[role].size and node.happened.any()
     }

@@ -16,7 +16,7 @@ from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.library import as_learner
-from tmlepy.questions.survival.follow_up import DROPOUT, FollowUp
+from tmlepy.questions.survival.follow_up import DROPOUT, ENTRY, FollowUp
 from tmlepy.questions.survival.hazards import person_periods
 from tmlepy.record import record
 
@@ -53,7 +53,7 @@ def read_hazard(
         return Learned(GLM(), Features.fixed(encoded.features.x[:, :1], ["Intercept"], np.zeros(1)))
     if isinstance(learner, GLM) and learner.formula is None:
         return Learned(learner, encoded.features)
-    name = CENSORING if role == DROPOUT else OUTCOME
+    name = {DROPOUT: CENSORING, ENTRY: ENTRY}.get(role, OUTCOME)
     model = ModelReader(by_period(encoded, follow_up, role), name, (), wider=True).model(
         learner, extras
     )
@@ -61,7 +61,8 @@ def read_hazard(
     features = model.features
     if isinstance(learner, GLM):
         # A formula is for the rate, so a longer period has the greater chance.
-        widths = np.maximum(np.diff(follow_up.ends, prepend=0), follow_up.ends[-1] / 1e3)
+        widths = follow_up.ends - follow_up.starts
+        widths = np.maximum(widths, widths.sum() / 1e3)
         offset = np.log(widths / widths.mean()).repeat(len(follow_up.time))
         features = replace(
             features, offset=offset if features.offset is None else offset + features.offset
@@ -73,7 +74,7 @@ def by_period(encoded: EncodedData, follow_up: FollowUp, role: str) -> EncodedDa
     """The study with a row for each period of each person, and the period's time as `t`."""
     node, ends, people = follow_up.nodes[role], follow_up.ends, len(follow_up.time)
     # People are lost after one period's events, and so before the next.
-    time = np.r_[ends[0] / 2, ends[:-1]] if role == DROPOUT else ends
+    time = np.r_[(follow_up.starts[0] + ends[0]) / 2, ends[:-1]] if role == DROPOUT else ends
     baseline = BINOMIAL.link((node.happened.sum(axis=1) + 0.5) / (node.at_risk.sum(axis=1) + 1))
     taken = [*encoded.covariates.columns, *encoded.variables.reserved["treatment"]]
     columns = {"period_end" if "t" in taken else "t": time, BASELINE: baseline}

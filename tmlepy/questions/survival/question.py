@@ -1,6 +1,6 @@
 """`tp.survival`: the risk of an event over time under each level of a treatment."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import batched
@@ -8,27 +8,40 @@ from typing import Any
 
 import numpy as np
 
+from tmlepy.arrays import Flags
+from tmlepy.core.analysis import Analysis
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS
-from tmlepy.core.nuisance import CENSORING, OUTCOME, Learned
+from tmlepy.core.intervention import Intervention
+from tmlepy.core.nuisance import CENSORING, OUTCOME, Fits, Learned
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords, count
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.encoded import EncodedData, read_data
-from tmlepy.inputs.expressions import Factor
-from tmlepy.inputs.models import usual_readers
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.gaps import Gaps, usual_gaps
+from tmlepy.inputs.models import Reader, usual_readers
 from tmlepy.inputs.source import DataOptions
-from tmlepy.inputs.subgroups import grouping, read_subgroups
-from tmlepy.inputs.trials import read_trial
-from tmlepy.inputs.variables import listed, read_variables, variable
+from tmlepy.inputs.variables import listed, variable
 from tmlepy.learners.glm import GLM
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, labelled, split_effect, usual_assumptions
+from tmlepy.questions.compared import DIFFERENCES, Compared, needed_for
 from tmlepy.questions.imputation import imputable
-from tmlepy.questions.survival.estimand import Risks
-from tmlepy.questions.survival.events import Events, read_events, read_periods
-from tmlepy.questions.survival.follow_up import COMPETING, DROPOUT, HAZARD, OTHER
+from tmlepy.questions.survival.curve import nelson_aalen
+from tmlepy.questions.survival.estimand import Risks, pieces
+from tmlepy.questions.survival.events import Events, by_person, read_events
+from tmlepy.questions.survival.follow_up import (
+    CENSORED,
+    COMPETING,
+    DROPOUT,
+    ENTRY,
+    EVENT,
+    HAZARD,
+    OTHER,
+    of_cause,
+)
 from tmlepy.questions.survival.hazards import COX
 from tmlepy.questions.survival.models import HazardReader
+from tmlepy.questions.survival.periods import read_periods
 from tmlepy.questions.survival.results import SurvivalResults
 from tmlepy.results.labels import Labels
 from tmlepy.results.over_time import MEAN_TIMES
@@ -60,9 +73,13 @@ def survival(
     *,
     times: float | Sequence[float] | None = None,
     cause: Any = None,
+    id: str | None = None,
+    origin: float | None = None,
     grid: int | Sequence[float] | None = None,
     scale: str = "risk",
+    population: str = "all",
     by: str | None = None,
+    regimes: Mapping[str, Any] | None = None,
     reference: Any = None,
     weights: str | None = None,
     cluster: str | None = None,
@@ -75,13 +92,19 @@ def survival(
     Parameters
     ----------
     formula
-        ``"Surv(time, status) ~ treatment | covariates"``. The other arguments not listed here
-        are those of `tp.tmle`.
+        ``"Surv(time, status) ~ treatment | covariates"`` or, with delayed entry,
+        ``Surv(start, stop, status)``. The arguments not listed here are those of `tp.tmle`.
     times
         When to report the risks, in the unit of `time`; by default a few round times. The
         restricted mean survival time is until the last.
     cause
-        The level of the status to study, if there are several. The others compete with it.
+        The level of the status to study, if there are several. The others compete with it. A
+        list, or ``"all"``, gives the risk of each.
+    id
+        The column that names the person, if some have several rows.
+    origin
+        A landmark: risks are from then on, in those who had no event by then. By default the
+        earliest start.
     grid
         The number of periods, or their ends. By default the event times if they are few, and
         otherwise 30 periods. `times` are always among the ends.
@@ -101,79 +124,97 @@ def survival(
     source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design)
     treatments = listed(treatment, source.names).factors
     group = None if by is None else variable(by, source.names, "by")
-    events, encoded = read_follow_up(
-        outcome, treatments, covariates, source, cause, group, reference
-    )
-    return Survival(encoded, events, times, grid, scale, group)
-
-
-def read_follow_up(
-    outcome: str,
-    treatments: Sequence[Factor],
-    covariates: str,
-    source: DataOptions,
-    cause: Any,
-    group: Factor | None = None,
-    reference: Any = None,
-) -> tuple[Events, EncodedData]:
-    events, source = read_events(outcome, source, cause)
-    others = {"follow-up": events.factors}
-    variables = read_variables(
-        source.names, events.name, treatments, covariates, source.taken, others
-    )
-    if group is not None:
-        variables = variables.adjusting_for([(grouping(group, source.table),)], modifiers=True)
-    return events, read_data(source, replace(variables, censored=True), reference)
+    person = None if id is None else source.table.find(id, "id")
+    events, variables, source = read_events(outcome, treatments, covariates, source, cause, person)
+    variables = needed_for(variables, source, group, regimes)
+    events, source = by_person(events, variables, source, person, origin)
+    asked = Compared.read(source, variables, reference, population, group, regimes)
+    return Survival(asked, events, times, grid, scale, person)
 
 
 class Survival(Question):
     """The question that `tp.survival` asks. Print it to read it, and call `fit` to answer it."""
 
     def __init__(
-        self,
-        encoded: EncodedData,
-        events: Events,
-        times: Any,
-        grid: Any,
-        scale: str,
-        by: Factor | None,
+        self, asked: Compared, events: Events, times: Any, grid: Any, scale: str, person: str | None
     ) -> None:
-        self._encoded = encoded = read_trial(encoded)
-        data = encoded.data
-        self._events, self._scale = events, scale
-        self._arms = encoded.treatment.arms if encoded.treatment else None
-        self._subgroups = None if by is None else read_subgroups(by, encoded)
-        time, status = events.read(encoded)
-        groups = self._subgroups.members if self._subgroups else np.empty((0, len(time)))
-        cells = [rows & (members > 0) for members in (1, *groups) for rows in data.assigned]
-        for name, rows in zip(self._cohorts(), cells, strict=True):
-            if not rows.any():
-                raise TmlepyError(f"There is no row with {name}, so its risk is unknown.")
-        cohorts, adjusted = (
-            dict(zip(self._cohorts(), cells, strict=True)),
-            bool(encoded.covariates.terms),
-        )
-        self._times, follow_up = read_periods(time, status, cohorts, times, grid, adjusted)
-        pairs = [(other, self._arms.reference) for other in self._arms.others] if self._arms else []
+        self._encoded = encoded = asked.encoded
+        self._asked, self._events, self._scale, self._person = asked, events, scale, person
+        self._subgroups, compared = asked.subgroups, asked.compared
+        lives, rules = events.read(encoded), asked.in_population(asked.rules)
+        cohorts, adjusted = self._followers(rules), bool(encoded.covariates.terms)
+        self._times, follow_up = read_periods(lives, cohorts, times, grid, adjusted)
+        pairs = [(other, compared.reference) for other in compared.others] if compared else []
         periods = np.searchsorted(follow_up.ends, self._times).tolist()
-        competing = OTHER in status
+        competing, late = OTHER in lives.status, lives.entry is not None
         if competing and scale == "survival":
+            if follow_up.causes > 1:
+                raise TmlepyError("Survival is free of every cause. Name one, or leave out scale.")
             self._scale = "event_free"
-        complement = self._scale == "survival"
+        groups = self._subgroups.members if self._subgroups else np.empty((0, len(lives.time)))
         self._risks = Risks(
-            follow_up, periods, competing, groups, pairs, complement, event_free=competing
+            follow_up,
+            periods,
+            competing,
+            rules,
+            groups,
+            pairs,
+            self._scale == "survival",
+            event_free=competing,
         )
         hazards = partial(HazardReader, encoded, follow_up)
+        readers: dict[str, Reader | str] = {
+            OUTCOME: hazards([role for one in self._risks.causes for role in one.events]),
+            CENSORING: hazards([DROPOUT]),
+            ENTRY: hazards([ENTRY]) if late else "nobody enters late",
+        }
         super().__init__(
             encoded,
             self._risks,
             self._labelled(),
-            usual_readers(encoded)
-            | {OUTCOME: hazards(self._risks.events), CENSORING: hazards([DROPOUT])},
+            usual_readers(encoded) | readers,
             results=SurvivalResults,
-            estimators=("unadjusted", *DEFAULT_ESTIMATORS),
+            estimators=[
+                "unadjusted",
+                *(one for one in DEFAULT_ESTIMATORS if not late or one != "iptw"),
+            ],
             comparators=dict.fromkeys(COX, Learned(GLM(), encoded.features)),
+            settle=self._settled if asked.feasible else None,
         )
+
+    def _followers(self, rules: Sequence[Intervention]) -> dict[str, Flags]:
+        """The people on whom each curve rests, by each arm that its rule gives."""
+        data, asked, found = self._encoded.data, self._asked, {}
+        groups = self._subgroups.members if self._subgroups else ()
+        each = [*rules, *(rule.within(members) for members in groups for rule in rules)]
+        for name, rule in zip(self._cohorts(), each, strict=True):
+            own = pieces(rule, data)
+            for piece in own:
+                arm = (
+                    f" and {asked.arms.name} = {asked.arms.labels[piece.arm]}"
+                    if asked.arms and own[1:]
+                    else ""
+                )
+                found[name + arm] = data.assigned[piece.arm] & (piece.weights > 0)
+            if not own:
+                found[name] = np.zeros(len(data.y), dtype=bool)
+        for name, rows in found.items():
+            if not rows.any():
+                raise TmlepyError(f"There is no row with {name}, so its risk is unknown.")
+        return found
+
+    def _settled(self, analysis: Analysis, fits: Fits) -> Risks:
+        rules = self._asked.in_population(self._asked.settled(analysis, fits))
+        self._followers(rules)
+        return replace(self._risks, rules=rules)
+
+    def _gaps(self, table: Frame, auxiliary: Sequence[str]) -> Gaps:
+        """Each cause and the cumulative hazard stand for the outcome (White and Royston 2009)."""
+        lives = self._risks.follow_up.lives
+        causes = [lives.status == code for code in (EVENT, OTHER)]
+        causes += [lives.cause == number for number in range(2, self._risks.follow_up.causes)]
+        lines = [*np.array(causes, dtype=float), *nelson_aalen(lives)]
+        return usual_gaps(table, self._encoded, auxiliary, lines, self._person)
 
     @property
     def grid(self) -> Any:
@@ -184,34 +225,49 @@ class Survival(Question):
         """Without covariates there is nothing to learn."""
         return None if self._encoded.covariates.terms else "glm"
 
-    def _cohorts(self) -> list[str]:
-        arms = self._arms
+    def _cohorts(self, causes: Sequence[str] = ("",)) -> list[str]:
+        arms = self._asked.compared
         labels = [f"{arms.name} = {one}" for one in arms.labels] if arms else ["any treatment"]
         groups = self._subgroups.descriptions if self._subgroups else []
-        return labels + [f"{one} and {group}" for group in groups for one in labels]
+        groups = ["", *(f" and {group}" for group in groups)]
+        return [one + group + cause for group in groups for cause in causes for one in labels]
 
     def _at(self, place: int, level: str, allowed: dict[str, str]) -> list[Parameter]:
-        """The parameters that follow from one of each arm's means."""
-        treatment, size = self._encoded.treatment, len(self._times) + 1
+        """The parameters that follow from one of each rule's means."""
+        treatment, size, asked = self._encoded.treatment, len(self._times) + 1, self._asked
         members = [Parameter(level, {0: 1}, tested=False)]
-        if treatment is not None:
-            members = contrasts.means_and_contrasts(treatment.arms, allowed, level)
-            if len(treatment.parts) == 2 and place < len(self._times):
+        if treatment is not None and asked.compared is not None:
+            members = contrasts.means_and_contrasts(asked.compared, allowed, level)
+            if len(treatment.parts) == 2 and place < len(self._times) and not asked.of_regimes:
                 members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
-        time = self._times[min(place, size - 2)]
-        start = self._encoded.data.n_arms * size * level.startswith("event_free")
-        return [one.moved(start + place, stride=size).at(time, label(time)) for one in members]
+        time, width = self._times[min(place, size - 2)], len(asked.rules) * size
+        parts = [*enumerate(self._causes)]
+        if level.startswith("event_free"):
+            parts = [(len(parts), "")]
+        return [
+            one.moved(part * width + place, stride=size).at(time, label(time)).suffixed(cause)
+            for part, cause in parts
+            for one in members
+        ]
+
+    @property
+    def _causes(self) -> list[str]:
+        """What tells the causes apart in a parameter's name."""
+        names = self._events.causes
+        return [f" | {name.replace(' = ', '=')}" for name in names] if names[1:] else [""]
 
     def _mean_times(self, name: str) -> Iterator[Parameter]:
         """The last of each arm's means is the share of the time that is lost, or lived."""
-        last = self._times[-1]
+        last = self._times[-1] - self._risks.follow_up.lives.origin
         lived, slope = (last, -last) if (name, self._scale) == ("rmst", "risk") else (0, last)
         for one in self._at(len(self._times), name, {f"{name}_difference": "identity"}):
             terms = {mean: slope * sign for mean, sign in one.terms.items()}
             yield replace(one, terms=terms, constant=0 if one.tested else lived)
 
     def _labelled(self) -> Labels:
-        arms, times, measures = self._arms, [*self._times, self._times[-1]], MEASURES[self._scale]
+        asked, times = self._asked, [*self._times, self._times[-1]]
+        arms, names = asked.compared, {"ate": DIFFERENCES[asked.population]}
+        measures = {names.get(name, name): scale for name, scale in MEASURES[self._scale].items()}
         places, competing = range(len(self._times)), self._risks.competing
         members = [one for place in places for one in self._at(place, self._scale, measures)]
         featured = next(iter(measures)) if arms else self._scale
@@ -225,7 +281,7 @@ class Survival(Question):
             members += self._mean_times(name)
         more: dict[str, Any] = {}
         if self._subgroups:
-            n_means = self._encoded.data.n_arms * len(times) * len(self._risks.parts)
+            n_means = len(asked.rules) * len(times) * len(self._risks.parts)
             members, levels, gaps = contrasts.by_subgroup(members, n_means, self._subgroups)
             more["subgroups"] = self._subgroups.name, levels
             more["modification"] = [
@@ -239,58 +295,93 @@ class Survival(Question):
             members,
             [
                 f"{name} by time {label(time)}"
-                for names in batched(self._cohorts(), self._encoded.data.n_arms, strict=True)
+                for names in batched(self._cohorts(), len(asked.rules), strict=True)
                 for name in names * len(self._risks.parts)
                 for time in times
             ],
             notes=[
-                *filter(None, [self._events.note, self._competing_note() * competing]),
+                *self._events.notes,
+                *[self._competing_note()] * competing,
+                *asked.notes,
+                *self._entry_notes(),
                 self._grid_note(),
             ],
             assumptions=self._assumptions(),
-            harmless=[DROPOUT],
+            harmless=[DROPOUT, ENTRY],
+            among=asked.among,
+            causes=self._causes,
             measure=self._scale,
             shown=shown,
             reference=(arms.reference if arms else 0) * len(times),
-            role_names={HAZARD: "outcome", COMPETING: "competing event", DROPOUT: "censoring"},
-            curve_names=self._cohorts(),
+            role_names={DROPOUT: "censoring"}
+            | {
+                of_cause(role, number): name + cause.replace(" |", " for")
+                for number, cause in enumerate(self._causes)
+                for role, name in ((HAZARD, "outcome"), (COMPETING, "competing event"))
+            },
+            curve_names=self._cohorts([cause.replace(" |", ",") for cause in self._causes]),
             headings=HEADINGS | {"unadjusted": unadjusted},
             **more,
         )
 
+    @property
+    def _event(self) -> str:
+        return " and of ".join(self._events.causes)
+
     def _title(self) -> str:
-        arms, event = self._arms, self._events.name
+        event, origin = self._event, self._risks.follow_up.lives.origin
         what = {"risk": f"risk of {event}", "survival": f"survival without {event}"}.get(
             self._scale, "survival without any event"
         )
-        title = (
-            f"Effect of {arms.name} ({arms.comparison}) on the {what}" if arms else f"The {what}"
-        )
+        what += f" after {origin:.4g}" * bool(origin)
+        title = self._asked.title(f"the {what}") if self._asked.arms else f"The {what}"
         return title + (f", by {self._subgroups.name}" if self._subgroups else "")
 
     def _competing_note(self) -> str:
+        cause = "each cause" if self._events.causes[1:] else self._events.name
         return (
-            f"time_lost is the mean time after {self._events.name}. event_free is the chance of "
-            "neither it nor a competing event, and event_free_time the mean time with neither."
+            f"time_lost is the mean time after {cause}. event_free is the chance of neither it "
+            "nor a competing event, and event_free_time the mean time with neither."
         )
+
+    def _entry_notes(self) -> Iterator[str]:
+        follow_up = self._risks.follow_up
+        if origin := follow_up.lives.origin:
+            yield f"Risks and mean times are from {origin:.4g}, given no event by then."
+        if (entry := follow_up.lives.entry) is None or follow_up.first is None:
+            return
+        yield (
+            f"{np.sum(entry > origin):,} of {len(entry):,} people entered late. Risks are averaged "
+            "over the covariates of those enrolled, who had lived to enter. The adjusted estimates "
+            "need a right model for the hazard: they are not doubly robust."
+        )
+        ended = (follow_up.status != CENSORED) & (follow_up.exit < len(follow_up.ends))
+        if missed := int(np.sum(ended & (follow_up.first > follow_up.exit))):
+            yield (
+                "For those estimates, entry is rounded up to the next period, which passes over "
+                f"{count(missed, 'event')}."
+            )
 
     def _grid_note(self) -> str:
         ends = [f"{end:.4g}" if end % 1 else label(end) for end in self._risks.follow_up.ends]
         shown = ends if len(ends) <= 8 else [*ends[:3], "...", *ends[-2:]]
         return (
-            f"{self._events.time.label} is cut into {count(len(ends), 'period')}, ending at "
+            f"{self._events.surv.stop.label} is cut into {count(len(ends), 'period')}, ending at "
             f"{', '.join(shown)}."
         )
 
     def _estimand_in_words(self) -> str:
-        event = "any event" if self._scale == "event_free" else self._events.name
+        event = "any event" if self._scale == "event_free" else self._event
         what = "risk of" if self._scale == "risk" else "chance of being without"
-        arms = f" everyone received each level of {self._arms.name} and" if self._arms else ""
+        arms = f" {self._asked.intervention} and" if self._asked.arms else ""
         rmst = "" if self._risks.competing else "; rmst is the mean time without it"
         return f"the {what} {event} by each time, had{arms} nobody been censored{rmst}"
 
     def _assumptions(self) -> str:
-        censoring = "censoring says nothing about the event"
-        if self._arms is None:
+        late = self._risks.follow_up.first is not None
+        censoring = (
+            f"{'entry and censoring say' if late else 'censoring says'} nothing about the event"
+        )
+        if self._asked.arms is None:
             return f"given the covariates, {censoring}"
         return f"{usual_assumptions(self._encoded)}; given them and the arm, {censoring}"

@@ -2,34 +2,35 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tmlepy.core.data import Data
-from tmlepy.core.nuisance import TREATMENT
-from tmlepy.errors import TmlepyError, count
+from tmlepy.arrays import Floats
+from tmlepy.core.intervention import Intervention
+from tmlepy.core.nuisance import TREATMENT, Learned
+from tmlepy.errors import TmlepyError, check_choice, count
 from tmlepy.inference.calibration import effective_size
-from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inference.reported import Reported
 from tmlepy.inputs.columns import label
+from tmlepy.questions.survival.cox import TIES, PartialLikelihood, log_hazard_ratios
 from tmlepy.questions.survival.estimand import Risks
-from tmlepy.questions.survival.follow_up import HAZARD, FollowUp
-from tmlepy.questions.survival.hazards import COX_OF_EVENT, pooled_model
-from tmlepy.questions.survival.pooled import Baselines, Pooled
-from tmlepy.questions.survival.targeting import uncensored
+from tmlepy.questions.survival.hazards import COX_OF_EVENT
+from tmlepy.questions.survival.periods import FEWEST_AT_RISK, later_origin, thinnest
+from tmlepy.questions.survival.weights import uncensored
 from tmlepy.results import numbers
-from tmlepy.results.arms import ArmResults
+from tmlepy.results.compared import ComparedResults
 from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.findings import Finding
-from tmlepy.results.imputation import over_sets, stacked
-from tmlepy.results.over_time import Curves, OverTime
+from tmlepy.results.imputation import over_sets, pooled, stacked
+from tmlepy.results.over_time import MEAN_TIMES, Curves, OverTime
 
 
-class SurvivalResults(OverTime, ArmResults):
+class SurvivalResults(OverTime, ComparedResults):
     """Risks over time by each estimator. `curves` has them at the end of every period."""
 
     @property
@@ -46,13 +47,36 @@ class SurvivalResults(OverTime, ArmResults):
         whole = replace(risks, periods=range(risks.periods[-1] + 1), restricted=False)
         measure = self._labels.measure
         whole = whole.parts[-1] if measure == "event_free" else replace(whole, event_free=False)
-        return Curves(self._estimated(whole), whole.horizon.ends, measure, whole.horizon.exact)
+        horizon = whole.horizon
+        return Curves(
+            self._estimated(whole), horizon.ends, measure, horizon.exact, horizon.lives.origin
+        )
 
     def _at_risk(self, times: Any) -> Any:
         risks = self._risks
         one_curve = replace(risks, event_free=False)
         rows = one_curve.followers(self._analysis.data)[:: len(risks.loadings)]
-        return np.array([(risks.follow_up.time[own] >= np.c_[times]).sum(axis=1) for own in rows])
+        return np.array(rows) * 1 @ risks.follow_up.lives.at_risk(times).T
+
+    def _within(self, kept: Floats) -> Risks:
+        return replace(self._risks, rules=[rule.within(kept) for rule in self._risks.rules])
+
+    @property
+    def _differences(self) -> list[int]:
+        """Those of the measure that was asked for, which have a ratio beside them."""
+        names, labels = self._labels.parameters.names, self._labels
+        others = MEAN_TIMES + ("event_free",) * (labels.measure != "event_free")
+        return [row for row in labels.effects if not names[row].startswith(others)]
+
+    def _behind(self, mean: int) -> tuple[Intervention, float]:
+        """The outcome is whether the event came by then, had nobody been censored."""
+        risks, data = self._risks, self._analysis.data
+        shape = len(risks.populations), len(risks.parts), len(risks.rules), len(risks.loadings)
+        population, part, rule, time = map(int, np.unravel_index(mean, shape))
+        curves = (risks.parts[part].initial(self._nuisances, arm) for arm in range(data.n_arms))
+        risk = data.own(np.array([curve.risk[risks.periods[time]] for curve in curves]))
+        within = risks.rules[rule].within(risks.populations[population])
+        return within, float(data.sampling.mean(risk * (1 - risk)))
 
     @property
     @over_sets(stacked)
@@ -65,45 +89,75 @@ class SurvivalResults(OverTime, ArmResults):
         nuisances, risks = self._nuisances, self._risks
         targeted, lines = self._answer.predicted, {}
         for arm in range(nuisances.data.n_arms):
-            suffix, initial = self._labels.suffix(arm), risks.initial(nuisances, arm).risk
-            staying = uncensored(nuisances, arm, len(initial))
+            suffix, ends = self._labels.suffix(arm), risks.follow_up.ends
+            staying = uncensored(nuisances, arm, len(risks.horizon.ends))
             if TREATMENT in nuisances.fits:
                 lines[f"g{suffix}"] = nuisances.fits[TREATMENT].values[arm]
-            for place, period in enumerate(risks.periods):
-                at = f"{suffix} at {label(risks.follow_up.ends[period])}"
-                lines |= {f"risk{at}": initial[period], f"uncensored{at}": staying[period]}
+            initial = [one.initial(nuisances, arm).risk for one in risks.causes]
+            for (place, period), (number, cause) in product(
+                enumerate(risks.periods), enumerate(self._labels.causes)
+            ):
+                at = f"{suffix} at {label(ends[period])}"
+                lines[f"risk{at}{cause}"] = initial[number][period]
+                if risks.follow_up.first is None:
+                    lines[f"uncensored{at}"] = staying[period]
                 if targeted is not None:
-                    lines[f"risk_targeted{at}"] = targeted[arm, place]
+                    lines[f"risk_targeted{at}{cause}"] = targeted[number, arm, place]
         return self._alignment.frame(lines)
 
-    def hazard_ratios(self) -> Estimates:
-        """The Cox comparator's hazard ratios over all periods, with robust standard errors."""
-        model, arms = pooled_model(self._splits[0], COX_OF_EVENT), self._labels.arms
-        if model is None or arms is None:
+    @over_sets(pooled)
+    def hazard_ratios(self, ties: str | None = None) -> Estimates:
+        """Cox's hazard ratios for the treatment, given the covariates, over all of the follow-up.
+
+        `ties` is ``"breslow"`` or, by default where over a tenth of those at risk tie,
+        ``"efron"``. Errors are robust, but for ``variance="ic"`` in a simple random sample.
+        """
+        analysis, arms = self._analysis, self._labels.arms
+        if not isinstance(model := analysis.models.get(COX_OF_EVENT), Learned) or arms is None:
             raise TmlepyError(
                 "Hazard ratios come from the Cox comparator. Ask about a treatment, and add 'cox' "
                 "to estimators."
             )
-        analysis = self._analysis
-        logs = log_hazard_ratios(model, analysis.data, self._risks.follow_up, arms.reference)
+        if ties is not None:
+            check_choice("ties", ties, TIES)
+        data, sampling = analysis.data, analysis.data.sampling
+        likelihood = PartialLikelihood(self._risks.follow_up.lives, sampling.weights, ties)
+        simple = sampling.clusters is None and not (sampling.scheme or np.ptp(sampling.weights))
+        robust = analysis.variance != "ic" or not simple
+        logs = log_hazard_ratios(likelihood, model.features, data, arms.reference, robust)
         names = ["hazard_ratio" + arms.versus(other) for other in arms.others]
         parameters = Parameters([Parameter(name, {}, "log") for name in names])
-        reported = Reported(parameters, logs, parameters.contrasts)
-        return Estimates({"cox": reported}, "cox", self._alignment, self._title, {"cox": "Cox"})
+        columns = {"cox": Reported(parameters, logs, parameters.contrasts)}
+        note = f"{likelihood.ties.capitalize()}'s ties; {'robust' if robust else 'model'} errors."
+        return Estimates(columns, "cox", self._alignment, self._title, {"cox": "Cox"}, [note])
 
     def _first_notes(self) -> Iterator[str]:
         question, analysis = self._labels, self._analysis
         if COX_OF_EVENT not in analysis.roles or question.arms is None or question.subgroups:
             return
-        end = label(self._risks.follow_up.ends[-1])
-        for (name, _), value, error, low, high, _ in (
+        for (name, _), value, error, low, high, *_ in (
             self.hazard_ratios().summary_frame().itertuples()
         ):
             write = numbers.formatter([value], [error])
             yield (
-                f"Cox {name} until {end}, given the covariates: {write(value)} (95% CI "
-                f"{write(low)} to {write(high)})."
+                f"Cox {name} in everyone over all follow-up, given the covariates: {write(value)} "
+                f"(95% CI {write(low)} to {write(high)})."
             )
+
+    def _own_findings(self) -> Iterator[Finding]:
+        risks, data = self._risks, self._analysis.data
+        if (follow_up := risks.follow_up).first is None:
+            return
+        sizes = [thinnest(follow_up, rows, risks.horizon.ends[-1]) for rows in data.assigned]
+        arm, (size, period) = min(enumerate(sizes), key=lambda one: one[1])
+        finding = (
+            f"With {self._labels.arm(arm)}, the number at risk is as low as {size:,} in the period "
+            f"up to {follow_up.ends[period]:.4g}."
+        )
+        advice = (
+            f"One event there moves the whole curve. {later_origin(follow_up.lives, data.assigned)}"
+        )
+        yield Finding("Late entry", finding, advice * (size < FEWEST_AT_RISK))
 
     def _weight_findings(self) -> list[Finding]:
         nuisances, risks, findings = self._nuisances, self._risks, []
@@ -113,31 +167,15 @@ class SurvivalResults(OverTime, ArmResults):
             weights = (h[-1] * data.sampling.weights)[rows]
             effective = effective_size(weights)
             finding = (
-                f"With {self._labels.arm(arm)}, the chance of being followed until {end} is at "
-                f"least {uncensored(nuisances, arm, len(risks.horizon.ends))[-1].min():.3g}. The "
-                f"{count(rows.sum(), 'row')} then at risk count as {effective:,.0f}, with weights "
-                f"up to {weights.max(initial=0):.1f}."
+                f"With {self._labels.arm(arm)}, the {count(rows.sum(), 'row')} at risk at {end} "
+                f"count as {effective:,.0f}, with weights up to {weights.max(initial=0):.1f}."
             )
+            if risks.follow_up.first is None:
+                least = uncensored(nuisances, arm, len(risks.horizon.ends))[-1].min()
+                finding += f" The chance of being followed until then is at least {least:.3g}."
             thin = effective < max(FEWEST_EFFECTIVE_SHARE * rows.sum(), 10)
             findings.append(
                 Finding("Censoring", finding, "Ask about an earlier time." * bool(thin))
             )
         others = [*super()._weight_findings()]
         return [*others[:2], *findings, *others[2:]]
-
-
-def log_hazard_ratios(model: Pooled, data: Data, follow_up: FollowUp, reference: int) -> Estimate:
-    """Each other arm against the reference, with a robust error. An arm needs an event."""
-    design, sampling = model.design, data.sampling
-    assert isinstance(design, Baselines)
-    if design.features.settings.shape[2] > 1:
-        raise TmlepyError("A hazard ratio needs a treatment whose effect is the same in all rows.")
-    others = np.arange(data.n_arms) != reference
-    settings = design.features.settings[..., 0]
-    _, slopes = design.split(np.eye(design.shape[1]))
-    loadings = (settings[others] - settings[reference]) @ slopes.T[design.features.columns.varying]
-    eventful = data.assigned @ follow_up.nodes[HAZARD].happened.any(axis=0)
-    loadings[~(eventful[others] & eventful[reference])] = np.nan
-    curves = design.by_person(loadings @ model.inverse, model.scores)
-    curves *= sampling.weights * sampling.n_rows
-    return Estimate.of(loadings @ model.root.coef, curves, sampling)

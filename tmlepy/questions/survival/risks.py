@@ -1,7 +1,8 @@
 """Each estimator's risks under one arm, with their influence curves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,38 +10,74 @@ from tmlepy.arrays import Floats, running
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.nuisance import TREATMENT
 from tmlepy.core.variance import ErrorTerms, Solved
+from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.calibration import Repair, error_of_weights, repair
 from tmlepy.questions.survival.curve import TINY, AnyCause, Curve
-from tmlepy.questions.survival.follow_up import DROPOUT, Node
+from tmlepy.questions.survival.follow_up import DROPOUT, ENTRY, Node
 from tmlepy.questions.survival.hazards import pooled_model
 from tmlepy.questions.survival.pooled import Pooled, Product
-from tmlepy.questions.survival.targeting import Weights
+from tmlepy.questions.survival.weights import Weights
 from tmlepy.record import record
 
 NO_ERROR = ErrorTerms(np.zeros(1))
+
+
+class Risk(NamedTuple):
+    """Some risks, with the two parts of their influence curves."""
+
+    values: Floats
+    plug_in: Floats | float
+    terms: ErrorTerms = NO_ERROR
+
+    def solved(self, sampling: Sampling) -> Solved:
+        return Solved.of(self.values, self.plug_in, self.terms, sampling)
+
+
+def mixture(risks: Sequence[Risk], members: Sequence[Floats], sampling: Sampling) -> Risk:
+    """The risks in a population that is made of some parts, whose sizes are estimates too."""
+    if len(risks) == 1:
+        return risks[0]
+    shares = np.array(members) / sampling.mean(sum(members))  # type: ignore[arg-type]
+    sizes = sampling.mean(shares)
+
+    def mixed(parts: Iterable[Any]) -> Any:
+        return sum(size * part for size, part in zip(sizes, parts, strict=True))
+
+    each, plug_ins, terms = zip(*risks, strict=True)
+    values, (errors, weights) = mixed(each), zip(*terms, strict=True)
+    between = (np.transpose(each) - values[:, None]) @ shares
+    both = ErrorTerms(mixed(errors), None if weights[0] is None else mixed(weights))
+    return Risk(values, mixed(plug_ins) + between, both)
 
 
 @record
 class Arm:
     """One arm's risks in one population. `loadings` turn the periods' risks into those reported.
 
-    `share` is each person's weight in that population, and `nodes` the data of the event and
-    of any competing one.
+    `tilt` is each person's weight in that population or, if that is `among` those who received
+    some arm, what it would be if they had. `nodes` are the data of the event and any competing one.
     """
 
     number: int
     nuisances: BoundedFits
     nodes: Sequence[Node]
     loadings: Floats
-    share: Floats
+    tilt: Floats
     variance: str | None
     any_cause: bool = False
+    among: int | None = None
+
+    @cached_property
+    def share(self) -> Floats:
+        """Each person's weight in the population."""
+        assigned = self.nuisances.data.assigned
+        return self.tilt if self.among is None else self.tilt * assigned[self.among]
 
     @cached_property
     def members(self) -> Floats:
         """The weights of those in the population who received this arm."""
         data = self.nuisances.data
-        return data.assigned[self.number] * self.share * data.sampling.weights
+        return data.assigned[self.number] * self.tilt * data.sampling.weights
 
     def _mean(self, values: Floats) -> Floats:
         return self.nuisances.data.sampling.mean(values)
@@ -53,17 +90,12 @@ class Arm:
         values = self._mean(self.share * risks)
         return values, self.share * (risks - values[:, None])
 
-    def solved(
-        self, values: Floats, plug_in: Floats | float, terms: ErrorTerms = NO_ERROR
-    ) -> Solved:
-        return Solved.of(values, plug_in, terms, self.nuisances.data.sampling)
-
-    def gcomp(self, curve: Curve, models: Sequence[Pooled | None]) -> Solved:
+    def gcomp(self, curve: Curve, models: Sequence[Pooled | None]) -> Risk:
         values, deviations = self._average(curve.risk)
         repairs = [self._repair(0.0, model) for model in models]
-        return self.solved(values, deviations + self._through_hazards(curve, models, repairs, None))
+        return Risk(values, deviations + self._through_hazards(curve, models, repairs, None))
 
-    def ipcw(self, weights: Weights) -> Solved:
+    def ipcw(self, weights: Weights) -> Risk:
         """Kaplan-Meier with weights 1 / (g G)."""
         h = weights.h * self.members
         hazards = [
@@ -75,9 +107,9 @@ class Arm:
             [np.minimum(h, 1)[:, None] for h in hazards]
         )
         errors = self._residual(curve, weights, [None] * len(hazards), normalized=True)
-        return self.solved(self.loadings @ curve.risk[:, 0], 0.0, errors)
+        return Risk(self.loadings @ curve.risk[:, 0], 0.0, errors)
 
-    def ipcw_ht(self, weights: Weights) -> Solved:
+    def ipcw_ht(self, weights: Weights) -> Risk:
         """One less the weighted share who are known to be free of the event, as in the book."""
         h = weights.h * self.nuisances.data.assigned[self.number]
         free, past = h * (self.nodes[-1].at_risk & ~self.nodes[-1].happened), np.zeros(h.shape)
@@ -90,27 +122,25 @@ class Arm:
                 -self.share * free * ~weights.truncated,
             )
             deviations += self._through_weights(terms, weights, now)
-        return self.solved(values, deviations)
+        return Risk(values, deviations)
 
-    def aipcw(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Solved:
+    def aipcw(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Risk:
         values, deviations = self._average(curve.risk)
         residuals = self._residuals(curve, [self._h(weights)] * len(self.nodes))
         correction = self._mean(self._loaded(curve.products(residuals)))
         errors = self._residual(curve, weights, models, normalized=False)
-        return self.solved(
-            values + correction, deviations - self.share * correction[:, None], errors
-        )
+        return Risk(values + correction, deviations - self.share * correction[:, None], errors)
 
-    def tmle(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Solved:
+    def tmle(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Risk:
         errors = self._residual(curve, weights, models, self._calibrated)
-        return self.solved(*self._average(curve.risk), errors)
+        return Risk(*self._average(curve.risk), errors)
 
     @property
     def _calibrated(self) -> bool:
         return self.variance == "calibrated"
 
     def _h(self, weights: Weights) -> Floats:
-        return weights.h * (self.nuisances.data.assigned[self.number] * self.share)
+        return weights.h * (self.nuisances.data.assigned[self.number] * self.tilt)
 
     def _residuals(self, curve: Curve, h: Sequence[Floats]) -> list[Floats]:
         each = zip(h, self.nodes, curve.hazards, strict=True)
@@ -161,9 +191,11 @@ class Arm:
     def _on_outcomes(self, h: Floats) -> Floats:
         """For each risk, a person's weight when their outcome became known; 0 if it never did."""
         ends = np.array([np.flatnonzero(line).max(initial=0) for line in self.loadings])[:, None]
-        last = self.nodes[0].at_risk.sum(axis=0) - 1
+        at_risk = self.nodes[0].at_risk
+        last = len(at_risk) - 1 - at_risk[::-1].argmax(axis=0)
         ended = reduce(np.logical_or, (node.happened.any(axis=0) for node in self.nodes))
-        return np.take_along_axis(h, np.minimum(last, ends), axis=0) * (ended | (last >= ends))
+        weights = np.take_along_axis(h * at_risk, np.minimum(last, ends), axis=0)
+        return weights * (ended | (last >= ends))
 
     def _through_weights(
         self, terms: list[Product], weights: Weights, now: Floats | None = None
@@ -171,16 +203,21 @@ class Arm:
         """Through g and G, for `terms` that add up over periods, and any that count only `now`."""
         fits, sampling = self.nuisances.fits, self.nuisances.data.sampling
         errors: Floats | float = 0.0
+        whole = terms
         if weights.truncated.any():
             terms = [Product(end, by * ~weights.truncated) for end, by in terms]
         totals = _total(terms) if now is None else _total(terms) + now
-        if (fit := fits.get(TREATMENT)) and fit.glm:
-            own = slice(self.number, self.number + 1)
-            by_g = -(self.loadings @ totals)[:, None] / np.maximum(fit.values[own], 1e-300)
+        if (fit := fits.get(TREATMENT)) and fit.glm and self.among != self.number:
+            own, by_log = slice(self.number, self.number + 1), -(self.loadings @ totals)[:, None]
+            if self.among is not None:
+                lines = [by_log, self._loaded(whole)[:, None]]
+                own, by_log = slice(0, 2), np.hstack(lines if self.among else lines[::-1])
+            by_g = by_log / np.maximum(fit.values[own], 1e-300)
             errors += error_of_weights(
                 [fit.dependence(by_g, own)], sampling.n_rows, one_of_many=len(totals) > 1
             )
-        if (model := pooled_model(fits, DROPOUT)) is not None:
+        # With late entry the hazards must be right, and then the weights' own error vanishes.
+        if ENTRY not in fits and (model := pooled_model(fits, DROPOUT)) is not None:
             # A loss at t weighs on every term from t on: the total, less those before.
             lost = fits[DROPOUT].values[self.number, : len(totals)]
             rate = model.family.slope(lost) / np.maximum(1 - lost, 1e-12) * sampling.weights

@@ -1,20 +1,15 @@
 """The hazard TMLE (17.4, 18.2): a clever covariate for each period's risk, all fitted together."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints, running
-from tmlepy.core.bounded import BoundedFits
-from tmlepy.core.nuisance import TREATMENT
-from tmlepy.core.truncation import SMALLEST_PROBABILITY, lower_bound
+from tmlepy.arrays import Floats, Ints, running
 from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.linalg import ImplicitDesign
 from tmlepy.learners.newton import newton
 from tmlepy.questions.survival.curve import Curve
-from tmlepy.questions.survival.follow_up import DROPOUT, FollowUp, Node
-from tmlepy.questions.survival.hazards import crude
+from tmlepy.questions.survival.follow_up import Node
 from tmlepy.record import record
 
 MOST_ROUNDS = 50
@@ -101,38 +96,3 @@ def target(
         if row_weights @ ((y - BINOMIAL.mean(offset)) * (root.eta - offset)) <= 100 * settled:
             return type(curve)(list(current)), root.converged
     return type(curve)(list(current)), False
-
-
-class Weights(NamedTuple):
-    """1 / (g G) under one arm for each period and person, and where it was truncated."""
-
-    h: Floats
-    truncated: Flags
-
-
-def uncensored(nuisances: BoundedFits, arm: int, periods: int) -> Floats:
-    """G: the chance of not having been lost when each period's events happen."""
-    return running(1 - nuisances.fits[DROPOUT].values[arm, :periods], np.multiply)
-
-
-def inverse_weights(nuisances: BoundedFits, follow_up: FollowUp, arm: int) -> Weights:
-    data, fit = nuisances.data, nuisances.fits.get(TREATMENT)
-    g = np.ones(1) if fit is None else fit.values[arm]
-    chance, node = g * uncensored(nuisances, arm, len(follow_up.ends)), follow_up.nodes[DROPOUT]
-    arm_weights = data.assigned[[arm]] * data.sampling.weights
-    # The arm's own rate of staying counts, or long follow-up alone would be truncated.
-    share = arm_weights.mean() * np.cumprod(1 - crude(node, arm_weights)[0])[:, None]
-    floor = lower_bound(
-        nuisances.truncation,
-        float(np.count_nonzero(~node.happened[0])),
-        share,
-        g if fit is None or fit.known else np.ones(1),
-        lambda: (
-            1
-            / np.maximum(
-                chance[node.at_risk & ~node.happened & data.assigned[arm]], SMALLEST_PROBABILITY
-            )
-        ),
-    )
-    floor = np.maximum(floor, SMALLEST_PROBABILITY)
-    return Weights(1 / np.maximum(chance, floor), chance < floor)

@@ -5,34 +5,28 @@ from dataclasses import replace
 from typing import Any
 
 from tmlepy.core.analysis import Analysis
-from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, KINDS, LINEAR_ADJUSTMENTS
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import OUTCOME, Fits, Learned, Model
-from tmlepy.errors import TmlepyError, check_choice, checks_keywords
+from tmlepy.errors import TmlepyError, checks_keywords
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.designs import CaseControl
-from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.formula import Term
 from tmlepy.inputs.models import ModelReader, outcome_reader, usual_readers
-from tmlepy.inputs.regimes import Feasible, check_regimes, read_regime, with_tailoring
 from tmlepy.inputs.source import DataOptions
-from tmlepy.inputs.subgroups import Subgroups, grouping, read_subgroups
-from tmlepy.inputs.treatment import Arms
 from tmlepy.inputs.variables import listed, read_variables, variable
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import TRIAL_LIBRARY, SuperLearner
 from tmlepy.questions import contrasts
-from tmlepy.questions.base import Question, labelled, read, split_effect
+from tmlepy.questions.base import Question, labelled, split_effect
+from tmlepy.questions.compared import DIFFERENCES, Compared, needed_for
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.tmle.comparators import ANCOVA
 from tmlepy.questions.tmle.estimand import Means
 from tmlepy.questions.tmle.results import TMLEResults
 from tmlepy.record import record
 from tmlepy.results.labels import Labels
-
-DIFFERENCES = {"all": "ate", "treated": "att", "untreated": "atc"}
 
 
 @checks_keywords
@@ -93,48 +87,28 @@ def tmle(
     >>> model.fit(learners="glm").params.index.tolist()
     ['mean[0]', 'mean[1]', 'ate']
     """
-    check_choice("population", population, DIFFERENCES)
     if attributable not in (True, False):
         raise TmlepyError(f"attributable must be True or False, not {attributable!r}.")
     outcome, treatment, covariates = split_effect(formula, "Y ~ A | W1 + W2")
     source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design, bounds)
     treatments = listed(treatment, source.names).factors
-    if not treatments and (population != "all" or regimes is not None or attributable):
-        raise TmlepyError("population, regimes and attributable need a treatment in the formula.")
+    if attributable and not treatments:
+        raise TmlepyError("attributable needs a treatment in the formula.")
     variables = read_variables(source.names, outcome, treatments, covariates, source.taken)
     group = None if by is None else variable(by, source.names, "by")
-    if group is not None:
-        variables = variables.adjusting_for([(grouping(group, source.table),)], modifiers=True)
-    if regimes is None:
-        encoded = read(source, variables, reference)
-        compared = encoded.treatment.arms if encoded.treatment else None
-        rules = [Intervention.static(arm) for arm in range(encoded.data.n_arms)]
-    else:
-        regimes = check_regimes(regimes)
-        encoded = read(source, with_tailoring(variables, regimes, source.table))
-        compared = Arms("regime", list(regimes), named=True).against(reference)
-        rules = [read_regime(name, regime, encoded) for name, regime in regimes.items()]
-    rules += [Intervention.as_received(encoded.data)] * attributable
-    feasible = {
-        i: one for i, one in enumerate((regimes or {}).values()) if isinstance(one, Feasible)
-    }
-    subgroups = None if group is None else read_subgroups(group, encoded)
-    return Comparison(
-        encoded, compared, rules, feasible, population, subgroups, attributable
-    ).question()
+    variables = needed_for(variables, source, group, regimes)
+    asked = Comparison.read(source, variables, reference, population, group, regimes)
+    if attributable:
+        rules = [*asked.rules, Intervention.as_received(asked.encoded.data)]
+        asked = replace(asked, rules=rules, attributable=True)
+    return asked.question()
 
 
 @record
-class Comparison:
-    """What is `compared`: the treatment's levels or some regimes, each with one of the `rules`."""
+class Comparison(Compared):
+    """If `attributable`, the last of its rules leaves everyone as they were."""
 
-    encoded: EncodedData
-    compared: Arms | None
-    rules: Sequence[Intervention]
-    feasible: Mapping[int, Feasible]
-    population: str
-    subgroups: Subgroups | None
-    attributable: bool
+    attributable: bool = False
 
     def question(self) -> Question:
         encoded, trial, readers = self.encoded, self.encoded.trial, usual_readers(self.encoded)
@@ -153,27 +127,10 @@ class Comparison:
         )
 
     @property
-    def _arms(self) -> Arms | None:
-        return self.encoded.treatment.arms if self.encoded.treatment else None
-
-    @property
-    def _of_regimes(self) -> bool:
-        return self.compared is not self._arms
-
-    @property
     def _plain(self) -> bool:
         return self.population == "all" and not (
-            self.subgroups or self._of_regimes or self.attributable
+            self.subgroups or self.of_regimes or self.attributable
         )
-
-    @property
-    def _among(self) -> int | None:
-        if self.population == "all" or self._arms is None:
-            return None
-        if len(self._arms.labels) != 2:
-            raise TmlepyError(f"population={self.population!r} needs a treatment with two levels.")
-        untreated = self._arms.baseline(f"population={self.population!r}", not self._of_regimes)
-        return 1 - untreated if self.population == "treated" else untreated
 
     def _estimators(self) -> list[str]:
         """Every estimator that this question and design allow."""
@@ -181,14 +138,12 @@ class Comparison:
             return [*Estimand.estimators, "iptw_ht"]
         design, trial = self.encoded.source.design.sampling, self.encoded.trial
         barred = {"cox", *(() if trial and trial.uniform else LINEAR_ADJUSTMENTS)}
-        if not (isinstance(design, CaseControl) and design.case is None and self._arms):
+        if not (isinstance(design, CaseControl) and design.case is None and self.arms):
             barred.add("iptw_rare")
         return [name for name in KINDS if name not in barred]
 
     def _estimand(self, rules: Sequence[Intervention], checked: bool) -> Means:
-        overall = (
-            rules if self._among is None else [replace(one, among=self._among) for one in rules]
-        )
+        overall = self.in_population(rules)
         members, compared = self.subgroups.members if self.subgroups else (), self.compared
         interventions = [*overall, *(one.within(rows) for rows in members for one in overall)]
         pairs = [
@@ -205,12 +160,7 @@ class Comparison:
         return Means(interventions, pairs, self._estimators())
 
     def _settled(self, analysis: Analysis, fits: Fits) -> Means:
-        g = analysis.completed(BoundedFits(analysis.data, fits)).propensity
-        rules = [
-            self.feasible[i].target(r, g) if i in self.feasible else r
-            for i, r in enumerate(self.rules)
-        ]
-        return self._estimand(rules, checked=True)
+        return self._estimand(self.settled(analysis, fits), checked=True)
 
     def _means(self) -> list[str]:
         """Each mean's rows, in words."""
@@ -229,12 +179,10 @@ class Comparison:
         compared, treatment = self.compared, self.encoded.treatment
         if compared is None or treatment is None:
             return [Parameter("mean", {0: 1}, tested=False)], []
-        allowed, notes = contrasts.scales(self.encoded, DIFFERENCES[self.population]), []
+        allowed, notes = contrasts.scales(self.encoded, DIFFERENCES[self.population]), self.notes
         members = contrasts.means_and_contrasts(compared, allowed)
-        if len(treatment.parts) == 2 and not self._of_regimes:
+        if len(treatment.parts) == 2 and not self.of_regimes:
             members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
-        if self.feasible:
-            notes.append("A rule that depends on the fitted treatment model is taken as given.")
         if self.attributable:
             said = compared.chosen or compared.named
             unexposed = compared.reference if said else compared.baseline("attributable=True")
@@ -245,22 +193,13 @@ class Comparison:
         return members, notes
 
     def _labels(self) -> Labels:
-        encoded, arms, compared, among = self.encoded, self._arms, self.compared, self._among
-        outcome, who = (
-            encoded.outcome.description,
-            "everyone" if among is None else f"the {self.population}",
-        )
+        encoded, arms, compared, among = self.encoded, self.arms, self.compared, self.among
+        outcome = encoded.outcome.description
         words = f"the {'risk' if encoded.data.binary else 'mean'} of {outcome}"
         if arms is None or compared is None:
             title, words = f"Mean of {outcome}", f"{words}, had it been observed in every row"
-        elif self._of_regimes:
-            title = f"Rules for {arms.name} ({compared.comparison}): effect on {outcome}"
-            words += f" had {who} followed each rule"
         else:
-            title = f"Effect of {arms.name} ({arms.comparison}) on {outcome}"
-            words += f" had {who} received each level of {arms.name}"
-        if arms is not None and among is not None:
-            title += f", among those with {arms.name} = {arms.labels[among]}"
+            title, words = self.title(outcome), f"{words} had {self.intervention}"
         parameters, notes = self._parameters()
         more: dict[str, Any] = {"among": among, "reference": compared.reference if compared else 0}
         if (subgroups := self.subgroups) is not None:

@@ -1,19 +1,18 @@
 """How much unmeasured confounding it would take to explain an effect away."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.core.bounded import BoundedFits
-from tmlepy.errors import TmlepyError, check_between
+from tmlepy.core.data import Data
+from tmlepy.errors import check_between
 from tmlepy.inference.reported import Reported
-from tmlepy.questions.tmle.estimand import Means
 from tmlepy.record import record
 from tmlepy.results import numbers
-from tmlepy.results.labels import Labels
 from tmlepy.results.plots import COLOURS, axes, finish
 from tmlepy.results.table import Table
 
@@ -51,19 +50,14 @@ class BiasBound:
 
 
 def effects(
-    question: Labels, means: Means, nuisances: BoundedFits, reported: Reported, alpha: float
+    scales: Mapping[int, float], data: Data, reported: Reported, alpha: float
 ) -> dict[str, BiasBound]:
-    if not question.effects:
-        raise TmlepyError("A sensitivity analysis is about an effect, and this fit has none.")
-    data, members = nuisances.data, question.parameters.members
+    """`scales` has the differences, by their place among the parameters."""
+    members, found = reported.parameters.members, {}
     figures = np.vstack([reported.natural.values, reported.interval(alpha)])
-    seen = data.sampling.weights * data.observed
-    residual = np.average((data.y - data.own(nuisances.q)) ** 2, weights=seen)
-    spread = np.sqrt(np.cov(data.y, aweights=seen))
-    found = {}
-    for position in question.effects:
+    spread = np.sqrt(np.cov(data.y, aweights=data.sampling.weights * data.observed))
+    for position, scale in scales.items():
         terms, difference = members[position].terms, figures[:, position]
-        log_ratio = LOG_RATIO_PER_SD * difference / spread
         if data.binary:
             ratios = [
                 i for i, one in enumerate(members) if one.terms == terms and one.scale == "log"
@@ -71,15 +65,9 @@ def effects(
             log_ratio = (
                 np.log(np.maximum(figures[:, ratios[0]], 1e-300)) if ratios else np.full(3, np.nan)
             )
-        # The mean square of the clever covariate, given W.
-        clever = sum(
-            sign * means.interventions[mean].over_all(data.n_arms).clever_covariate(nuisances)
-            for mean, sign in terms.items()
-        )
-        weight = data.sampling.mean(clever**2 * nuisances.g).sum()
-        found[members[position].name] = BiasBound(
-            difference, log_ratio, math.sqrt(residual * weight)
-        )
+        else:
+            log_ratio = LOG_RATIO_PER_SD * difference / spread
+        found[members[position].name] = BiasBound(difference, log_ratio, float(scale))
     return found
 
 

@@ -1,0 +1,73 @@
+"""What the imputation of a follow-up holds: each column in each period, and how it ended."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tmlepy.arrays import Ints, final
+from tmlepy.core.imputation import Variable
+from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.gaps import Gaps, Measure
+from tmlepy.questions.longitudinal.records import Records
+from tmlepy.questions.longitudinal.timeline import Timeline
+
+
+def gaps_over_time(table: Frame, timeline: Timeline, auxiliary: Sequence[str]) -> Gaps:
+    records, panel, roles = timeline.records, timeline.panel, timeline.records.roles
+    people, places = (
+        len(panel.x),
+        np.where(records.present, records.rows.table.places[records.row], -1),
+    )
+    read = _long if records.time else _wide
+    measures = [*read(table, records, places, auxiliary)]
+    # The last outcome, and how long it took to come, bear on every period.
+    ends = final([np.where(step.lost, np.nan, step.y) for step in panel.steps], people)
+    seen = ~np.isnan(ends)
+    derived = [Variable(ends, central=True, present=seen), Variable(seen * 1.0)]
+    derived.append(Variable(records.present.sum(axis=0) * 1.0))
+    for period, present in enumerate(records.present):
+        happened = (records.event | records.died)[period] * 1.0
+        derived.append(Variable(happened, central=True, period=period, present=present))
+        derived.append(Variable(present * 1.0, period=period))
+    factors = [factor for terms in roles.covariates for factor in terms.factors]
+    person = str(records.ids.name) if records.time else None
+    return Gaps(table, measures, derived, factors, timeline.people.data.sampling, person)
+
+
+def _treated(records: Records, places: Ints) -> Ints:
+    return np.where(records.lost & records.lost_first, -1, places)
+
+
+def _wide(
+    table: Frame, records: Records, places: Ints, auxiliary: Sequence[str]
+) -> Iterator[Measure]:
+    roles, treated, found = records.roles, _treated(records, places), dict[str, Measure]()
+    for period, terms in enumerate(roles.covariates):
+        for name in terms.columns:
+            found.setdefault(name, Measure(name, places[period], period=period or None))
+        found |= {
+            name: Measure(name, treated[period], True, period) for name in roles.treated[period]
+        }
+    yield from found.values()
+    yield from (Measure(name, places[0], kept=False) for name in auxiliary if name not in found)
+
+
+def _long(
+    table: Frame, records: Records, places: Ints, auxiliary: Sequence[str]
+) -> Iterator[Measure]:
+    roles = records.roles
+    used = [name for name in roles.measured() if name in table.keys]
+    for name in dict.fromkeys([*roles.treated[0], *used, *records.repeated, *auxiliary]):
+        rows = _treated(records, places) if name in roles.treated[0] else places
+        central = name in roles.treated[0] or name in records.repeated
+        kept = central or name in used
+        if name in records.repeated:  # A gap on a person's last row is censoring.
+            last = records.present & ~np.pad(records.present[1:], ((0, 1), (0, 0)))
+            rows = np.where(last & table.missing(name)[places], -1, places)
+        codes = np.where(rows >= 0, table.identifiers(name)[rows], -1)
+        if ((codes == codes[0]) | (codes < 0)).all():
+            yield Measure(name, rows[0], central, kept=kept)
+        else:
+            yield from (
+                Measure(name, own, central, period, kept) for period, own in enumerate(rows)
+            )
