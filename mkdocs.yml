@@ -57,6 +57,7 @@ nav:
       - Coming from R: from-r.md
       - The book, chapter by chapter: chapters.md
       - inputs.md
+      - missing.md
       - teaching.md
   - Questions:
       - effects.md
@@ -65,6 +66,7 @@ nav:
       - instruments.md
       - survival.md
       - longitudinal.md
+      - Irregular and repeated visits: visits.md
       - Slopes and relative risks: semiparametric.md
       - importance.md
       - super-learner.md
@@ -72,6 +74,7 @@ nav:
       - trials.md
       - adaptive.md
       - Case-control and two-phase: case-control.md
+      - surveys.md
   - Methods and results:
       - methods.md
       - collaborative.md

@@ -120,6 +120,8 @@ def test_tab_completion_shows_only_useful_names(res):
             "estimators",
             "eta_bias",
             "influence",
+            "imputed",
+            "sets",
             "learners",
             "nobs",
             "params",

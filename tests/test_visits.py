@@ -146,12 +146,12 @@ def test_death_competes_or_is_part_of_the_outcome(when):
     elif when == "timed":
         data["end"] = data["id"].map(dead.set_index("id")["day"] + 0.7).fillna(4)
         options = {"competing": "Surv(end, end < 4)", "visits": [1, 2, 3]}
-    alive = trial(200_000, 1, deaths=True, arm=0).query("day == 3")["Y"]
     survivors = ask(data, **options).fit("glm")
-    assert survivors.params["mean[never] at 3"] == pytest.approx(alive.mean(), abs=0.08)
     composite = ask(data, **options, competing_value=-10).fit("glm")
-    truth = -10 + (alive + 10).sum() / 200_000
-    assert composite.params["mean[never] at 3"] == pytest.approx(truth, abs=0.15)
+    for arm, name in enumerate(["mean[never] at 3", "mean[always] at 3"]):
+        alive = trial(200_000, 1, deaths=True, arm=arm).query("day == 3")["Y"]
+        assert survivors.params[name] == pytest.approx(alive.mean(), abs=0.08)
+        assert composite.params[name] == pytest.approx(-10 + (alive + 10).sum() / 200_000, abs=0.15)
     assert "would be alive" in said(survivors) and "count as -10" in said(composite)
 
 

@@ -17,11 +17,11 @@ START = {"late": tp.start_when("cd4 < 200"), "early": tp.start_when("cd4 < 350")
 
 
 def holed(n, rng):
-    """W1 confounds and modifies the effect. 36% of it is missing, mostly at high outcomes."""
+    """W1 modifies the effect, and confounds where W2 is 1. Its gaps depend on the outcome."""
     w1, w2 = rng.normal(size=n), rng.integers(2, size=n)
-    a = coin(rng, expit(0.8 * w1 - 0.5 * w2))
-    y = a * (1 + 1.5 * w1) + w1 * (0.5 + w2) + rng.normal(size=n)
-    gaps = rng.random(n) < expit(-1.1 + 0.45 * y)
+    a = coin(rng, expit(1.2 * w1 * w2))
+    y = a * (1 + w1) + 2 * w1 * w2 + rng.normal(size=n)
+    gaps = rng.random(n) < expit(-1.4 + 0.5 * y + 0.8 * w2)
     return pd.DataFrame({"Y": y, "A": a, "W1": np.where(gaps, np.nan, w1), "W2": w2})
 
 
@@ -232,9 +232,9 @@ def imputation(run):
     """Multiple imputation, with GLMs."""
     yield HEADER
     cases = {
-        "A modifier, 36% missing": (imputed, 600, 400),
+        "A modifier, 36% missing": (imputed, 600, 300),
         "The same, imputed from main terms": (main_terms, 600, 100),
-        "Two categories, a binary outcome": (imputed_levels, 600, 200),
+        "Two categories, a binary outcome": (imputed_levels, 600, 300),
         "A survival outcome": (imputed_survival, 600, 200),
         "Over four periods": (partial(over_time, "imputed"), 600, 100),
     }

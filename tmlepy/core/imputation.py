@@ -73,6 +73,7 @@ class Variable(NamedTuple):
 @record
 class Equation:
     """One variable's model, on the lines in `mains` and the products of `pairs` of them.
+    Each of `triples` is one of those products times a third line.
 
     `context` holds its mean among the others of each row's groups. If it is a property of
     clusters, they are `whole`, and each has one row. Of the rows in which it was seen, the
@@ -84,6 +85,7 @@ class Equation:
     own: slice
     mains: Ints
     pairs: Ints
+    triples: Ints
     apart: Floats
     context: Floats
     steady: Ints
@@ -99,7 +101,8 @@ class Equation:
         """An intercept, the predictors and, last, the variable itself."""
         lines, (left, right) = lines.take(rows, axis=1), self.pairs
         parts = np.ones((1, len(rows))), lines[self.mains], self.context.take(rows, axis=1)
-        return np.concatenate([*parts, lines[left] * lines[right], lines[self.own]])
+        products, (pair, third) = lines[left] * lines[right], self.triples
+        return np.concatenate([*parts, products, products[pair] * lines[third], lines[self.own]])
 
     @cached_property
     def _fixed(self) -> tuple[Floats, Floats, Ints]:
@@ -108,7 +111,10 @@ class Equation:
         Under a weak prior, the products together explain as much as is left over.
         """
         design, size = self._design(self.coded, self.steady), self.own.stop - self.own.start
-        mains, pairs = len(self.mains) + len(self.context), self.pairs.shape[1]
+        mains, pairs = (
+            len(self.mains) + len(self.context),
+            self.pairs.shape[1] + self.triples.shape[1],
+        )
         penalty = np.diag(np.repeat([1e-8, mains / 10, pairs, 0], [1, mains, pairs, size]))
         return design[:-size], design @ design.T + penalty, np.r_[self.moving, self.gaps]
 
@@ -189,6 +195,7 @@ class Chain:
             own,
             mains,
             pairs,
+            self._triples(pairs, int(seen.sum())),
             self._apart(mains, seen),
             np.vstack(context),
             steady,
@@ -198,11 +205,15 @@ class Chain:
         )
 
     def _apart(self, mains: Ints, seen: Flags) -> Floats:
-        """Set apart the arms, and then those with and without the event, while each cell keeps
-        enough donors. A variable's spread may differ between them, and a donor brings its own."""
+        """Set apart the arms, and then other categories, while each cell keeps enough donors.
+
+        A variable's spread may differ between them, and a donor brings its own.
+        """
         (lines, owner), shifts = self._coded, np.zeros(len(mains))
         discrete = np.unique(owner[mains[~self._numeric[mains]]])
-        for number in (number for number in discrete if self.variables[number].central):
+        for number in sorted(discrete, key=lambda one: not self.variables[one].central)[
+            :MOST_CELLS
+        ]:
             wider, own = shifts.copy(), owner[mains] == number
             wider[own] = (FAR + 2 * shifts.sum()) * np.arange(1, own.sum() + 1)
             keys = (wider @ lines[mains])[seen & self.variables[number].seen].round(3)
@@ -224,6 +235,17 @@ class Chain:
         if every.sum() <= min(rows / ROWS_PER_PAIR, MOST_PAIRS):
             return pairs[:, every]
         return pairs[:, square | (every & (central[left] | central[right]))]
+
+    def _triples(self, pairs: Ints, rows: int) -> Ints:
+        """Treatment by outcome by each category, if there is room. How much the outcome says of
+        a variable differs wherever that variable's effect does."""
+        owner = self._coded[1]
+        central = np.array([one.central for one in self.variables])[owner]
+        both = np.flatnonzero(central[pairs].all(axis=0) & (pairs[0] != pairs[1]))
+        thirds = np.intersect1d(pairs, np.flatnonzero(~central & ~self._numeric))
+        triples = np.array([both.repeat(len(thirds)), np.tile(thirds, len(both))])
+        room = min(rows / ROWS_PER_PAIR, MOST_PAIRS) - pairs.shape[1]
+        return triples if triples.shape[1] <= room else triples[:, :0]
 
     @cached_property
     def _numeric(self) -> Flags:

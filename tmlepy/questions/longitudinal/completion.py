@@ -210,7 +210,9 @@ def _with_outcome(
             binary=own.binary and worst in (0, 1),
         )
     # Without a value of their own the dead get the lowest, which a mean in survivors takes out.
-    y = np.full(cells.shape, (source.bounds or [own.low])[0] if worst is None else worst)
+    y = np.full(
+        cells.shape, (source.bounds or [own.low])[0] if worst is None else worst, dtype=float
+    )
     y[cells], last = own.y, asked[-1]
     return (
         records,

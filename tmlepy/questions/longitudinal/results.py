@@ -106,6 +106,7 @@ class LongitudinalResults(OverTime):
             kept = np.flatnonzero((panel.measured < 0) | (panel.measured == period - panel.is_arm))[
                 1:
             ]
+            kept = kept[np.ptp(panel.x[: step.size, kept], axis=0) > 0]
             if pairs and len(kept):
                 names = [
                     f"lag({panel.names[k]})" if panel.is_arm[k] else panel.names[k] for k in kept
