@@ -122,7 +122,7 @@ def test_a_persons_gap_is_imputed_once():
 def test_an_arm_that_enters_late_is_refused_and_a_thin_one_warns():
     data = enrolled(1500, 2)
     data = data[(data["A"] == 0) | (data["entry"] > 1)]
-    with pytest.raises(tp.TmlepyError, match=r"Nobody with A = 1 is at risk.*origin=1.2"):
+    with pytest.raises(tp.TmlepyError, match=r"Nobody with A = 1 is followed.*origin=1.2"):
         tp.survival("Surv(entry, exit, status) ~ A | W", data)
     start = data.query("A == 1")["entry"].nsmallest(3).max()
     with pytest.warns(tp.TmlepyWarning, match="at risk is as low as [3-9] "):
@@ -162,3 +162,21 @@ def test_refusals(change, options, message):
 def test_estimators_that_need_time_zero(name, message):
     with pytest.raises(tp.TmlepyError, match=message):
         tp.survival(f"{ANY} ~ A | W", reference("entry")).fit("glm", estimators=name)
+
+
+def test_short_stays_get_short_periods():
+    rng, n = np.random.default_rng(2), 6000
+    entry, wait = rng.uniform(48, 90, n), rng.exponential(25, n)
+    data = pd.DataFrame({"entry": entry, "exit": entry + wait.clip(0.01, 1), "status": wait < 1})
+    data = data.assign(A=rng.integers(2, size=n), W=rng.normal(size=n))
+    ask = {"formula": "Surv(entry, exit, status) ~ A | W", "data": data, "origin": 50, "times": 85}
+    res = tp.survival(**ask).fit("glm", estimators=["unadjusted", "tmle"])
+    np.testing.assert_allclose(res.params[:2], res["unadjusted"].params[:2], atol=0.05)
+    with pytest.raises(tp.TmlepyError, match="larger grid="):
+        tp.survival(**ask, grid=30)
+
+
+def test_a_hazard_ratio_is_for_everyone():
+    model = tp.survival(f"{ANY} ~ A | W", reference("entry"), population="treated", times=12)
+    with pytest.raises(tp.TmlepyError, match="compares the arms in everyone"):
+        model.fit("glm", estimators="cox").hazard_ratios()

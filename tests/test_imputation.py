@@ -213,3 +213,63 @@ def test_what_is_said_of_gaps(holed):
 def test_refusals(holed, ask, message):
     with pytest.raises(tp.TmlepyError, match=message):
         ask(holed)
+
+
+def test_other_programs_long_layouts():
+    long = reference("imputed")
+    expected = tp.tmle("Y ~ A | W1 + W2", long).fit("glm")
+    stata = long.rename(columns={".imp": "_mi_m", ".id": "_mi_id"})
+    had_gaps = stata["_mi_id"].isin(stata[stata.isna().any(axis=1)]["_mi_id"])
+    mlong = stata[had_gaps | (stata["_mi_m"] == 0)]
+    from_zero = long[long[".imp"] > 0].assign(**{".imp": long[".imp"] - 1})
+    sas = long.rename(columns={".imp": "_IMPUTATION_"})
+    for data in (mlong, from_zero, sas, long.set_index([".imp", ".id"])):
+        assert_same(tp.tmle("Y ~ A | W1 + W2", data).fit("glm"), expected)
+    with pytest.raises(tp.TmlepyError, match="Export every set whole"):
+        tp.tmle("Y ~ A | W1 + W2", mlong.drop(columns="_mi_id"))
+
+
+def test_an_auxiliary_column_mends_a_missing_outcome():
+    data = confounded(3000)
+    rng = np.random.default_rng(1)
+    noise = rng.normal(size=3000)
+    data = data.assign(Y=data["Y"] + 2 * noise, proxy=noise)
+    data["Y"] = data["Y"].mask(rng.random(3000) < expit(2 * noise * data["A"] - 1))
+    formula = "Y ~ A | W + K + group"
+    assert tp.tmle(formula, data).fit("glm").params["ate"] < 1.5
+    res = tp.tmle(formula, data, missing=tp.Impute(4, auxiliary="proxy")).fit("glm")
+    assert res.params["ate"] == pytest.approx(2, abs=0.25)
+
+
+def test_a_subgroups_cut_off_is_in_the_model():
+    rng, n = np.random.default_rng(0), 8000
+    age, a = rng.uniform(20, 80, n), rng.integers(2, size=n)
+    data = pd.DataFrame({"age": age, "A": a, "Y": 2 * a * (age > 65) + rng.normal(size=n)})
+    data["A"] = data["A"].mask(rng.random(n) < 0.3)
+    res = tp.tmle("Y ~ A | age", data, by="age > 65", missing=FEW).fit("glm")
+    assert res.params.iloc[-1] == pytest.approx(2, abs=0.1)
+
+
+def test_an_effect_that_varies_by_cluster_still_does_so_in_the_imputed_rows():
+    rng, site = np.random.default_rng(0), np.arange(3000) // 100
+    a = rng.integers(2, size=3000)
+    y = a * (1 + rng.normal(size=30)[site]) + rng.normal(size=3000)
+    whole = pd.DataFrame({"Y": y, "A": a, "site": site})
+    holed = whole.assign(A=whole["A"].mask(rng.random(3000) < 0.4))
+    full, filled = (
+        tp.tmle("Y ~ A | 1", data, cluster="site", missing=FEW).fit("glm").bse["ate"]
+        for data in (whole, holed)
+    )
+    assert filled > 0.9 * full
+
+
+@pytest.mark.filterwarnings("error::tmlepy.TmlepyWarning")
+def test_copies_of_a_donors_value_make_no_holes():
+    for seed in range(4):
+        rng, n = np.random.default_rng(seed), 1500
+        w, z = rng.normal(size=n), rng.integers(2, size=n)
+        a = rng.binomial(1, expit(0.6 * w + 2 * z - 1))
+        data = pd.DataFrame({"W": np.where(rng.random(n) < 0.25, np.nan, w), "Z": z, "A": a})
+        data["Y"] = 2 * a + w + rng.normal(size=n)
+        res = tp.tmle("Y ~ A | W + Z", data, missing=tp.Impute(10)).fit("glm", estimators="tmle")
+        assert res.bse["ate"] < 0.08

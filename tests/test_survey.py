@@ -132,3 +132,25 @@ def test_replicate_weights_give_the_replicated_variance(survey, method):
 def test_refusals(survey, design, message):
     with pytest.raises(tp.TmlepyError, match=message):
         fit("Y ~ 1 | 1", survey, **design)
+
+
+def test_a_subset_is_yes_or_no(survey):
+    holed = survey.assign(older=survey["older"].replace({0: np.nan}), sex=survey["W"] + 1)
+    for subset, message in (("sex", "must be yes or no"), ("older == 1", "is unknown in")):
+        with pytest.raises(tp.TmlepyError, match=message):
+            fit("Y ~ 1 | 1", holed, subset=subset, **FULL)
+    design = tp.Survey("weight", subset="older == 1", **FULL)
+    res = tp.tmle("Y ~ 1 | 1", holed, design=design, missing="drop").fit("glm", variance="ic")
+    assert res.bse.item() == pytest.approx(R["survey_domain"]["mean"]["std_err"])
+
+
+def test_a_flag_is_no_replicate(survey):
+    weights = {f"rep{i}": one * survey["weight"] for i, (one, _) in enumerate(jackknife(survey))}
+    with pytest.raises(tp.TmlepyError, match="such as 'rep'"):
+        fit("Y ~ 1 | 1", survey.assign(**weights, rep=1), replicates="rep")
+
+
+def test_the_bootstrap_allows_for_few_degrees_of_freedom(survey):
+    res = fit("Y ~ 1 | 1", survey.query("psu <= 2 and stratum <= 5"), **FULL)
+    lengths = [np.ptp(one.conf_int().to_numpy()) for one in (res, res.bootstrap(400))]
+    assert lengths[1] > 0.8 * lengths[0]

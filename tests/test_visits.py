@@ -234,3 +234,48 @@ def test_balance_in_each_period():
 def test_refusals(tidy, options, message):
     with pytest.raises(tp.TmlepyError, match=message):
         fit(tidy, **options)
+
+
+def pbc(data=None, formula="log(bili) ~ trt | age + log(baseline(bili))", **options):
+    data = tp.datasets.load("pbcseq") if data is None else data
+    plan = LONG | {"visits": [0, 182, 365, 730], "competing": "Surv(futime, status > 0)"}
+    return tp.longitudinal(formula, data, design=tp.Randomized(0.5), **plan | options).fit("glm")
+
+
+def test_a_trials_usual_layouts():
+    data = tp.datasets.load("pbcseq")
+    first, expected = data["day"] == 0, pbc()
+    data["b0"] = data.groupby("id")["bili"].transform("first")
+    copied = "log(bili) ~ trt | age + log(b0)"
+    assert_same(pbc(data, copied), expected)
+    assert_same(
+        pbc(data.assign(age=data["age"].where(first), trt=data["trt"].where(first))), expected
+    )
+    later = pbc(data.assign(bili=data["bili"].mask(first)), copied)
+    assert ((later.params - expected.params).abs() < 0.5 * expected.bse).all()
+    assert expected.bse.iloc[2] < 0.75 * pbc(data, "log(bili) ~ trt | age").bse.iloc[2]
+
+
+def test_dates_count_from_an_origin():
+    data = tp.datasets.load("pbcseq").query("day > 0 or id % 4 > 0")
+    start = pd.Timestamp("1980-01-01") + pd.to_timedelta(data["id"], "D")
+    dated = data.assign(start=start, day=start + pd.to_timedelta(data["day"], "D"))
+    assert_same(pbc(dated, origin="start"), pbc(data))
+    assert "Day 0 is each person's first record" in said(pbc(dated))
+
+
+def test_blank_outcomes_after_drop_out_say_no_more_than_absent_rows():
+    data = trial(1000)
+    wide = data.pivot(index=["id", "A", "W"], columns="day", values="Y").reset_index()
+    padded = wide.melt(["id", "A", "W"], value_name="Y").astype({"day": int})
+    res = ask(padded, times=3).fit("glm")
+    assert "came back" not in said(ask(padded))
+    assert ((res.params - ask(data, times=3).fit("glm").params).abs() < 0.1 * res.bse).all()
+
+
+def test_a_timed_death_competes_with_an_event_on_the_records():
+    data = tp.datasets.load("pbcseq").assign(high=lambda d: d["bili"] > 10)
+    data = data[data.groupby("id")["high"].cumsum() - data["high"] == 0]
+    competing = pbc(data, "Event(high) ~ trt | age", times=730)
+    censored = pbc(data, "Event(high) ~ trt | age", times=730, competing=None)
+    assert (competing.params[:2] < censored.params[:2]).all()

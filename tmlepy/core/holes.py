@@ -39,8 +39,13 @@ class Run(NamedTuple):
     plain: bool
 
 
-def runs(lines: Floats, asked: Ints, followed: Flags, clusters: Ints | None) -> Iterator[Run]:
-    """Runs along the (covariates, rows) `lines`, judged by the rows that were `asked` to follow."""
+def runs(
+    lines: Floats, asked: Ints, followed: Flags, clusters: Ints | None, doubt: float = 1
+) -> Iterator[Run]:
+    """Runs along the (covariates, rows) `lines`, judged by the rows that were `asked` to follow.
+
+    `doubt` multiplies the evidence that a run needs.
+    """
     followers = int(np.count_nonzero(followed[asked]))
     if min(followers, len(asked) - followers) < min(EXPECTED.values()) / 2 or not len(lines):
         return
@@ -52,13 +57,14 @@ def runs(lines: Floats, asked: Ints, followed: Flags, clusters: Ints | None) -> 
     orderings = np.vstack([sample, *combined(sample)])
     for number in _suspects(orderings, hits).tolist():
         # The corner was chosen for being empty, so it must show twice as much.
-        proof = 2 if len(combined.pair) and number == len(orderings) - 1 else 1
+        corner = len(combined.pair) > 0 and number == len(orderings) - 1
+        proof = doubt * (1 + corner)
         if len(some) < len(asked) and not any(_stretches(orderings[number], hits, None, proof)):
             continue
         line = lines[number] if number < len(lines) else combined(lines)[number - len(lines)]
         units = None if clusters is None else clusters[asked]
         for low, high, sharp in _stretches(line[asked], followed[asked], units, proof):
-            yield Run((line > low) & (line < high), sharp, number < len(lines) or proof > 1)
+            yield Run((line > low) & (line < high), sharp, number < len(lines) or corner)
 
 
 class Combination(NamedTuple):
@@ -141,7 +147,7 @@ def _suspects(orderings: Floats, hits: Flags) -> Ints:
 
 
 def _stretches(
-    line: Floats, hits: Flags, clusters: Ints | None, proof: int
+    line: Floats, hits: Flags, clusters: Ints | None, proof: float
 ) -> Iterator[tuple[float, float, bool]]:
     """The values between which each run lies, and whether it is a hole."""
     order, rows = line.argsort(), len(line)

@@ -75,10 +75,11 @@ class Equation:
     """One variable's model, on the lines in `mains` and the products of `pairs` of them.
     Each of `triples` is one of those products times a third line.
 
-    `context` holds its mean among the others of each row's groups. If it is a property of
-    clusters, they are `whole`, and each has one row. Of the rows in which it was seen, the
+    `context` holds its mean and slopes among the others of each row's groups. If it is a property
+    of clusters, they are `whole`, and each has one row. Of the rows in which it was seen, the
     `steady` ones have no gap in any predictor, so their part of the fit is worked out once.
-    `apart` is added to the predictions' coefficients, so that donors come from the same arm.
+    `apart` is added to the coefficients, and `offset` to the predictions, so that donors come
+    from the same arm or cluster.
     """
 
     coded: Floats
@@ -87,6 +88,7 @@ class Equation:
     pairs: Ints
     triples: Ints
     apart: Floats
+    offset: Floats
     context: Floats
     steady: Ints
     moving: Ints
@@ -130,7 +132,10 @@ class Equation:
         coef[1 : 1 + len(self.mains), 0] += self.apart
         drawn = coef + spread * lapack.dtrtrs(root, rng.standard_normal(coef.shape))[0]
         fitted = np.concatenate([coef.T @ steady, coef.T @ design[:width, :cut]], axis=1)
-        return self.seen[_matched(fitted, drawn.T @ design[:width, cut:], rng)]
+        wanted = drawn.T @ design[:width, cut:]
+        fitted[0] += self.offset[self.seen]
+        wanted[0] += self.offset[self.gaps]
+        return self.seen[_matched(fitted, wanted, rng)]
 
 
 def _matched(fitted: Floats, wanted: Floats, rng: np.random.Generator) -> Ints:
@@ -145,7 +150,7 @@ def _matched(fitted: Floats, wanted: Floats, rng: np.random.Generator) -> Ints:
         axes = np.linalg.eigh(fitted @ fitted.T)[1][:, -MOST_DIRECTIONS:]
         tree = load("scipy.spatial").KDTree(fitted.T[order] @ axes, balanced_tree=False)
         place = tree.query(wanted.T @ axes, [*range(1, near + 1)])[1][np.arange(gaps), place]
-    keys = line.astype(np.float32)
+    keys = line.round(8)
     if np.count_nonzero(keys[near:] == keys[:-near]):
         # Donors that tie are as near as each other, so one is drawn by the Bayesian bootstrap.
         mass = np.r_[0, rng.exponential(size=order.shape).cumsum()]
@@ -187,7 +192,16 @@ class Chain:
                 context, whole, moving = context[:1], group, seen
                 seen, gaps = _firsts(seen, group), _firsts(gaps, group)
                 break
-            context.append((totals - lines[own]) / np.maximum(counts - seen, 1))
+            others = np.maximum(counts - seen, 1)
+            context.append((totals - lines[own]) / others)
+            # Its slope on the treatment and the outcome may differ between groups as well.
+            for line in (
+                lines[mains[self._central[mains]]][:MOST_DIRECTIONS] if len(totals) == 1 else ()
+            ):
+                level = group_means(line[None], group)
+                products = lines[own] * (line - level)
+                slope = (np.bincount(group, products[0])[group] - products) / others
+                context += [level, slope * (line - level)]
         pairs = self._pairs(mains, np.vstack([lines[own], gaps - gaps.mean()]), int(seen.sum()))
         steady, others, holes = map(np.flatnonzero, (seen & ~moving, seen & moving, gaps))
         return Equation(
@@ -196,7 +210,7 @@ class Chain:
             mains,
             pairs,
             self._triples(pairs, int(seen.sum())),
-            self._apart(mains, seen),
+            *self._apart(target, mains, seen),
             np.vstack(context),
             steady,
             others,
@@ -204,12 +218,16 @@ class Chain:
             whole,
         )
 
-    def _apart(self, mains: Ints, seen: Flags) -> Floats:
+    def _apart(self, target: Variable, mains: Ints, seen: Flags) -> tuple[Floats, Floats]:
         """Set apart the arms, and then other categories, while each cell keeps enough donors.
 
-        A variable's spread may differ between them, and a donor brings its own.
+        A variable's spread may differ between them, and a donor brings its own. The treatment
+        and the outcome keep to their cluster instead, if they can, as the effect may vary by it.
         """
         (lines, owner), shifts = self._coded, np.zeros(len(mains))
+        for group in self.groups if target.central else ():
+            if np.bincount(group, seen)[group].min() >= FEWEST_DONORS:
+                return shifts, 2.0 * FAR * group
         discrete = np.unique(owner[mains[~self._numeric[mains]]])
         for number in sorted(discrete, key=lambda one: not self.variables[one].central)[
             :MOST_CELLS
@@ -220,12 +238,12 @@ class Chain:
             cells = np.unique(keys, return_counts=True)[1]
             if len(cells) <= MOST_CELLS and cells.min(initial=len(keys)) >= FEWEST_DONORS:
                 shifts = wider
-        return shifts
+        return shifts, np.zeros(len(seen))
 
     def _pairs(self, mains: Ints, targets: Floats, rows: int) -> Ints:
         """The lines to multiply: those of two variables, or a number's with itself."""
         lines, owner = self._coded
-        central = np.array([one.central for one in self.variables])[owner]
+        central = self._central
         pulls = np.abs(lines[mains] @ targets.T) / np.linalg.norm(targets, axis=1).clip(1e-12)
         ranked = np.argsort(-pulls.max(axis=1), kind="stable")[:MOST_PARTNERS]
         partners = np.union1d(mains[ranked], mains[central[mains]])
@@ -239,13 +257,16 @@ class Chain:
     def _triples(self, pairs: Ints, rows: int) -> Ints:
         """Treatment by outcome by each category, if there is room. How much the outcome says of
         a variable differs wherever that variable's effect does."""
-        owner = self._coded[1]
-        central = np.array([one.central for one in self.variables])[owner]
+        central = self._central
         both = np.flatnonzero(central[pairs].all(axis=0) & (pairs[0] != pairs[1]))
         thirds = np.intersect1d(pairs, np.flatnonzero(~central & ~self._numeric))
         triples = np.array([both.repeat(len(thirds)), np.tile(thirds, len(both))])
         room = min(rows / ROWS_PER_PAIR, MOST_PAIRS) - pairs.shape[1]
         return triples if triples.shape[1] <= room else triples[:, :0]
+
+    @cached_property
+    def _central(self) -> Flags:
+        return np.array([one.central for one in self.variables])[self._coded[1]]
 
     @cached_property
     def _numeric(self) -> Flags:

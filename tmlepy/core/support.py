@@ -19,6 +19,7 @@ from tmlepy.record import record
 Z_95 = 1.96
 # The outcome's range, but for this share at each end.
 TAILS = 0.005
+MOST_DOUBT = 3
 
 
 class Gap(NamedTuple):
@@ -84,10 +85,12 @@ class Support:
         followed = following.stayed >= following.steps
         asked = np.ones(len(followed), dtype=bool) if among is None else among
         counted = asked if following.ended is None else asked & (followed | ~following.ended)
+        # Imputed values pile up on their donors', which lengthens runs by chance.
+        doubt = min(1 / max(1 - self.sampling.copied, 0.1) ** 2, MOST_DOUBT)
         found: dict[bool, list[Run]] = {True: [], False: []}
         for inside in [np.ones(1, dtype=bool), *(group > 0 for group in groups)]:
             rows = np.flatnonzero(counted & inside)
-            for run in runs(self._lines, rows, followed, self.sampling.clusters):
+            for run in runs(self._lines, rows, followed, self.sampling.clusters, doubt):
                 found[run.sharp].append(run._replace(rows=run.rows & inside))
         gaps, left = [], np.ones(len(followed), dtype=bool)
         for sharp, own in found.items():

@@ -27,6 +27,8 @@ class Sampling:
     clusters: Ints | None = None
     scheme: Scheme | None = None
     counted: Sequence[Totals] = ()
+    # The share of values that imputation copied from other rows.
+    copied: float = 0.0
 
     @classmethod
     def of(

@@ -95,7 +95,16 @@ def bootstrap_interval(estimate: Estimate, draws: Floats, alpha: float, bca: boo
     for column in np.flatnonzero(_usable(estimate, draws)):
         # Order statistics, since a ratio's draws may be infinite.
         limits[:, column] = np.quantile(draws[:, column], levels[:, column], method="nearest")
-    return limits
+    if not estimate.sampling.has_design_df:
+        return limits
+    stretch = critical_value(_design_df(estimate), alpha) / -special().ndtri(alpha / 2)
+    return estimate.values + (limits - estimate.values) * stretch
+
+
+def _design_df(estimate: Estimate) -> Floats:
+    """The spread of a few PSUs is itself uncertain, however often they are drawn."""
+    sampling = estimate.sampling
+    return sampling.design_df(estimate.influence) if sampling.has_design_df else np.array(np.inf)
 
 
 def bootstrap_p_values(estimate: Estimate, draws: Floats, bca: bool) -> Floats:
@@ -103,7 +112,9 @@ def bootstrap_p_values(estimate: Estimate, draws: Floats, bca: bool) -> Floats:
     bias, acceleration = _bca_terms(estimate, draws, bca)
     z = _normal_score(draws, 0.0) - bias
     z = z / np.maximum(1 + acceleration * z, 1e-12) - bias
-    return np.where(_usable(estimate, draws), 2 * special().ndtr(-np.abs(z)), np.nan)
+    return np.where(
+        _usable(estimate, draws), 2 * special().stdtr(_design_df(estimate), -np.abs(z)), np.nan
+    )
 
 
 def _usable(estimate: Estimate, draws: Floats) -> Flags:

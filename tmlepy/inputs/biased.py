@@ -23,10 +23,9 @@ from tmlepy.record import record
 MOST_ERRORS, MOST_FACTOR = 5, 1.5
 
 
-def marked(text: str, rows: Rows, argument: str) -> Flags:
+def _marked(text: str, rows: Rows, argument: str) -> Flags:
     factor = variable(text, rows.table.names, argument)
-    context = capture([factor], rows.table.names)
-    marker = read_outcome(factor, rows, context, None, censored=argument == "subset")
+    marker = read_outcome(factor, rows, capture([factor], rows.table.names), None)
     return _flags(marker, f"{argument}={text!r}")
 
 
@@ -50,7 +49,7 @@ def case_control(design: CaseControl, rows: Rows, outcome: Outcome) -> tuple[Row
             outcome, f"Without case=, the outcome {outcome.name!r} marks the cases, so it"
         )
     else:
-        case = marked(design.case, rows, "case")
+        case = _marked(design.case, rows, "case")
     prevalence, cohort = design.prevalence, design.cohort_size
     if cohort is not None and cohort * prevalence < 1:
         raise TmlepyError(
@@ -167,7 +166,7 @@ def second_phase(
     design: TwoPhase, rows: Rows, outcome: Factor, needed: Sequence[str], other_gaps: bool
 ) -> tuple[Cohort, Rows]:
     if design.sampled is not None:
-        outside = ~marked(design.sampled, rows, "sampled")
+        outside = ~_marked(design.sampled, rows, "sampled")
     else:
         outside = rows.missing_any(needed)
         if outside.any() and (design.probability is not None or other_gaps):

@@ -56,7 +56,7 @@ TESTS = re.compile(r"_(both|compare|either|negate|within)|np\.(isin|logical_\w+)
 UNKNOWN_NAME = "column or function"
 MISPLACED = {
     "offset": "offset() belongs in a GLM given as outcome_model, as a term of its own.",
-    "Surv": "Surv() is the whole left side of tp.survival or tp.super_learner.",
+    "Surv": "Surv() is the whole left side of a formula or, in tp.longitudinal, competing=.",
     "s": "There is no s() or column 's'. For a spline, write ns(x, 3) or use the learner 'gam'.",
 }
 # Summaries of a column, which must keep their value when the treatment is set or the rows are new.

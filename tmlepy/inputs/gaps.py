@@ -1,6 +1,7 @@
 """From a question's columns to the variables of a chain, and from its donors back to a frame."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from tmlepy.designs.survey import Strata
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Dates, Levels, is_missing
 from tmlepy.inputs.encoded import EncodedData
+from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, alias
 from tmlepy.inputs.frame import Frame
 from tmlepy.record import record
@@ -114,6 +116,21 @@ def columns_of(factors: Iterable[Factor]) -> list[str]:
     return [*dict.fromkeys(name for factor in factors for name in factor.columns)]
 
 
+def _terms(table: Frame, encoded: EncodedData) -> Iterator[Variable]:
+    """The question's own expressions of complete columns, such as a subgroup's cut-off."""
+    variables, rows = encoded.variables, encoded.rows.table
+    for factor in (*variables.treatments, *variables.covariates.factors):
+        if factor.plain or any(table.missing(name)[rows.places].any() for name in factor.columns):
+            continue
+        with suppress(TmlepyError):  # A spline has several columns, and its square stands in.
+            column, central = (
+                evaluate(factor, rows, encoded.context),
+                factor in variables.treatments,
+            )
+            values = column.codes * 1.0 if isinstance(column, Levels) else column
+            yield Variable(values, isinstance(column, Levels), central)
+
+
 def usual_gaps(
     table: Frame,
     encoded: EncodedData,
@@ -129,7 +146,12 @@ def usual_gaps(
     measures = {name: Measure(name, rows, name in central) for name in adjusted}
     if len(variables.outcome.columns) > 1:  # A change from baseline may lack its baseline.
         own = variables.outcome.columns
-        measures |= {name: Measure(name, rows, True, kept=name in adjusted) for name in own}
+        measures |= {
+            name: Measure(name, rows, True, kept=name in adjusted or bool(auxiliary))
+            for name in own
+        }
+    elif auxiliary and not outcomes:  # Only imputation can bring them to bear on the outcome.
+        measures[variables.outcome.columns[0]] = Measure(variables.outcome.columns[0], rows, True)
     elif not outcomes:
         outcomes = [np.where(outcome.observed, outcome.y, np.nan)]
     used = {*measures, *variables.outcome.columns}
@@ -141,5 +163,6 @@ def usual_gaps(
         for name in f.columns
     ]
     derived = [Variable(line, central=True) for line in outcomes]
+    derived += _terms(table, encoded)
     factors = [*variables.covariates.factors, *others, *arms]
     return Gaps(table, [*measures.values()], derived, factors, encoded.data.sampling, person)

@@ -12,7 +12,7 @@ from tmlepy.inputs.frame import Frame
 
 # The column that numbers the sets in a long frame, and any that names each row: as mice, Stata,
 # SAS and SPSS write them.
-LONG = {".imp": ".id", "_mi_m": "_mi_id", "_Imputation_": None, "Imputation_": None}
+LONG = {".imp": ".id", "_mi_m": "_mi_id", "_imputation_": None, "imputation_": None}
 MOST_SETS = 1000
 
 
@@ -71,8 +71,7 @@ class Imputed:
     def __init__(self, data: Any) -> None:
         self.original: pd.DataFrame | None = None
         if _is_frame(data):
-            sets = _split(data)
-            self.original, self.frames = sets.pop(0, None), list(sets.values())
+            self.original, self.frames = _split(data)
         else:
             self.frames = list(data) if isinstance(data, Iterable) else []
         if len(self.frames) < 2 or not all(map(_is_frame, self.frames)):
@@ -101,27 +100,50 @@ def _is_frame(data: Any) -> bool:
 
 
 def _counter(data: Any) -> str | None:
-    return next((name for name in LONG if name in getattr(data, "columns", ())), None)
+    """The column or the level of the index that numbers the sets."""
+    levels = data.index.names if isinstance(data, pd.DataFrame) else ()
+    return next((name for name in [*data.columns, *levels] if str(name).casefold() in LONG), None)
+
+
+def _with_columns(data: Any, names: Sequence[str | None]) -> pd.DataFrame:
+    if not isinstance(data, pd.DataFrame):
+        table = Frame.of(data)
+        return pd.DataFrame({name: table.stored(name) for name in table.names})
+    levels = [name for name in names if name and name in data.index.names and name not in data]
+    return data.reset_index(levels) if levels else data
 
 
 def is_long(data: Any) -> bool:
     """Whether a frame holds several imputed sets, which must not pass for one large sample."""
     name = _counter(data) if _is_frame(data) else None
-    return name is not None and len(set(Frame.of(data).identifiers(name).tolist())) > 1
+    return name is not None and _with_columns(data, [name])[name].nunique() > 1
 
 
-def _split(data: Any) -> dict[Any, pd.DataFrame]:
+def _split(data: Any) -> tuple[pd.DataFrame | None, list[pd.DataFrame]]:
+    """Any set 0 that still has the gaps, and the completed sets."""
     if (counter := _counter(data)) is None:
-        return {}
-    table, key = Frame.of(data), LONG[counter]
-    frame = (
-        data
-        if isinstance(data, pd.DataFrame)
-        else pd.DataFrame({name: table.stored(name) for name in table.names})
-    )
+        return None, []
+    key = LONG[counter.casefold()]
+    frame = _with_columns(data, [counter, key])
     numbers = pd.to_numeric(frame[counter].astype(object), errors="coerce")
     if numbers.isna().any():
         raise TmlepyError(f"{counter!r} must hold the number of each row's imputed set.")
-    frame = frame.drop(columns=counter)
+    frame = frame.drop(columns=[counter, "_mi_miss"], errors="ignore")
     frame = frame.set_index(key) if key in frame else frame
-    return dict(iter(frame.groupby(numbers.to_numpy())))
+    first, *others = sets = [one for _, one in frame.groupby(numbers.to_numpy())]
+    if numbers.min() != 0 or not others:
+        return None, sets
+    if len(first) > len(others[0]):
+        if not key or frame.index.name != key:
+            raise TmlepyError(
+                f"Set 0 has {len(first):,} rows, and set 1 only {len(others[0]):,}. Export every "
+                "set whole (in Stata, mi convert flong), or keep the column that names the rows."
+            )
+        # Stata's mlong repeats only the rows that had gaps.
+        others = [pd.concat([first.drop(one.index), one]).loc[first.index] for one in others]
+    gaps = [_gaps(one) for one in (first, others[0])]
+    return (first, others) if gaps[0] > gaps[1] else (None, [first, *others])
+
+
+def _gaps(frame: pd.DataFrame) -> int:
+    return int((frame.isna() | frame.isin([""])).sum(axis=None))

@@ -26,7 +26,7 @@ def sampled(
     """
     design, whole = source.design.sampling, None
     if isinstance(design, Survey):
-        whole, rows = surveyed(design, rows)
+        whole, rows = surveyed(design, rows, source.missing == "drop")
     for why, name in source.ineligible.items():
         rows = rows.without(np.asarray(rows.table[name]) == 1, why)
     if source.missing_outcome == "drop":

@@ -7,11 +7,16 @@ import numpy as np
 from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.designs.survey import Replicates, Strata, implied_scale
-from tmlepy.errors import TmlepyError, count
-from tmlepy.inputs.biased import marked
+from tmlepy.errors import TmlepyError, count, listing
+from tmlepy.inputs.columns import as_levels
 from tmlepy.inputs.designs import Survey
+from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.expressions import capture
 from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.meanings import meanings
 from tmlepy.inputs.rows import Rows, read_weights
+from tmlepy.inputs.spelling import as_literal, written
+from tmlepy.inputs.variables import variable
 from tmlepy.record import record
 
 # A stated scale is refused if the variance would be off by more than this factor.
@@ -55,16 +60,33 @@ class Surveyed:
         return replace(rows, notes=(*rows.notes, *notes)), sampling
 
 
-def surveyed(design: Survey, rows: Rows) -> tuple[Surveyed, Rows]:
-    """The whole design, and the rows in the subpopulation."""
+def surveyed(design: Survey, rows: Rows, drops: bool) -> tuple[Surveyed, Rows]:
+    """The whole design, and the subpopulation. One that `drops` gaps does so there too."""
     whole = rows.table
     if design.subset is not None:
-        inside = marked(design.subset, rows, "subset")
-        rows = rows.without(~inside, f"outside the subpopulation {design.subset}")
+        rows = _subpopulation(design.subset, rows, drops)
     rows = rows.without(read_weights(rows.table, design.weights) == 0, "with weight zero")
     if design.replicates is None:
         return Surveyed(design, whole, _strata(design, whole)), rows
     return Surveyed(design, rows.table, _replicates(design, rows.table)), rows
+
+
+def _subpopulation(text: str, rows: Rows, drops: bool) -> Rows:
+    factor = variable(text, rows.table.names, "subset")
+    if (gaps := rows.missing_any(factor.columns)).any() and not drops:
+        raise TmlepyError(
+            f"subset={text!r} is unknown in {count(gaps.sum(), 'row')}, which have a missing "
+            "value. Give missing='drop' to leave them out, or make a column without gaps."
+        )
+    rows = rows.without(gaps, f"for which {text} is unknown")
+    levels = as_levels(evaluate(factor, rows.table, capture([factor], rows.table.names)))
+    signs = np.array(meanings(levels.labels))
+    if not signs.all():
+        raise TmlepyError(
+            f"subset={text!r} must be yes or no, unlike {listing(levels.labels, 4)}. Write a test, "
+            f"such as {written(factor)} == {as_literal(levels.levels[0])}."
+        )
+    return rows.without(signs[levels.codes] < 0, f"outside the subpopulation {text}")
 
 
 def _strata(design: Survey, table: Frame) -> Strata:
@@ -117,10 +139,15 @@ def _replicates(design: Survey, table: Frame) -> Replicates:
         )
     weights = np.array([read_weights(table, name, signed=True) for name in names])
     factors = weights / full
-    if not 0.5 < factors.mean() < 2 or not np.ptp(factors, axis=0).any():
+    largest = factors.max(axis=1)
+    odd = (largest > 0) & (largest < 0.2) | (np.ptp(weights, axis=1) == 0) & (largest > 0) & (
+        np.ptp(full) > 0
+    )
+    if odd.any() or not 0.5 < factors.mean() < 2 or not np.ptp(factors, axis=0).any():
         raise TmlepyError(
-            f"The replicates, such as {names[0]!r}, must be whole weights that vary around "
-            f"{design.weights!r}. If they are factors, multiply them by it."
+            f"The replicates, such as {names[odd.argmax()]!r}, must be whole weights that vary "
+            f"around {design.weights!r}. If they are factors, multiply them by it; if that column "
+            "is no replicate, list the others."
         )
     scale = implied_scale(factors)
     if design.scale is not None:

@@ -134,6 +134,9 @@ class Described(Displayed):
 class Question(Described):
     """A question about an effect. Print it to read it, and call `fit` to answer it."""
 
+    # In one of several imputed sets, the share of a column that was filled in.
+    _imputed = 0.0
+
     def __init__(
         self,
         encoded: EncodedData,
@@ -237,8 +240,11 @@ class Question(Described):
         late = bool(extras[CENSORING] or by_column) and encoded.data.n_arms > 1
         chosen = {label: _with_fluctuation(one, estimand, late) for label, one in chosen.items()}
         labels = self._with_extras(extras)
+        data = encoded.data
+        if self._imputed:
+            data = replace(data, sampling=replace(data.sampling, copied=self._imputed))
         analysis = Analysis(
-            encoded.data,
+            data,
             labels.baseline,
             estimand,
             self._labels.reference,

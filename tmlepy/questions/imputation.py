@@ -42,6 +42,8 @@ def imputable[**Arguments, Asked](ask: Callable[Arguments, Asked]) -> Callable[A
         auxiliary = [table.find(name, "auxiliary") for name in how.auxiliary]
         check_codes(map(Factor.column, auxiliary), table)
         if not (gaps := question._gaps(table, auxiliary)).holed:
+            if auxiliary:
+                warn("auxiliary has no effect, as there is nothing to impute.")
             return question
         each = carrying(
             partial(loose, formula, **options | {"missing": "impute"}), formula, options
@@ -60,6 +62,11 @@ class Brought:
 
     def jobs(self, seed: int) -> list[Callable[[], tuple[Any, Any]]]:
         return [partial(_as_it_is, frame) for frame in self.data.frames]
+
+    def share(self, question: Question) -> float:
+        """The largest share of any column that is imputed."""
+        sizes = (len(one.imputed) for one in self.filled(question, ()).values())
+        return max(sizes, default=0) / len(self.data.frames[0])
 
     def filled(self, question: Question, draws: Sequence[Any]) -> dict[str, Filled]:
         """The cells in which the sets differ, or that set 0 lacks."""
@@ -100,6 +107,9 @@ class Drawn:
     def jobs(self, seed: int) -> list[Callable[[], tuple[Any, Any]]]:
         return [partial(self._completed, seed, number) for number in range(self.sets)]
 
+    def share(self, question: Question) -> float:
+        return max(float(self.gaps.chain.variables[k].gaps.mean()) for k in self.gaps.holed)
+
     def _completed(self, seed: int, number: int) -> tuple[Any, Any]:
         sources = self.gaps.draw(self.how.cycles, np.random.default_rng([seed, number]))
         return self.gaps.table.borrowing(sources), sources
@@ -138,8 +148,9 @@ class ImputedQuestion(Described):
         `seed` also sets the imputations, and `n_jobs` shares out the sets.
         """
         check_count("seed", seed := options.get("seed", 0), 0)
+        share = self._sets.share(self._question)
         options |= {"n_jobs": 1, "progress": False}
-        one = carrying(partial(_fit_set, self._ask, learners, options), learners, options)
+        one = carrying(partial(_fit_set, self._ask, share, learners, options), learners, options)
         jobs = [*enumerate(self._sets.jobs(seed), 1)]
         done = replicate(one, jobs, Resources(n_jobs, progress), "imputed set")
         sets, draws, messages = zip(*done, strict=True)
@@ -151,13 +162,19 @@ class ImputedQuestion(Described):
 
 
 def _fit_set(
-    ask: Ask, learners: Sequence[Any], options: Mapping[str, Any], job: tuple[int, Any]
+    ask: Ask,
+    share: float,
+    learners: Sequence[Any],
+    options: Mapping[str, Any],
+    job: tuple[int, Any],
 ) -> tuple[Any, Any, list[str]]:
     """One set's results, its donors, and the warnings that pooled results would not repeat."""
     number, (frame, draw) = job[0], job[1]()
     try:
         with collecting() as messages:
-            results = ask(frame).fit(*learners, **options)
+            question = ask(frame)
+            question._imputed = share
+            results = question.fit(*learners, **options)
     except TmlepyError as error:
         if number == 1:
             raise

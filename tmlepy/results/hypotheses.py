@@ -16,6 +16,7 @@ from tmlepy.errors import TmlepyError, check_between, check_choice, listing, unk
 from tmlepy.inference.estimate import numerical_jacobian
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inference.reported import Reported
+from tmlepy.lazy import special
 from tmlepy.results import numbers
 
 
@@ -27,10 +28,14 @@ class WaldTest(NamedTuple):
     pvalue: float
 
     def __repr__(self) -> str:
-        return (
-            f"Wald test: chi-square {self.statistic:.2f} on {self.df} df, p "
-            f"{numbers.p_value(self.pvalue)}"
-        )
+        return f"Wald test: {self.figures}"
+
+    @property
+    def figures(self) -> str:
+        plain = special().chdtrc(self.df, self.statistic)
+        by_f = " (by the F distribution)" * bool(self.pvalue > 1.02 * plain + 5e-4)
+        p_value = numbers.p_value(self.pvalue)
+        return f"chi-square {self.statistic:.2f} on {self.df} df, p {p_value}{by_f}"
 
 
 def linear_hypotheses(reported: Reported, hypotheses: Any) -> Reported:

@@ -130,8 +130,7 @@ class Results(Estimates):
             return []
         return [
             f"Test that the subgroups of {self._labels.subgroups[0]} do not differ "
-            f"({self._headings[self._main]}): chi-square {test.statistic:.2f} on {test.df} df, "
-            f"p {numbers.p_value(test.pvalue)}."
+            f"({self._headings[self._main]}): {test.figures}."
         ]
 
     def effect_modification(self) -> WaldTest:

@@ -12,6 +12,7 @@ from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Column
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.samples import Whole, sampled
@@ -111,16 +112,14 @@ def _with_earlier_outcomes(source: DataOptions, records: Records) -> Records:
                 )
             continue
         lag, roles = Factor.column(f"lag({name}, 1)"), records.roles
-        if source.missing == "impute":  # Stand-ins, for the visits before a person's last.
-            gaps, rows = np.zeros(len(table), dtype=bool), np.arange(len(table))
-            gaps[records.row[:-1][records.present[1:]]] = True
-            stand_in = (~table.missing(name)).argmax()
-            table = table.with_columns(
-                {name: table[name][np.where(gaps & table.missing(name), stand_in, rows)]}
-            )
+        records, table = _with_stand_ins(records, table, name, source.missing == "impute")
         table = table.with_columns({lag.columns[0]: records.earlier(table, name, 1, first=False)})
         covariates = [Terms((*terms.terms, (lag,))) for terms in roles.covariates]
         note = f"The earlier values of {name} are adjusted for."
+        if f"baseline({name})" not in roles.measured():
+            note += (
+                f" If its first came before any treatment, add baseline({name}) to the covariates."
+            )
         records = replace(
             records,
             rows=replace(records.rows, table=table).noting(note),
@@ -128,6 +127,23 @@ def _with_earlier_outcomes(source: DataOptions, records: Records) -> Records:
             repeated=[*records.repeated, name],
         )
     return records
+
+
+def _with_stand_ins(
+    records: Records, table: Frame, name: str, impute: bool
+) -> tuple[Records, Frame]:
+    """Deal with gaps in an outcome that must not count as gaps in the next visit's covariate."""
+    gaps = records.present & table.missing(name)[records.row]
+    # After the first of the outcomes that are missing for good, rows say nothing more.
+    for_good = np.logical_and.accumulate((gaps | ~records.present)[::-1])[::-1] & records.present
+    beyond = np.pad(for_good[:-1], ((1, 0), (0, 0))) & records.present
+    records = records.ending_before(beyond & ~records.died.any(axis=0))
+    unplanned = records.present & np.c_[(gaps | ~records.present).all(axis=1)]
+    filled = unplanned | (impute & gaps & np.pad(records.present[1:], ((0, 1), (0, 0))))
+    source = np.arange(len(table))
+    source[records.row[filled]] = (~table.missing(name)).argmax()
+    records = replace(records, unmeasured=records.unmeasured | unplanned)
+    return records, table.with_columns({name: table[name][source]})
 
 
 def _holes(records: Records) -> Flags:

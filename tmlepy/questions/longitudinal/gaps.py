@@ -63,7 +63,8 @@ def _long(
         kept = central or name in used
         if name in records.repeated:  # A gap on a person's last row is censoring.
             last = records.present & ~np.pad(records.present[1:], ((0, 1), (0, 0)))
-            rows = np.where(last & table.missing(name)[places], -1, places)
+            gaps = table.missing(name)[places] | ~records.present
+            rows = np.where(gaps & (last | np.c_[gaps.all(axis=1)]), -1, places)
         codes = np.where(rows >= 0, table.identifiers(name)[rows], -1)
         if ((codes == codes[0]) | (codes < 0)).all():
             yield Measure(name, rows[0], central, kept=kept)

@@ -68,6 +68,7 @@ def longitudinal(
     time: str | None = None,
     visits: Sequence[float] | None = None,
     skipped: str | None = None,
+    origin: str | None = None,
     regimes: Mapping[Any, Any] | None = None,
     censored: str | Sequence[str | None] | None = None,
     competing: str | Sequence[str | None] | None = None,
@@ -94,11 +95,14 @@ def longitudinal(
         For a long frame ``"Y ~ A | W + L"``, and for a wide one ``"Y ~ A1 + A2 | W + L1 | L2"``.
         An outcome that can happen in any period is ``Event(death)``, or ``Event(y1, y2)``.
         With `visits`, it may be ``Surv(time, status)`` or ``Surv(start, stop, status)``.
+        In a long frame, ``baseline(Y)`` is a covariate: the value at the first visit.
     id, time
         A long frame's columns for the person and the period.
     visits, skipped
         The planned times, onto which irregular days or dates are put. A skipped visit censors
         (``"censor"``, the default), or gets the last one's values (``"carry"``).
+    origin
+        With `visits`, the column with each person's date or time 0.
     regimes
         Named rules: a level, a chance, an expression, a function, `tp.start_when`, or a list
         with one for each period. By default, each level throughout.
@@ -129,7 +133,9 @@ def longitudinal(
         check_count("history", history, 0)
     source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design, bounds)
     check_lags(formula)
-    records = read_records(formula, source, id, time, visits, skipped, censored, competing, regimes)
+    records = read_records(
+        formula, source, id, time, visits, skipped, origin, censored, competing, regimes
+    )
     model = msm if msm is None or isinstance(msm, WorkingModel) else WorkingModel(msm)
     dying = records.roles.final is not None and competing is not None
     if competing_value is not None:

@@ -1,5 +1,7 @@
 """Which kind of frame the user gave, and which of its periods they ask about."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from tmlepy.inputs.surv import read_surv
 from tmlepy.inputs.times import snapped
 from tmlepy.questions.longitudinal.formats import read_long, read_wide
 from tmlepy.questions.longitudinal.records import Records
-from tmlepy.questions.longitudinal.roles import LONG, read_roles
+from tmlepy.questions.longitudinal.roles import BASELINE, LONG, read_roles, with_baselines
 from tmlepy.questions.longitudinal.visits import VISIT, on_visits
 
 # Each time reported has its own sequence of regressions.
@@ -28,6 +30,7 @@ def read_records(
     time: Any,
     visits: Any,
     skipped: str | None,
+    origin: str | None,
     *parts: Any,
 ) -> Records:
     """`parts` are the arguments censored, competing and regimes."""
@@ -46,9 +49,21 @@ def read_records(
         keys = [keys[0], start]
     if len(keys) == 1:
         raise TmlepyError("A long frame needs both id and time, and a wide one neither.")
-    roles = read_roles(formula, source, keys, *parts)
-    if visits is None and (roles.timed or skipped is not None):
-        what = "Surv()" if roles.timed else "skipped"
+    named = (table.find(match[1] or match[2], "baseline") for match in BASELINE.finditer(formula))
+    firsts = {f"baseline({name})": name for name in named}
+    if firsts and not keys:
+        raise TmlepyError("baseline() is for a long frame. In a wide one, name that column.")
+    if origin is not None and surv and surv.start:
+        raise TmlepyError("The start and the stop of Surv() count from the origin already.")
+    table = table.with_columns({key: table[name] for key, name in firsts.items()})
+    roles = read_roles(
+        with_baselines(formula),
+        replace(source, table=table),
+        [*keys, *filter(None, [origin] * bool(keys))],
+        *parts,
+    )
+    if visits is None and (roles.timed or skipped or origin):
+        what = "Surv()" if roles.timed else "skipped" if skipped else "origin"
         raise TmlepyError(
             f"{what} needs visits=, the times that bound the periods, such as [0, 30, 90]."
         )
@@ -58,8 +73,22 @@ def read_records(
         return read_wide(table, roles)
     rows, grid = Rows(table).without_idle(keys[0], None), None
     if visits is not None:
-        rows, grid = on_visits(rows, roles, keys[0], keys[1], visits, skipped)
-    return read_long(rows, roles, keys[0], keys[1], grid)
+        rows, grid = on_visits(rows, roles, keys[0], keys[1], visits, skipped, origin)
+    records = read_long(rows, roles, keys[0], keys[1], grid)
+    return _from_first_rows(records, firsts, source.design.trial is not None)
+
+
+def _from_first_rows(records: Records, firsts: Mapping[str, str], trial: bool) -> Records:
+    """Give every row the `firsts`, and any covariate or trial arm that only first rows have."""
+    rows, roles, later = records.rows, records.roles, records.row[1:][records.present[1:]]
+    names = (name for name in [*roles.measured(), *roles.treated[0] * trial] if name not in firsts)
+    if once := [name for name in names if len(later) and rows.table.missing(name)[later].all()]:
+        rows = rows.noting(f"Recorded at baseline alone, and taken to hold: {', '.join(once)}.")
+    columns = {
+        key: records.earlier(rows.table, name, len(records.row), first=True)
+        for key, name in ({name: name for name in once} | dict(firsts)).items()
+    }
+    return replace(records, rows=replace(rows, table=rows.table.with_columns(columns)))
 
 
 def periods(records: Records, given: Any, what: str) -> list[int]:
@@ -89,8 +118,11 @@ def reported_periods(
         )
     repeated = records.time is not None and any(map(records.differs, final.columns))
     if times is None:
+        measured = (records.present & ~records.gaps([final.columns] * len(every))).any(axis=1)
         by_visit = trial and repeated and not msm and len(every) <= MOST_VISITS_BY_DEFAULT
-        return [one for one in every if records.times[one] > 0] or every if by_visit else every[-1:]
+        return (
+            [one for one in every if records.times[one] > 0 and measured[one]] * by_visit
+        ) or every[-1:]
     if not repeated:
         raise TmlepyError(
             "times is for an outcome that is measured at every visit of a long frame, or written "

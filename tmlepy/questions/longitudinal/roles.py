@@ -20,6 +20,12 @@ LONG, WIDE = "Y ~ A | W + L", "Y ~ A1 + A2 | W + L1 | L2"
 
 
 LAG = re.compile(r"(?<![\w.`])lag\(\s*(`[^`]*`|[^\W\d][\w.]*)\s*(?:,\s*(\d+)\s*)?\)")
+BASELINE = re.compile(r"(?<![\w.`])baseline\(\s*(?:`([^`]*)`|([^\W\d][\w.]*))\s*\)")
+
+
+def with_baselines(text: str) -> str:
+    """Write each baseline(x) as the name of a column."""
+    return BASELINE.sub(lambda match: f"`baseline({match[1] or match[2]})`", text)
 
 
 @record
@@ -33,8 +39,13 @@ class Roles:
     competing: Sequence[Factor | None]
     # The outcome at the end of the study, where there are no events.
     final: Factor | None
-    # The exact times of the event or, for a final outcome, of the competing one.
+    # The exact times of the event or, for another outcome, of the competing one.
     timed: Surv | None = None
+
+    @property
+    def exact(self) -> bool:
+        """Whether the outcome itself is an event at an exact time."""
+        return self.timed is not None and self.events[0] == self.timed.status
 
     def repeated(self, periods: int) -> Roles:
         lists = self.covariates, self.treatments, self.censored, self.events, self.competing
@@ -86,7 +97,7 @@ def read_roles(
         if timed.status is None or censored is not None:
             raise TmlepyError(f"{left!r} needs a status, which takes the place of censored=.")
         events = [timed.status]
-    elif not events and isinstance(competing, str) and (timed := read_surv(competing, names)):
+    elif isinstance(competing, str) and (timed := read_surv(competing, names)):
         if timed.start is not None or timed.status is None:
             raise TmlepyError(f"Write a timed death as Surv(time, status), not {competing!r}.")
         competing = timed.status.label

@@ -28,7 +28,7 @@ from tmlepy.learners.glm import GLM
 from tmlepy.questions.longitudinal.completion import settle
 from tmlepy.questions.longitudinal.panel import Panel, Step, dummies
 from tmlepy.questions.longitudinal.records import Records, persons
-from tmlepy.questions.longitudinal.roles import LAG, check_lags
+from tmlepy.questions.longitudinal.roles import LAG, check_lags, with_baselines
 from tmlepy.record import record
 
 # A study needs an outcome, and a period's has none of its own.
@@ -66,7 +66,7 @@ class Timeline:
             return f"`{written}`"
 
         check_lags(text)
-        text = LAG.sub(as_column, text)
+        text = LAG.sub(as_column, with_baselines(text))
         for written, (name, back) in lags.items():
             if name in self.treatments(0):
                 column = self.assigned(0, name, back, self.panel.arm)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, check_choice
-from tmlepy.inputs.columns import Dates, Levels
+from tmlepy.inputs.columns import Column, Dates, Levels
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.rows import Rows, describe_missing
 from tmlepy.inputs.times import snapped
@@ -56,7 +56,13 @@ def read_visits(given: Any) -> Floats:
 
 
 def on_visits(
-    rows: Rows, roles: Roles, person: str, time: str, given: Any, skipped: str | None
+    rows: Rows,
+    roles: Roles,
+    person: str,
+    time: str,
+    given: Any,
+    skipped: str | None,
+    origin: str | None,
 ) -> tuple[Rows, Grid]:
     """A row for each person and visit."""
     visits, table, timed = read_visits(given), rows.table, roles.timed
@@ -69,13 +75,13 @@ def on_visits(
         )
     marks = np.array(Endings.of(roles, table))[:, 0]
     start, stop = timed.times(table) if timed else (None, None)
-    day = start if timed and timed.start else _days(table, person, time)
+    day = start if timed and timed.start else _days(table, person, time, origin)
     assert day is not None
     spells = Spells.of(
         table, person, snapped(day, visits), day if stop is None else snapped(stop, visits)
     )
     visiting = Visiting(spells, visits, marks[:, spells.order], roles)
-    if timed and roles.final is None:
+    if roles.exact:
         if skipped == "censor":
             raise TmlepyError(
                 "With Surv(), follow-up goes on between records, so a skipped visit keeps the last "
@@ -91,6 +97,11 @@ def on_visits(
             "unit."
         )
     notes = [*rows.notes, visiting.rule]
+    if origin is None and time in table.keys and _are_dates(table[time]):
+        notes.append(
+            "Day 0 is each person's first record. If some lack their baseline visit, give its "
+            "date as origin=."
+        )
     if late := int(np.sum(~cells[0])):
         notes.append(f"{persons(late)} {LATE} left out.")
     notes += [f"{what}: {number:,}." for what, number in counts.items() if number]
@@ -102,17 +113,37 @@ def on_visits(
     )
 
 
-def _days(table: Frame, person: str, time: str) -> Floats:
-    table.groups([time], "time")  # Refuses gaps.
-    if isinstance(column := table[time], Levels):
-        raise TmlepyError(f"With visits, {time!r} must be numbers or dates. See pd.to_datetime.")
-    if not isinstance(column, Dates):
-        return column
-    series = column.series.reset_index(drop=True)
-    if series.dtype.kind != "m":
-        series = pd.to_datetime(series.astype(str) if series.dtype.kind == "O" else series)
-        series -= series.groupby(table.groups([person], "id")).transform("min")
-    return (series / pd.Timedelta(days=1)).to_numpy(float)
+def _are_dates(column: Column) -> bool:
+    return isinstance(column, Dates) and column.series.dtype.kind != "m"
+
+
+def _days(table: Frame, person: str, time: str, origin: str | None) -> Floats:
+    """The time since each person's origin, which for dates is by default their first record."""
+
+    def days(name: str, role: str) -> Floats:
+        table.groups([name], role)  # Refuses gaps.
+        column = table[name]
+        if isinstance(column, Levels) or _are_dates(column) != _are_dates(table[time]):
+            raise TmlepyError(
+                f"With visits, time and any origin must be numbers, or both be dates, unlike "
+                f"{name!r}. See pd.to_datetime."
+            )
+        if not isinstance(column, Dates):
+            return column
+        series = column.series
+        if _are_dates(column):
+            series = pd.to_datetime(
+                series.astype(str) if series.dtype.kind == "O" else series, utc=True
+            )
+            series = series - pd.Timestamp(0, tz="UTC")
+        return (series / pd.Timedelta(days=1)).to_numpy(float)
+
+    now = days(time, "time")
+    if origin is not None:
+        return now - days(table.find(origin, "origin"), "origin")
+    if not _are_dates(table[time]):
+        return now
+    return now - pd.Series(now).groupby(table.groups([person], "id")).transform("min").to_numpy()
 
 
 @record
@@ -126,7 +157,7 @@ class Visiting:
 
     @property
     def rule(self) -> str:
-        if self.roles.timed and self.roles.final is None:
+        if self.roles.exact:
             return "Each period has the record in force at its start, and is named by its end."
         return (
             "Each visit has a window that reaches halfway to the next, and takes the last record "

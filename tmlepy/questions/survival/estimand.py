@@ -158,6 +158,14 @@ class Risks(Estimand):
             return tuple(COX)[: len(self.events)]
         return self.events * estimator.kind.uses_q
 
+    def of_arms(self, data: Data) -> bool:
+        """Whether it compares the treatment's own levels, in everyone."""
+        found = [
+            [(one.arm, one.among, one.weights.min()) for one in pieces(rule, data)]
+            for rule in self.rules
+        ]
+        return not len(self.groups) and found == [[(arm, None, 1)] for arm in range(data.n_arms)]
+
     def check(self, estimator: Estimator, data: Data) -> None:
         super().check(estimator, data)
         options = estimator.options
@@ -174,10 +182,7 @@ class Risks(Estimand):
             self.follow_up.causes > 1,
         )
         found = [pieces(rule, data) for rule in self.rules]
-        plain = [[(one.arm, one.among, one.weights.min()) for one in own] for own in found] == [
-            [(arm, None, 1)] for arm in range(data.n_arms)
-        ]
-        if kind.searches and (len(self.groups) or late or several or not plain):
+        if kind.searches and (late or several or not self.of_arms(data)):
             raise TmlepyError(
                 "The C-TMLE targets each arm's risk of one cause in everyone, from time 0. It "
                 "takes no by=, population=, regimes, trimming or late entry."

@@ -111,6 +111,13 @@ class FollowUp:
         return [*map(self.recoded, each)]
 
     @property
+    def passed_over(self) -> tuple[int, int]:
+        """How many events come in the period of a late entry, and of how many."""
+        ended = (self.status != CENSORED) & (self.exit < len(self.ends))
+        missed = 0 if self.first is None else np.sum(ended & (self.first > self.exit))
+        return int(missed), int(ended.sum())
+
+    @property
     def starts(self) -> Floats:
         return np.r_[self.lives.origin, self.ends[:-1]]
 

@@ -12,7 +12,7 @@ from tmlepy.inputs.limits import MOST_PERIODS, MOST_PERSON_PERIODS
 from tmlepy.inputs.times import snapped
 from tmlepy.questions.survival.follow_up import (
     CENSORED,
-    DROPOUT,
+    COMPETING,
     MOST_EXACT,
     FollowUp,
     Lives,
@@ -21,6 +21,7 @@ from tmlepy.questions.survival.follow_up import (
 
 # Without covariates there is little to fit, so every event time can have a period of its own.
 MOST_EXACT_CELLS = 2_000_000
+PERIODS_PER_STAY, MOST_FOR_STAYS, MOST_PASSED_OVER = 5, 300, 1 / 3
 FEWEST_AT_RISK, LEAST_SHARE_AT_RISK = 10, 0.1
 
 
@@ -61,8 +62,8 @@ def read_periods(
         size, period = thinnest(follow_up, rows, times[-1])
         if not size:
             raise TmlepyError(
-                f"Nobody with {name} is at risk from {follow_up.starts[period]:.4g} to "
-                f"{follow_up.ends[period]:.4g}, so their risk is unknown. "
+                f"Nobody with {name} is followed through {follow_up.starts[period]:.4g} to "
+                f"{follow_up.ends[period]:.4g}, so their later risk is unknown. "
                 + later_origin(lives, groups.values())
             )
     return times, follow_up
@@ -102,6 +103,8 @@ def _cut(lives: Lives, times: Floats, grid: Any, adjusted: bool) -> FollowUp:
         affordable = min(MOST_PERIODS - len(times), MOST_EXACT_CELLS // len(time))
         exact = MOST_EXACT if adjusted else max(MOST_EXACT, affordable)
         ends = choose_ends(lives, times, grid and min(grid, len(time)), exact)
+        if grid is None and (needed := _for_short_stays(lives, times[-1])) > len(ends):
+            ends = choose_ends(lives, times, needed, exact)
     else:
         ends = np.union1d(grid, times)
     if len(ends) > MOST_PERIODS or len(ends) * len(time) > MOST_PERSON_PERIODS:
@@ -110,15 +113,34 @@ def _cut(lives: Lives, times: Floats, grid: Any, adjusted: bool) -> FollowUp:
             f"{MOST_PERIODS:,} periods and {MOST_PERSON_PERIODS:,} person-periods: use fewer "
             "times, or a coarser grid."
         )
-    return FollowUp.of(lives, ends)
+    follow_up = FollowUp.of(lives, ends)
+    missed, events = follow_up.passed_over
+    if missed > MOST_PASSED_OVER * events + FEWEST_AT_RISK:
+        raise TmlepyError(
+            f"The {len(ends):,} periods are long beside each person's follow-up: {missed:,} of "
+            f"{events:,} events come in the period of entry, and would not count. Give a larger "
+            "grid=, a later origin= or earlier times."
+        )
+    return follow_up
+
+
+def _for_short_stays(lives: Lives, last: float) -> int:
+    """With late entry, so many periods that a usual person is followed through several."""
+    if lives.entry is None:
+        return 0
+    needed = PERIODS_PER_STAY * (last - lives.origin) / np.median(lives.time - lives.entry)
+    return int(min(needed, MOST_FOR_STAYS, MOST_PERSON_PERIODS / 5 / len(lives.time)))
 
 
 def thinnest(follow_up: FollowUp, rows: Flags, last: float) -> tuple[int, int]:
-    """With late entry: the fewest of these people at risk before most of those who enter by the
-    `last` time have done so, and in which period."""
+    """With late entry: the fewest of these people who get through a period, and which period.
+
+    It looks only until most of those who enter by the `last` time have done so.
+    """
     assert follow_up.first is not None
     periods = int(np.searchsorted(follow_up.ends, last)) + 1
-    counts = follow_up.nodes[DROPOUT].at_risk[:periods, rows].sum(axis=1)
+    at_risk, ended = follow_up.nodes[COMPETING]
+    counts = (at_risk & ~ended)[:periods, rows].sum(axis=1)
     entered = follow_up.first[rows & (follow_up.first < periods)]
     period = int(np.argmin(counts[: int(np.quantile(entered, 0.9)) + 1])) if len(entered) else 0
     return int(counts[period]), period

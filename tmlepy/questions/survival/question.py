@@ -30,7 +30,6 @@ from tmlepy.questions.survival.curve import nelson_aalen
 from tmlepy.questions.survival.estimand import Risks, pieces
 from tmlepy.questions.survival.events import Events, by_person, read_events
 from tmlepy.questions.survival.follow_up import (
-    CENSORED,
     COMPETING,
     DROPOUT,
     ENTRY,
@@ -355,8 +354,7 @@ class Survival(Question):
             "over the covariates of those enrolled, who had lived to enter. The adjusted estimates "
             "need a right model for the hazard: they are not doubly robust."
         )
-        ended = (follow_up.status != CENSORED) & (follow_up.exit < len(follow_up.ends))
-        if missed := int(np.sum(ended & (follow_up.first > follow_up.exit))):
+        if missed := follow_up.passed_over[0]:
             yield (
                 "For those estimates, entry is rounded up to the next period, which passes over "
                 f"{count(missed, 'event')}."

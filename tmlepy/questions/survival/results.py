@@ -118,6 +118,11 @@ class SurvivalResults(OverTime, ComparedResults):
                 "Hazard ratios come from the Cox comparator. Ask about a treatment, and add 'cox' "
                 "to estimators."
             )
+        if not self._risks.of_arms(analysis.data):
+            raise TmlepyError(
+                "A hazard ratio compares the arms in everyone, so it takes no by=, population=, "
+                "regimes or trimming. Ask about the rows that you mean, without those."
+            )
         if ties is not None:
             check_choice("ties", ties, TIES)
         data, sampling = analysis.data, analysis.data.sampling
@@ -133,7 +138,9 @@ class SurvivalResults(OverTime, ComparedResults):
 
     def _first_notes(self) -> Iterator[str]:
         question, analysis = self._labels, self._analysis
-        if COX_OF_EVENT not in analysis.roles or question.arms is None or question.subgroups:
+        if COX_OF_EVENT not in analysis.roles or question.arms is None:
+            return
+        if not self._risks.of_arms(analysis.data):
             return
         for (name, _), value, error, low, high, *_ in (
             self.hazard_ratios().summary_frame().itertuples()
