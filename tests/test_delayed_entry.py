@@ -180,3 +180,13 @@ def test_a_hazard_ratio_is_for_everyone():
     model = tp.survival(f"{ANY} ~ A | W", reference("entry"), population="treated", times=12)
     with pytest.raises(tp.TmlepyError, match="compares the arms in everyone"):
         model.fit("glm", estimators="cox").hazard_ratios()
+
+
+def test_a_very_short_stay_is_still_one():
+    data = enrolled(500, 4).reset_index(drop=True)
+    data.loc[0, ["entry", "exit", "status"]] = 2.5, 2.5 + 1e-9, True
+    longer = data.assign(exit=data["exit"].mask(data.index == 0, 2.5001))
+    one, other = (
+        tp.survival("Surv(entry, exit, status) ~ A | 1", d, times=4) for d in (data, longer)
+    )
+    assert_same(one.fit(), other.fit(), rtol=1e-3)

@@ -154,3 +154,11 @@ def test_the_bootstrap_allows_for_few_degrees_of_freedom(survey):
     res = fit("Y ~ 1 | 1", survey.query("psu <= 2 and stratum <= 5"), **FULL)
     lengths = [np.ptp(one.conf_int().to_numpy()) for one in (res, res.bootstrap(400))]
     assert lengths[1] > 0.8 * lengths[0]
+
+
+def test_the_bootstrap_keeps_the_weight_of_a_stratum_with_few_psus():
+    psu = np.arange(220) // 10
+    data = pd.DataFrame({"psu": psu, "stratum": psu < 2, "weight": np.where(psu < 2, 10, 1)})
+    data["Y"] = 10 * data["stratum"] + np.random.default_rng(0).normal(size=220)
+    low, high = fit("Y ~ 1 | 1", data, **FULL).bootstrap(50).conf_int().iloc[0]
+    assert low < 5 < high

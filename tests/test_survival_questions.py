@@ -91,3 +91,13 @@ def test_all_causes_come_from_one_fit():
     assert res.cov_params().loc[names[0], names[1]] < 0
     assert "risk_targeted[1] at 2 | s=2" in res.predictions
     assert res.bootstrap(20).bse[names[1]] == pytest.approx(res.bse[names[1]], rel=0.5)
+
+
+def test_the_error_in_the_treated_counts_the_fitting_of_their_odds():
+    data, options = confounded(1500).assign(t=1), {"estimators": "aiptw"}
+    plain = tp.tmle("B ~ A | W", data, population="treated").fit(
+        "glm", outcome_model="~ A", **options
+    )
+    model = tp.survival("Surv(t, B) ~ A | W", data, times=1, population="treated")
+    error = model.fit("glm", outcome_model="mean", **options).bse["risk[0] at 1"]
+    assert error == pytest.approx(plain.bse["mean[0]"], rel=1e-3)

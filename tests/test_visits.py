@@ -279,3 +279,9 @@ def test_a_timed_death_competes_with_an_event_on_the_records():
     competing = pbc(data, "Event(high) ~ trt | age", times=730)
     censored = pbc(data, "Event(high) ~ trt | age", times=730, competing=None)
     assert (competing.params[:2] < censored.params[:2]).all()
+
+
+def test_a_value_that_never_changes_comes_from_the_persons_other_rows():
+    data = tp.datasets.load("pbcseq")
+    holed = data.assign(age=data["age"].mask(data.index == 0))
+    np.testing.assert_allclose(pbc(holed, missing=tp.Impute(2)).params, pbc().params)

@@ -34,7 +34,10 @@ class Surv(NamedTuple):
         stop = _time(self.stop, table)
         if self.start is None:
             return np.array([0 * stop, stop])
-        start, stop = times = snapped(np.r_[_time(self.start, table), stop]).reshape(2, -1)
+        given = np.array([_time(self.start, table), stop])
+        times = snapped(given.ravel()).reshape(2, -1)
+        # A stay that is merely short is no rounding error.
+        start, stop = times = np.where((times[0] == times[1]) & (given[0] < given[1]), given, times)
         if (backward := start > stop).any():
             raise TmlepyError(
                 f"{self.stop.label!r} comes before {self.start.label!r} in "

@@ -10,13 +10,12 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Column
-from tmlepy.inputs.expressions import Factor, capture
-from tmlepy.inputs.formula import Terms
-from tmlepy.inputs.frame import Frame
-from tmlepy.inputs.outcome import Outcome, read_outcome
+from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.outcome import Outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.samples import Whole, sampled
 from tmlepy.inputs.source import DataOptions
+from tmlepy.questions.longitudinal.outcomes import with_earlier_outcomes, with_outcome
 from tmlepy.questions.longitudinal.records import Records, persons
 
 # Columns of the table of people: whether they had the event, and whether they have any gap.
@@ -39,12 +38,12 @@ def settle(
     source: DataOptions, records: Records, asked: Sequence[int], worst: float | None
 ) -> Settled:
     """`asked` are the periods to report, and `worst` is any outcome that the dead are given."""
-    records = _with_earlier_outcomes(source, _unpadded(records))
+    records = with_earlier_outcomes(source, _unpadded(records))
     records, whole = _sampled(source, replace(records, lost_first=_lost_first(records)))
-    records, outcome, y = _with_outcome(source, _complete(source, records), asked, worst)
+    records, outcome, y = with_outcome(source, _complete(source, records), asked, worst)
     if source.missing_outcome == "drop":
         records = records.without(records.censored, "without an outcome")
-        records, outcome, y = _with_outcome(source, records, asked, worst)
+        records, outcome, y = with_outcome(source, records, asked, worst)
     # Those who leave after an outcome have more steps than those who end with it.
     steps = 3 * records.present.sum(axis=0)
     for number, (lost, died) in enumerate(records.exits, 1):
@@ -95,57 +94,6 @@ def _check_no_event(records: Records) -> None:
         )
 
 
-def _with_earlier_outcomes(source: DataOptions, records: Records) -> Records:
-    """An outcome that is measured at every visit is a covariate of the next."""
-    final, table = records.roles.final, records.rows.table
-    for name in final.columns if final and records.time else ():
-        codes, ends = table.identifiers(name)[records.row], records.present.sum(axis=0) - 1
-        last, earlier = codes[ends, np.arange(len(ends))], records.present[1:] & (codes[:-1] >= 0)
-        if not (earlier & (codes[:-1] != last) & (last >= 0)).any():
-            continue
-        if np.ptp(codes[:-1][earlier]) == 0:
-            # Rows that stop as soon as the value changes are those of an event.
-            if ((ends < len(codes) - 1) & (last >= 0) & (last != codes[:-1][earlier][0])).any():
-                raise TmlepyError(
-                    f"People's rows end when {name!r} changes, so it is an event. Write "
-                    f"Event({final.label if final else name})."
-                )
-            continue
-        lag, roles = Factor.column(f"lag({name}, 1)"), records.roles
-        records, table = _with_stand_ins(records, table, name, source.missing == "impute")
-        table = table.with_columns({lag.columns[0]: records.earlier(table, name, 1, first=False)})
-        covariates = [Terms((*terms.terms, (lag,))) for terms in roles.covariates]
-        note = f"The earlier values of {name} are adjusted for."
-        if f"baseline({name})" not in roles.measured():
-            note += (
-                f" If its first came before any treatment, add baseline({name}) to the covariates."
-            )
-        records = replace(
-            records,
-            rows=replace(records.rows, table=table).noting(note),
-            roles=replace(roles, covariates=covariates),
-            repeated=[*records.repeated, name],
-        )
-    return records
-
-
-def _with_stand_ins(
-    records: Records, table: Frame, name: str, impute: bool
-) -> tuple[Records, Frame]:
-    """Deal with gaps in an outcome that must not count as gaps in the next visit's covariate."""
-    gaps = records.present & table.missing(name)[records.row]
-    # After the first of the outcomes that are missing for good, rows say nothing more.
-    for_good = np.logical_and.accumulate((gaps | ~records.present)[::-1])[::-1] & records.present
-    beyond = np.pad(for_good[:-1], ((1, 0), (0, 0))) & records.present
-    records = records.ending_before(beyond & ~records.died.any(axis=0))
-    unplanned = records.present & np.c_[(gaps | ~records.present).all(axis=1)]
-    filled = unplanned | (impute & gaps & np.pad(records.present[1:], ((0, 1), (0, 0))))
-    source = np.arange(len(table))
-    source[records.row[filled]] = (~table.missing(name)).argmax()
-    records = replace(records, unmeasured=records.unmeasured | unplanned)
-    return records, table.with_columns({name: table[name][source]})
-
-
 def _holes(records: Records) -> Flags:
     """Where a treatment or a covariate is missing."""
     gaps = records.gaps(records.roles.treated) & ~(records.lost & records.lost_first)
@@ -194,68 +142,3 @@ def _lost_first(records: Records) -> bool:
     lost = records.lost & np.c_[[bool(own) for own in records.roles.treatments]]
     lost[-1] &= records.roles.final is None
     return bool(lost.any() and records.gaps(records.roles.treated)[lost].all())
-
-
-def _with_outcome(
-    source: DataOptions, records: Records, asked: Sequence[int], worst: float | None
-) -> tuple[Records, Outcome, Floats]:
-    """Without an outcome that is asked for, someone is lost, in that period."""
-    if (factor := records.roles.final) is None:
-        name = ", ".join(dict.fromkeys(event.label for event in records.roles.events if event))
-        if source.bounds is not None or not records.event.any():
-            raise TmlepyError(
-                "An event has no bounds." if source.bounds else f"Nobody has the event {name}."
-            )
-        y = np.logical_or.reduce(records.event) * 1.0
-        outcome = Outcome(name, y, np.ones(len(y), dtype=bool), True, None, 0, 1)
-        return records, outcome, records.event * 1.0
-    wanted = np.c_[np.isin(np.arange(len(records.row)), asked)]
-    records = _with_unmeasured(records, factor, wanted)
-    cells = records.present & wanted & ~records.unmeasured & ~records.lost
-    if empty := [records.labels[t] for t in asked if not cells[t].any()]:
-        raise TmlepyError(f"Nobody has the outcome {factor.label!r} in period {empty[0]}.")
-    rows = Rows(records.rows.table.select(records.row[cells]))
-    own = read_outcome(factor, rows, capture([factor], source.names), source.bounds)
-    if worst is not None:
-        if source.bounds and not source.bounds[0] <= worst <= source.bounds[1]:
-            raise TmlepyError(f"competing_value={worst:g} lies outside bounds={source.bounds}.")
-        own = replace(
-            own,
-            low=min(own.low, worst),
-            high=max(own.high, worst),
-            binary=own.binary and worst in (0, 1),
-        )
-    # Without a value of their own the dead get the lowest, which a mean in survivors takes out.
-    y = np.full(
-        cells.shape, (source.bounds or [own.low])[0] if worst is None else worst, dtype=float
-    )
-    y[cells], last = own.y, asked[-1]
-    return (
-        records,
-        replace(own, y=np.where(cells[last], y[last], own.y[0]), observed=cells[last]),
-        y,
-    )
-
-
-def _with_unmeasured(records: Records, factor: Factor, wanted: Flags) -> Records:
-    """Whoever has no outcome where it is `wanted`, or on their last row, died or is lost there."""
-    present, periods = records.present, len(records.row)
-    measured = wanted | bool(records.repeated)
-    unmeasured = present & (
-        records.unmeasured | records.gaps([factor.columns] * periods) | ~measured
-    )
-    skipped = np.pad(unmeasured[:-1] & wanted[:-1] & present[1:], ((1, 0), (0, 0)))
-    why = "censored at a visit without its outcome, though they came back."
-    records = replace(records, unmeasured=unmeasured).ending_before(skipped, why)
-    if records.died.any() and not records.roles.timed:
-        # As for an event, a row without the mark says that the person lived through its period.
-        records = replace(
-            records, absent=records.absent | records.left, left=np.zeros_like(records.left)
-        )
-    last = records.present & ~np.pad(records.present[1:], ((0, 1), (0, 0)))
-    lost = records.lost | (last & unmeasured & ~records.died & (wanted | ~records.absent))
-    # A death after the last outcome does not bear on it.
-    died = records.died & (unmeasured | (np.c_[:periods] < periods - 1))
-    return replace(
-        records, lost=lost, left=records.left & ~lost, absent=records.absent & ~lost, died=died
-    )

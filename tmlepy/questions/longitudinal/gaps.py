@@ -66,8 +66,10 @@ def _long(
             gaps = table.missing(name)[places] | ~records.present
             rows = np.where(gaps & (last | np.c_[gaps.all(axis=1)]), -1, places)
         codes = np.where(rows >= 0, table.identifiers(name)[rows], -1)
-        if ((codes == codes[0]) | (codes < 0)).all():
-            yield Measure(name, rows[0], central, kept=kept)
+        known = codes >= 0
+        shown = (known.sum(axis=0) > 1).any() or not known[1:].any()
+        if shown and ((codes == codes.max(axis=0)) | ~known).all():  # It never changes.
+            yield Measure(name, rows[known.argmax(axis=0), range(len(rows.T))], central, kept=kept)
         else:
             yield from (
                 Measure(name, own, central, period, kept) for period, own in enumerate(rows)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, product
-from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +35,7 @@ from tmlepy.questions.survival.follow_up import (
     of_cause,
 )
 from tmlepy.questions.survival.hazards import COX, learn_hazards, pooled_model
+from tmlepy.questions.survival.pieces import Piece, pieces
 from tmlepy.questions.survival.risks import Arm, Risk, mixture
 from tmlepy.questions.survival.support import FollowUpSupport
 from tmlepy.questions.survival.targeting import target
@@ -44,27 +44,6 @@ from tmlepy.record import record
 
 # The weights for an arm, among everyone or those who received some arm.
 type Weighting = Callable[[int, int | None], Weights]
-
-
-class Piece(NamedTuple):
-    """The part of a rule that gives one `arm`: to people with these `weights` and, with `among`,
-    only to those who received that arm."""
-
-    arm: int
-    among: int | None
-    weights: Floats
-
-    def members(self, data: Data) -> Floats:
-        return self.weights if self.among is None else self.weights * data.assigned[self.among]
-
-
-def pieces(rule: Intervention, data: Data) -> list[Piece]:
-    inside, found = np.ones(len(data.y)) if rule.population is None else rule.population, []
-    for arm, chances in zip(range(data.n_arms)[rule.arms], rule.rule, strict=True):
-        found.append(Piece(arm, rule.among, inside * chances))
-        if rule.stay_as_observed is not None and rule.among in (None, arm):
-            found.append(Piece(arm, arm, inside * rule.stay_as_observed))
-    return [piece for piece in found if piece.members(data).any()]
 
 
 @record

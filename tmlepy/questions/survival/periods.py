@@ -55,7 +55,7 @@ def read_periods(
         lives = lives._replace(time=snapped(lives.time, marks))
     else:
         time, entry = np.split(snapped(np.r_[lives.time, lives.entry], marks), 2)
-        lives = lives._replace(time=time, entry=entry)
+        lives = lives._replace(time=time, entry=np.minimum(entry, np.nextafter(time, -np.inf)))
     times = _reported_times(times, lives, groups)
     follow_up = _cut(lives, times, grid, adjusted)
     for name, rows in groups.items() if lives.entry is not None else ():

@@ -1,0 +1,30 @@
+"""A rule for one treatment, cut into parts that each give one arm."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.core.data import Data
+from tmlepy.core.intervention import Intervention
+
+
+class Piece(NamedTuple):
+    """The part of a rule that gives one `arm`: to people with these `weights` and, with `among`,
+    only to those who received that arm."""
+
+    arm: int
+    among: int | None
+    weights: Floats
+
+    def members(self, data: Data) -> Floats:
+        return self.weights if self.among is None else self.weights * data.assigned[self.among]
+
+
+def pieces(rule: Intervention, data: Data) -> list[Piece]:
+    inside, found = np.ones(len(data.y)) if rule.population is None else rule.population, []
+    for arm, chances in zip(range(data.n_arms)[rule.arms], rule.rule, strict=True):
+        found.append(Piece(arm, rule.among, inside * chances))
+        if rule.stay_as_observed is not None and rule.among in (None, arm):
+            found.append(Piece(arm, arm, inside * rule.stay_as_observed))
+    return [piece for piece in found if piece.members(data).any()]

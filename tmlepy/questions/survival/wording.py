@@ -1,0 +1,219 @@
+"""The parameters of `tp.survival` by name, and the question in words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import batched
+from typing import Any
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import count
+from tmlepy.inference.parameters import Parameter
+from tmlepy.inputs.columns import label
+from tmlepy.questions import contrasts
+from tmlepy.questions.base import labelled, usual_assumptions
+from tmlepy.questions.compared import DIFFERENCES, Compared
+from tmlepy.questions.survival.estimand import Risks
+from tmlepy.questions.survival.events import Events
+from tmlepy.questions.survival.follow_up import (
+    COMPETING,
+    DROPOUT,
+    ENTRY,
+    HAZARD,
+    of_cause,
+)
+from tmlepy.record import record
+from tmlepy.results.labels import Labels
+from tmlepy.results.over_time import MEAN_TIMES
+
+# The name and scale of each contrast, and the name of the mean time.
+MEASURES = {
+    "risk": {
+        "ate": "identity",
+        "risk_ratio": "log",
+        "odds_ratio": "logit",
+        "loglog_ratio": "cloglog",
+    },
+    "survival": {
+        "survival_difference": "identity",
+        "survival_ratio": "log",
+        "survival_odds_ratio": "logit",
+        "loglog_ratio": "loglog",
+    },
+    "event_free": {"event_free_difference": "identity", "event_free_ratio": "log"},
+}
+HEADINGS = {"iptw": "IPCW", "iptw_ht": "IPCW (HT)", "aiptw": "A-IPCW"}
+
+
+def cohorts(asked: Compared, causes: Sequence[str] = ("",)) -> list[str]:
+    """The name of each curve."""
+    arms = asked.compared
+    labels = [f"{arms.name} = {one}" for one in arms.labels] if arms else ["any treatment"]
+    groups = asked.subgroups.descriptions if asked.subgroups else []
+    groups = ["", *(f" and {group}" for group in groups)]
+    return [one + group + cause for group in groups for cause in causes for one in labels]
+
+
+@record
+class Wording:
+    """`scale` is the measure that is reported at the `times`."""
+
+    asked: Compared
+    events: Events
+    risks: Risks
+    times: Floats
+    scale: str
+
+    def _at(self, place: int, level: str, allowed: dict[str, str]) -> list[Parameter]:
+        """The parameters that follow from one of each rule's means."""
+        treatment, size, asked = self.asked.encoded.treatment, len(self.times) + 1, self.asked
+        members = [Parameter(level, {0: 1}, tested=False)]
+        if treatment is not None and asked.compared is not None:
+            members = contrasts.means_and_contrasts(asked.compared, allowed, level)
+            if len(treatment.parts) == 2 and place < len(self.times) and not asked.of_regimes:
+                members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
+        time, width = self.times[min(place, size - 2)], len(asked.rules) * size
+        parts = [*enumerate(self._causes)]
+        if level.startswith("event_free"):
+            parts = [(len(parts), "")]
+        return [
+            one.moved(part * width + place, stride=size).at(time, label(time)).suffixed(cause)
+            for part, cause in parts
+            for one in members
+        ]
+
+    @property
+    def _causes(self) -> list[str]:
+        """What tells the causes apart in a parameter's name."""
+        names = self.events.causes
+        return [f" | {name.replace(' = ', '=')}" for name in names] if names[1:] else [""]
+
+    def _mean_times(self, name: str) -> Iterator[Parameter]:
+        """The last of each arm's means is the share of the time that is lost, or lived."""
+        last = self.times[-1] - self.risks.follow_up.lives.origin
+        lived, slope = (last, -last) if (name, self.scale) == ("rmst", "risk") else (0, last)
+        for one in self._at(len(self.times), name, {f"{name}_difference": "identity"}):
+            terms = {mean: slope * sign for mean, sign in one.terms.items()}
+            yield replace(one, terms=terms, constant=0 if one.tested else lived)
+
+    def labels(self) -> Labels:
+        asked, times = self.asked, [*self.times, self.times[-1]]
+        arms, names = asked.compared, {"ate": DIFFERENCES[asked.population]}
+        measures = {names.get(name, name): scale for name, scale in MEASURES[self.scale].items()}
+        places, competing = range(len(self.times)), self.risks.competing
+        members = [one for place in places for one in self._at(place, self.scale, measures)]
+        featured = next(iter(measures)) if arms else self.scale
+        shown = [one.name for one in members if one.name.startswith(featured)]
+        if competing and self.scale == "risk":
+            difference = {"event_free_difference": "identity"}
+            members += [
+                one for place in places for one in self._at(place, "event_free", difference)
+            ]
+        for name in ("time_lost", "event_free_time") if competing else ("rmst",):
+            members += self._mean_times(name)
+        more: dict[str, Any] = {}
+        if self.asked.subgroups:
+            n_means = len(asked.rules) * len(times) * len(self.risks.parts)
+            members, levels, gaps = contrasts.by_subgroup(members, n_means, self.asked.subgroups)
+            more["subgroups"] = self.asked.subgroups.name, levels
+            more["modification"] = [
+                gap for gap in gaps if gap.startswith(featured) and not gap.startswith(MEAN_TIMES)
+            ]
+        unadjusted = "Aalen-Johansen" if self.risks.competing else "Kaplan-Meier"
+        return labelled(
+            self.asked.encoded,
+            self._title(),
+            self._estimand_in_words(),
+            members,
+            [
+                f"{name} by time {label(time)}"
+                for names in batched(cohorts(asked), len(asked.rules), strict=True)
+                for name in names * len(self.risks.parts)
+                for time in times
+            ],
+            notes=[
+                *self.events.notes,
+                *[self._competing_note()] * competing,
+                *asked.notes,
+                *self._entry_notes(),
+                self._grid_note(),
+            ],
+            assumptions=self._assumptions(),
+            harmless=[DROPOUT, ENTRY],
+            among=asked.among,
+            causes=self._causes,
+            measure=self.scale,
+            shown=shown,
+            reference=(arms.reference if arms else 0) * len(times),
+            role_names={DROPOUT: "censoring"}
+            | {
+                of_cause(role, number): name + cause.replace(" |", " for")
+                for number, cause in enumerate(self._causes)
+                for role, name in ((HAZARD, "outcome"), (COMPETING, "competing event"))
+            },
+            curve_names=cohorts(asked, [cause.replace(" |", ",") for cause in self._causes]),
+            headings=HEADINGS | {"unadjusted": unadjusted},
+            **more,
+        )
+
+    @property
+    def _event(self) -> str:
+        return " and of ".join(self.events.causes)
+
+    def _title(self) -> str:
+        event, origin = self._event, self.risks.follow_up.lives.origin
+        what = {"risk": f"risk of {event}", "survival": f"survival without {event}"}.get(
+            self.scale, "survival without any event"
+        )
+        what += f" after {origin:.4g}" * bool(origin)
+        title = self.asked.title(f"the {what}") if self.asked.arms else f"The {what}"
+        return title + (f", by {self.asked.subgroups.name}" if self.asked.subgroups else "")
+
+    def _competing_note(self) -> str:
+        cause = "each cause" if self.events.causes[1:] else self.events.name
+        return (
+            f"time_lost is the mean time after {cause}. event_free is the chance of neither it "
+            "nor a competing event, and event_free_time the mean time with neither."
+        )
+
+    def _entry_notes(self) -> Iterator[str]:
+        follow_up = self.risks.follow_up
+        if origin := follow_up.lives.origin:
+            yield f"Risks and mean times are from {origin:.4g}, given no event by then."
+        if (entry := follow_up.lives.entry) is None or follow_up.first is None:
+            return
+        yield (
+            f"{np.sum(entry > origin):,} of {len(entry):,} people entered late. Risks are averaged "
+            "over the covariates of those enrolled, who had lived to enter. The adjusted estimates "
+            "need a right model for the hazard: they are not doubly robust."
+        )
+        if missed := follow_up.passed_over[0]:
+            yield (
+                "For those estimates, entry is rounded up to the next period, which passes over "
+                f"{count(missed, 'event')}."
+            )
+
+    def _grid_note(self) -> str:
+        ends = [f"{end:.4g}" if end % 1 else label(end) for end in self.risks.follow_up.ends]
+        shown = ends if len(ends) <= 8 else [*ends[:3], "...", *ends[-2:]]
+        return (
+            f"{self.events.surv.stop.label} is cut into {count(len(ends), 'period')}, ending at "
+            f"{', '.join(shown)}."
+        )
+
+    def _estimand_in_words(self) -> str:
+        event = "any event" if self.scale == "event_free" else self._event
+        what = "risk of" if self.scale == "risk" else "chance of being without"
+        arms = f" {self.asked.intervention} and" if self.asked.arms else ""
+        rmst = "" if self.risks.competing else "; rmst is the mean time without it"
+        return f"the {what} {event} by each time, had{arms} nobody been censored{rmst}"
+
+    def _assumptions(self) -> str:
+        late = self.risks.follow_up.first is not None
+        censoring = (
+            f"{'entry and censoring say' if late else 'censoring says'} nothing about the event"
+        )
+        if self.asked.arms is None:
+            return f"given the covariates, {censoring}"
+        return f"{usual_assumptions(self.asked.encoded)}; given them and the arm, {censoring}"
