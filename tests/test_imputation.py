@@ -273,3 +273,21 @@ def test_copies_of_a_donors_value_make_no_holes():
         data["Y"] = 2 * a + w + rng.normal(size=n)
         res = tp.tmle("Y ~ A | W + Z", data, missing=tp.Impute(10)).fit("glm", estimators="tmle")
         assert res.bse["ate"] < 0.08
+
+
+def test_a_gap_beyond_its_arms_donors_still_gets_a_likely_value():
+    rng, n = np.random.default_rng(0), 2000
+    w, a = rng.normal(size=n), rng.integers(2, size=n)
+    data = pd.DataFrame({"Y": w + 0.5 * rng.normal(size=n), "A": a, "W": w})
+    gaps = (a == 1) & (data["Y"] > 0.5)
+    res = tp.tmle("Y ~ A | W", data.assign(W=data["W"].mask(gaps)), missing=FEW).fit("glm")
+    assert res.imputed["W"].mean(axis=None) == pytest.approx(w[gaps].mean(), abs=0.2)
+
+
+def test_a_simulation_takes_pooled_results():
+    def analysis(data):
+        holed = data.assign(W=data["W"].mask(data.index < 30))
+        return tp.tmle("Y ~ A | W", holed, missing=FEW).fit("glm")
+
+    scenario = tp.Scenario(lambda n, rng: modified(n, rng)[0], {"ate": 1})
+    assert tp.simulate(scenario, analysis, n=300, reps=2).summary_frame()["reps"].eq(2).all()

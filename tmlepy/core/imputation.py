@@ -135,7 +135,23 @@ class Equation:
         wanted = drawn.T @ design[:width, cut:]
         fitted[0] += self.offset[self.seen]
         wanted[0] += self.offset[self.gaps]
-        return self.seen[_matched(fitted, wanted, rng)]
+        place = _matched(fitted, wanted, rng)
+        if self._by_value is None:
+            return self.seen[place]
+        # Where donors are few, the nearest is still far. Its residual is then worth more than its
+        # value, so the gap takes the observed value nearest to its own prediction plus that.
+        rows, middles = self._by_value
+        values = self.coded[self.own.start, self.seen[place]] + wanted[0] - fitted[0, place]
+        return rows[middles.searchsorted(values)]
+
+    @cached_property
+    def _by_value(self) -> tuple[Ints, Floats] | None:
+        """For a number: a row with each of its values, and the points halfway between them."""
+        lines = self.coded[self.own, self.seen]
+        values, first = np.unique(lines[0], return_index=True)
+        if len(lines) > 1 or len(values) < 3:
+            return None
+        return self.seen[first], (values[1:] + values[:-1]) / 2
 
 
 def _matched(fitted: Floats, wanted: Floats, rng: np.random.Generator) -> Ints:
@@ -234,9 +250,10 @@ class Chain:
         ]:
             wider, own = shifts.copy(), owner[mains] == number
             wider[own] = (FAR + 2 * shifts.sum()) * np.arange(1, own.sum() + 1)
-            keys = (wider @ lines[mains])[seen & self.variables[number].seen].round(3)
-            cells = np.unique(keys, return_counts=True)[1]
-            if len(cells) <= MOST_CELLS and cells.min(initial=len(keys)) >= FEWEST_DONORS:
+            rows = (seen | target.gaps) & self.variables[number].seen
+            cell = np.unique((wider @ lines[mains])[rows].round(3), return_inverse=True)[1]
+            donors = np.bincount(cell, seen[rows], 1)
+            if len(donors) <= MOST_CELLS and donors.min() >= FEWEST_DONORS:
                 shifts = wider
         return shifts, np.zeros(len(seen))
 

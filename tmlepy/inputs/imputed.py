@@ -101,8 +101,11 @@ def _is_frame(data: Any) -> bool:
 
 def _counter(data: Any) -> str | None:
     """The column or the level of the index that numbers the sets."""
-    levels = data.index.names if isinstance(data, pd.DataFrame) else ()
-    return next((name for name in [*data.columns, *levels] if str(name).casefold() in LONG), None)
+    if isinstance(data, pd.DataFrame):
+        names = [*data.columns, *data.index.names]
+    else:
+        names = nw.from_native(data, eager_only=True).columns
+    return next((name for name in names if str(name).casefold() in LONG), None)
 
 
 def _with_columns(data: Any, names: Sequence[str | None]) -> pd.DataFrame:

@@ -103,7 +103,9 @@ def _figures(answers: Mapping[Any, Any], alpha: float) -> dict[Key, Floats]:
             figures[str(name), "", ""] = np.array([answer, *[np.nan] * 4])
         elif isinstance(answer, Estimates):
             for parameter, lines in answer._figures(alpha).items():
-                figures |= {(str(name), parameter, label): line for label, line in lines.items()}
+                figures |= {
+                    (str(name), parameter, label): line[:5] for label, line in lines.items()
+                }
         else:
             raise TmlepyError(
                 "The analysis must return the results of fit(), a number or a dict of these, "
