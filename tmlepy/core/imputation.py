@@ -135,7 +135,7 @@ class Equation:
         wanted = drawn.T @ design[:width, cut:]
         fitted[0] += self.offset[self.seen]
         wanted[0] += self.offset[self.gaps]
-        place = _matched(fitted, wanted, rng)
+        place = _matched(fitted, wanted, self._by_value is not None, rng)
         if self._by_value is None:
             return self.seen[place]
         # Where donors are few, the nearest is still far. Its residual is then worth more than its
@@ -154,14 +154,22 @@ class Equation:
         return self.seen[first], (values[1:] + values[:-1]) / 2
 
 
-def _matched(fitted: Floats, wanted: Floats, rng: np.random.Generator) -> Ints:
-    """One of the nearest donors for each wanted prediction. Levels have a line each."""
+def _matched(fitted: Floats, wanted: Floats, wider: bool, rng: np.random.Generator) -> Ints:
+    """One of the nearest donors for each wanted prediction. Levels have a line each.
+
+    If `wider`, it is any within twice that distance, or all gaps beyond the last donor would
+    share the same few.
+    """
     order, gaps = fitted[0].argsort(), wanted.shape[1]
     line, near = fitted[0][order], min(DONORS, len(order))
     place = (near * rng.random(wanted.shape[1:])).astype(np.intp)
     if len(fitted) == 1:
         # The nearest are a run, which moves on by one at the middle of its two ends.
         place += (line[:-near] + line[near:]).searchsorted(2 * wanted[0])
+        if wider:
+            reach = 2 * np.abs(wanted[0] - line[place]) + 1e-9
+            first, last = line.searchsorted([wanted[0] - reach, wanted[0] + reach])
+            place = first + ((last - first) * rng.random(gaps)).astype(np.intp)
     else:
         axes = np.linalg.eigh(fitted @ fitted.T)[1][:, -MOST_DIRECTIONS:]
         tree = load("scipy.spatial").KDTree(fitted.T[order] @ axes, balanced_tree=False)
