@@ -51,7 +51,7 @@ class LongitudinalResults(OverTime):
                 if 0 < effective < FEWEST_EFFECTIVE:
                     finding = (
                         f"In the last period, the followers of {name!r} count as {effective:.0f} "
-                        "after weighting, so its interval may be too short."
+                        "after weighting, so its mean is poorly known."
                     )
                     yield Finding("Cumulative weights", finding, TOO_FEW)
 
