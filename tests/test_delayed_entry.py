@@ -85,6 +85,18 @@ def test_a_coarse_grid_finds_the_risk_in_those_enrolled():
     assert "iptw" not in res.estimators and "not doubly robust" in " ".join(str(res).split())
 
 
+def test_targeting_removes_most_of_a_wrong_hazards_bias():
+    """Not all of it, since the weights for late entry rest on the hazard too."""
+    data = enrolled(60_000, 0)
+    model = tp.survival("Surv(entry, exit, status) ~ A | W", data, times=6, grid=6)
+    res = model.fit("glm", outcome_model="~ A")
+    risks = [-np.expm1(-6 * np.exp(data["W"] - 0.5 * arm) / 8).mean() for arm in (0, 1)]
+    before, after = (
+        abs(res[name].params["ate at 6"] - (risks[1] - risks[0])) for name in ("gcomp", "tmle")
+    )
+    assert before > 0.05 and after < before / 2
+
+
 def test_the_age_scale_is_a_shift_of_time():
     data = enrolled(1500, 1)
     aged = data.assign(entry=data["entry"] + 50, exit=data["exit"] + 50)

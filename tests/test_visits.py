@@ -155,6 +155,14 @@ def test_death_competes_or_is_part_of_the_outcome(when):
     assert "would be alive" in said(survivors) and "count as -10" in said(composite)
 
 
+def test_targeting_mends_a_mean_in_survivors():
+    model = ask(trial(20_000, deaths=True), competing="died", times=3)
+    res = model.fit("glm", outcome_model="~ A", censoring_model="~ lag(Y)")
+    truth = trial(200_000, 1, deaths=True, arm=0).query("day == 3")["Y"].mean()
+    assert res.params["mean[never] at 3"] == pytest.approx(truth, abs=0.08)
+    assert res["gcomp"].params["mean[never] at 3"] > truth + 0.2
+
+
 def test_the_error_of_a_mean_in_survivors():
     res = ask(trial(600, deaths=True), competing="died", times=3).fit("glm", estimators="tmle")
     np.testing.assert_allclose(res.bootstrap(150).bse, res.bse, rtol=0.2)
