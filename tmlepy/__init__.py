@@ -15,7 +15,13 @@ from tmlepy.inputs.designs import CaseControl, Randomized, Survey, TwoPhase
 from tmlepy.inputs.imputed import Impute, Imputed
 from tmlepy.inputs.known import known, per_period
 from tmlepy.inputs.options import estimator
-from tmlepy.inputs.regimes import WorkingModel, intention_to_treat, realistic, start_when
+from tmlepy.inputs.regimes import (
+    WorkingModel,
+    intention_to_treat,
+    odds_times,
+    realistic,
+    start_when,
+)
 from tmlepy.lazy import load as _load
 from tmlepy.questions.super_learner.question import super_learner
 from tmlepy.questions.tmle.question import tmle
@@ -23,11 +29,12 @@ from tmlepy.results.comparison import compare
 
 if TYPE_CHECKING:
     from tmlepy import book, steps
+    from tmlepy.questions.dose_response.question import dose_response
     from tmlepy.questions.importance.question import importance
     from tmlepy.questions.iv import iv
     from tmlepy.questions.longitudinal.question import longitudinal
     from tmlepy.questions.mediation import mediation
-    from tmlepy.questions.msm import msm
+    from tmlepy.questions.msm.question import msm
     from tmlepy.questions.semiparametric.question import semiparametric
     from tmlepy.questions.super_learner.scikit import SuperLearnerClassifier, SuperLearnerRegressor
     from tmlepy.questions.survival.question import survival
@@ -54,6 +61,7 @@ __all__ = [
     "book",
     "compare",
     "datasets",
+    "dose_response",
     "estimator",
     "importance",
     "intention_to_treat",
@@ -63,6 +71,7 @@ __all__ = [
     "longitudinal",
     "mediation",
     "msm",
+    "odds_times",
     "per_period",
     "realistic",
     "scenarios",
@@ -82,11 +91,12 @@ _MEMBERS = {
     "Scenario": "simulation.scenarios",
     "SuperLearnerClassifier": "questions.super_learner.scikit",
     "SuperLearnerRegressor": "questions.super_learner.scikit",
+    "dose_response": "questions.dose_response.question",
     "importance": "questions.importance.question",
     "iv": "questions.iv",
     "longitudinal": "questions.longitudinal.question",
     "mediation": "questions.mediation",
-    "msm": "questions.msm",
+    "msm": "questions.msm.question",
     "semiparametric": "questions.semiparametric.question",
     "simulate": "simulation.runner",
     "survival": "questions.survival.question",

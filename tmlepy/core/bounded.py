@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property, reduce
 
 import numpy as np
@@ -96,6 +97,14 @@ class BoundedFits:
     def observed(self) -> Floats:
         """The bounded probability of being observed, in a row that stays on its own arm."""
         return self.view({CENSORING: CENSORING}).g
+
+    @cached_property
+    def with_whole_g(self) -> BoundedFits:
+        """With the treatment's probabilities exempt from truncation, as known ones are."""
+        if (fit := self.fits.get(TREATMENT)) is None:
+            return self
+        whole = replace(fit, values=np.maximum(fit.values, SMALLEST_PROBABILITY), known=True)
+        return replace(self, fits={**self.fits, TREATMENT: whole})
 
     def view(self, roles: Mapping[str, str], data: Data | None = None) -> BoundedFits:
         """Some of the fits in other roles, as in {new role: fitted role}, with the same options."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.core.collaborative import Search
-from tmlepy.core.estimators import MeanEstimate, aiptw, gcomp, iptw, iptw_ht, tmle
+from tmlepy.core.estimators import MeanEstimate, aiptw, gcomp, iptw, iptw_ht, sdr, tmle
 from tmlepy.core.fluctuation import FLUCTUATIONS, Submodel
 from tmlepy.core.stage import MeanOutcome
 from tmlepy.core.truncation import Truncation
@@ -70,6 +70,9 @@ KINDS = {
         ("clip", *_OF_G),
         aiptw,
         method="augmented inverse probability weighting",
+    ),
+    "sdr": Kind(
+        "SDR", True, True, ("clip", *_OF_G), sdr, method="the sequentially doubly robust estimator"
     ),
     "tmle": Kind(
         "TMLE", True, True, _OF_TMLE, method=f"{_LIKELIHOOD} (TMLE; van der Laan and Rose, 2011)"

@@ -1,4 +1,4 @@
-"""G-computation, IPTW, A-IPTW and the TMLE, each written once for any list of stages.
+"""G-computation, IPTW, A-IPTW, SDR and the TMLE, each written once for any list of stages.
 
 Their standard errors are in `variance`.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from tmlepy.arrays import Floats, final, over_lines, padded, scaled
 from tmlepy.core import steps
 from tmlepy.core.fluctuation import Part, Submodel, fluctuate
-from tmlepy.core.stage import FittedStage, MeanOutcome
+from tmlepy.core.stage import FittedStage, MeanOutcome, replacing
 from tmlepy.designs.sampling import Sampling
 from tmlepy.record import record
 
@@ -23,7 +23,8 @@ ONE_EPSILON = np.ones((1, 1, 1))
 class MeanEstimate:
     """An estimate of one mean: the average of each row's `total`, over that of its `trials`.
 
-    `fitted` has the regressions behind it, if any. If `augmented`, their residuals count too.
+    `fitted` has the regressions behind it, if any. If `augmented`, their residuals count too. If
+    `corrected`, each was fitted to the next one's predictions plus its weighted residuals.
     """
 
     mean: MeanOutcome
@@ -31,6 +32,7 @@ class MeanEstimate:
     trials: Floats | float
     fitted: Sequence[FittedStage] = ()
     augmented: bool = False
+    corrected: bool = False
 
     @cached_property
     def value(self) -> float:
@@ -50,8 +52,17 @@ def gcomp(mean: MeanOutcome) -> MeanEstimate:
 
 
 def _plug_in(mean: MeanOutcome, fitted: Sequence[FittedStage]) -> MeanEstimate:
-    predicted = padded(fitted[0].expected, mean.sampling.n_rows)
+    predicted = predictions(fitted, mean.sampling.n_rows)
     return MeanEstimate(mean, scaled(predicted, mean.share), mean.share, fitted)
+
+
+def predictions(fitted: Sequence[FittedStage], rows: int) -> Floats:
+    """Each row's prediction at the first stage, with any stage's drift."""
+    total = padded(fitted[0].expected, rows)
+    for one in fitted:
+        if one.stage.drift is not None:
+            total = total + padded(over_lines(one.stage.drift * one.q), rows)
+    return total
 
 
 def iptw(mean: MeanOutcome) -> MeanEstimate:
@@ -68,9 +79,34 @@ def iptw_ht(mean: MeanOutcome) -> MeanEstimate:
 
 def aiptw(mean: MeanOutcome) -> MeanEstimate:
     """A-IPTW (section 6.2): g-computation plus the weighted residuals of every stage."""
-    estimate = gcomp(mean)
-    residuals = sum(padded(stage.residual, mean.sampling.n_rows) for stage in estimate.fitted)
-    return MeanEstimate(mean, estimate.total + residuals, mean.share, estimate.fitted, True)
+    return _augmented(mean, mean.regressions)
+
+
+def _augmented(mean: MeanOutcome, fitted: Sequence[FittedStage]) -> MeanEstimate:
+    residuals = sum(padded(stage.residual, mean.sampling.n_rows) for stage in fitted)
+    return MeanEstimate(mean, _plug_in(mean, fitted).total + residuals, mean.share, fitted, True)
+
+
+def sdr(mean: MeanOutcome) -> MeanEstimate:
+    """The sequentially doubly robust estimator (Luedtke et al. 2017): A-IPTW in which each Q is
+    fitted to the next stage's own A-IPTW score. Each period then needs only Q or g to be right."""
+    *stages, last = mean.stages
+    fitted, y, targets = [last.regress(None)], last.y, last.y[None]
+    for stage in reversed(stages):
+        later, ratio = fitted[0], fitted[0].stage.own_ratio(stage)
+        y, targets = (
+            replacing(stage.y, over_lines(later.stage.rule * q + ratio * (own[..., None, :] - q)))
+            for own, q in (
+                (y, later.q),
+                (targets, later.q if later.by_fold is None else later.by_fold),
+            )
+        )
+        assert stage.refit is not None
+        q = stage.refit(y, targets if len(targets) > 1 else None, False)
+        fitted.insert(
+            0, FittedStage(stage, replacing(stage.y, later.expected), q, q.values, q.by_fold)
+        )
+    return replace(_augmented(mean, fitted), corrected=bool(stages))
 
 
 def tmle(

@@ -24,6 +24,7 @@ class Intervention:
     `rule` is (arms, rows), or has one row where all rows agree. With the remaining chance,
     `stay_as_observed`, a row keeps the arm that it received. The mean is over the rows that
     `population` weighs (None: everyone) and, with `among`, only over those that received that arm.
+    Unless it `needs_overlap`, H stays bounded however small g is.
     """
 
     arms: slice
@@ -31,6 +32,7 @@ class Intervention:
     stay_as_observed: Floats | None = None
     population: Floats | None = None
     among: int | None = None
+    needs_overlap: bool = True
 
     @classmethod
     def static(cls, arm: int) -> Intervention:
@@ -46,6 +48,16 @@ class Intervention:
         """The mean with everyone on the arm that they received."""
         return cls.of(np.zeros((data.n_arms, 1)), np.ones(len(data.y)))
 
+    @classmethod
+    def incremental(cls, factors: Floats, g: Floats) -> Intervention:
+        """Multiply each arm's odds by its factor (Kennedy 2019).
+
+        The new chances rest on g, whose error then counts. To first order, that is as if some
+        rows kept their arm, and the rule gave the others what is left, which may be negative.
+        """
+        chances, slope = tilted(factors, g)
+        return cls(slice(0, 2), chances - slope * g, slope, needs_overlap=False)
+
     def over_all(self, n_arms: int) -> Intervention:
         rule = np.zeros((n_arms, self.rule.shape[1]))
         rule[self.arms] = self.rule
@@ -59,7 +71,7 @@ class Intervention:
             v if v is None else v[rows] for v in (self.stay_as_observed, self.population)
         )
         rule = self.rule if self.rule.shape[1] == 1 else self.rule[:, rows]
-        return Intervention(self.arms, rule, stay_as_observed, population, self.among)
+        return replace(self, rule=rule, stay_as_observed=stay_as_observed, population=population)
 
     def _scale(self, data: Data) -> Floats | float:
         """`population`, divided by the size of the whole target population."""
@@ -98,6 +110,8 @@ class Intervention:
 
     def gaps_by(self, data: Data, find: Callable[[int, bool], Sequence[Gap]]) -> list[Gap]:
         """`find` has an arm's gaps, for rows that are moved to it or that stay on it."""
+        if not self.needs_overlap:
+            return replace(self.as_received(data), population=self.population).gaps_by(data, find)
         found = []
         for arm, rule in zip(range(data.n_arms)[self.arms], self.rule, strict=True):
             staying = 0.0 if self.stay_as_observed is None else self.stay_as_observed
@@ -111,7 +125,7 @@ class Intervention:
 
     def mean(self, nuisances: BoundedFits) -> MeanOutcome:
         """The mean outcome, in one stage."""
-        data, weighting = nuisances.data, ArmWeighting(self, nuisances)
+        data, weighting = nuisances.data, ArmWeighting(self, self.bounding(nuisances))
         stage = self.stage(nuisances, self.clever_covariate(nuisances))
         return MeanOutcome([stage], data.sampling, weighting, self.share(data))
 
@@ -121,7 +135,17 @@ class Intervention:
 
     def clever_covariate(self, nuisances: BoundedFits) -> Floats:
         """H(a, W): 1 / g(a | W) for one arm's mean, and g(1 | W) / g(a | W) among the treated."""
-        return scaled(ArmWeighting(self, nuisances).ratio, self._scale(nuisances.data))
+        ratio = ArmWeighting(self, self.bounding(nuisances)).ratio
+        return scaled(ratio, self._scale(nuisances.data))
+
+    def bounding(self, nuisances: BoundedFits) -> BoundedFits:
+        return nuisances if self.needs_overlap else nuisances.with_whole_g
+
+
+def tilted(factors: Floats, g: Floats) -> tuple[Floats, Floats]:
+    """Two arms' chances once their odds are multiplied, and the derivative of each in its own g."""
+    total = (factors * g).sum(axis=0)
+    return factors * g / total, factors.prod() / total**2
 
 
 @record

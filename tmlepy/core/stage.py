@@ -38,6 +38,10 @@ class Initial:
     by_fold: Floats | None = None
 
 
+# Fits Q to outcomes, and to each fold's own. The flag says that they keep within the bounds.
+type Refit = Callable[[Floats, Floats | None, bool], Initial]
+
+
 @record
 class Stage:
     """One regression with its clever covariate.
@@ -45,6 +49,7 @@ class Stage:
     `rule` is d, each row's chance of each line. `received` is 1 on the line on which a row's `y`
     was observed, and `h` is H. The rows that go on to a later stage come first, and its
     predictions replace their `y`. Q is either fitted already, or is fitted to those by `refit`.
+    If the rule rests on a fitted g, Q times `drift` takes that fit's error out of the mean.
     """
 
     y: Floats
@@ -52,21 +57,30 @@ class Stage:
     rule: Floats
     received: Floats
     h: Floats
-    refit: Callable[[Floats, Floats | None], Initial] | None = None
+    refit: Refit | None = None
+    drift: Floats | None = None
 
     def regress(self, later: FittedStage | None) -> FittedStage:
         y, by_fold = self.y, None
         if later is not None:
-            y = _replacing(self.y, later.expected)
+            y = replacing(self.y, later.expected)
             # Each fold goes on from its own predictions, or an outcome would reach its own.
             if later.by_fold is not None:
-                by_fold = _replacing(self.y, over_lines(later.stage.rule * later.by_fold))
-        initial = self.q if self.refit is None else self.refit(y, by_fold)
+                by_fold = replacing(self.y, over_lines(later.stage.rule * later.by_fold))
+        initial = self.q if self.refit is None else self.refit(y, by_fold, True)
         assert initial is not None
         return FittedStage(self, y, initial, initial.values, initial.by_fold)
 
+    def own_ratio(self, earlier: Stage | None) -> Floats:
+        """The part of H that this stage adds to the one before, on the line received."""
+        weights = self.h * self.received
+        if earlier is None:
+            return weights
+        before = over_lines(earlier.h * earlier.received)[: len(self.y)]
+        return weights / np.where(before > 0, before, np.inf)
 
-def _replacing(y: Floats, predictions: Floats) -> Floats:
+
+def replacing(y: Floats, predictions: Floats) -> Floats:
     lines = np.tile(y, (*predictions.shape[:-1], 1))
     lines[..., : predictions.shape[-1]] = predictions
     return lines

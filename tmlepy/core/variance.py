@@ -13,7 +13,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats, over_lines, padded, scaled
 from tmlepy.core.collaborative import Path
-from tmlepy.core.estimators import MeanEstimate, iptw
+from tmlepy.core.estimators import MeanEstimate, iptw, predictions
 from tmlepy.core.fluctuation import residual_weights
 from tmlepy.core.nuisance import NuisanceFit
 from tmlepy.core.stage import FittedStage, Initial, MeanOutcome
@@ -134,7 +134,7 @@ def textbook(groups: Sequence[Sequence[MeanEstimate]]) -> Estimate:
 
 def predicted(estimate: MeanEstimate) -> Floats:
     """Each row's prediction at the first stage."""
-    return padded(estimate.fitted[0].expected, estimate.mean.sampling.n_rows)
+    return predictions(estimate.fitted, estimate.mean.sampling.n_rows)
 
 
 def weighting_error(
@@ -184,7 +184,8 @@ def _first_order(
     # A stage that is fitted only once rests on the next one's initial predictions, not on Q*.
     on_initial: list[Floats | None] = [None] * len(estimates)
     by_log_g: list[list[Floats]] = [[] for _ in estimates]
-    for stages in zip(*(one.fitted for one in estimates), strict=True):
+    corrected = estimates[0].corrected
+    for place, stages in enumerate(zip(*(one.fitted for one in estimates), strict=True)):
         rows = len(stages[0].y)
         by_q = [
             own[:, None, :rows] * one.stage.rule for own, one in zip(reach, stages, strict=True)
@@ -198,6 +199,9 @@ def _first_order(
             if updates:
                 direct, leverage = directs[number]
                 direct = _in_proportion(direct, by_initial) if unsteady else direct
+            elif corrected:
+                before = estimates[number].mean.stages[place - 1] if place else None
+                direct = reach[number][:, None, :rows] * one.stage.own_ratio(before)
             elif weighted:
                 direct = loadings[:, [number], :rows] * (one.stage.h * one.stage.received)
             if weighted:
@@ -211,6 +215,8 @@ def _first_order(
             if (earlier := on_initial[number]) is not None:
                 by_initial = by_initial + earlier[:, None, :rows] * one.stage.rule
             through_glm, spread = _through_glm(one.initial, by_initial)
+            if corrected:  # The later residuals in its outcome count at their own stages.
+                through_glm = spread * over_lines(one.stage.received * (one.y - one.q))
             terms, both = terms + through_glm, weights + spread
             error[:, :rows] += (
                 repair(leverage, one.initial.fit.glm, several).error(terms, both)

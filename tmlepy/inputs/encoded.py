@@ -1,6 +1,6 @@
 """A formula and a frame, checked and encoded once for every question."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,8 @@ from tmlepy.core.data import Data
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError, count
 from tmlepy.inputs.codes import check_codes, check_known
-from tmlepy.inputs.encoding import Encoder, encode
+from tmlepy.inputs.doses import Setting, as_numbers, on_line, read_doses, received, with_lines
+from tmlepy.inputs.encoding import Encoder, Settings, encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.leaks import Covariates
@@ -47,6 +48,16 @@ class EncodedData:
     @property
     def covariates(self) -> Terms:
         return self.variables.covariates
+
+    @property
+    def settings(self) -> Settings:
+        return _settings(self.variables, self.treatment)
+
+    def with_doses(self, settings: Sequence[Setting]) -> EncodedData:
+        """Give Q a further line for each of these doses."""
+        rows = replace(self.rows, table=with_lines(self.rows.table, settings))
+        variables = replace(self.variables, lines=len(settings) + 1)
+        return replace(self, rows=rows).recast(variables, leaks=False)
 
     @property
     def n_covariates(self) -> int:
@@ -86,6 +97,10 @@ class EncodedData:
     def check_leaks(self, features: Features, encoder: Encoder) -> None:
         outcome, covariates = self.outcome, Covariates.of(features, encoder, self.rows.table)
         covariates.check(f"outcome {outcome.name!r}", outcome.y, outcome.observed, self.treatment)
+        for name in self.variables.doses:
+            (dose,) = as_numbers(received([name], self.rows.table))
+            everyone = np.ones(len(dose), dtype=bool)
+            replace(covariates, by_order=False).check(f"dose {name!r}", dose, everyone, None)
 
     def recast(self, variables: Variables, leaks: bool = True) -> EncodedData:
         """The same rows and outcome, with the other variables in other parts."""
@@ -141,19 +156,32 @@ def _encode(
     terms, treatment = variables.covariates, None
     arm: Ints = np.zeros(sampling.n_rows, dtype=np.intp)
     n_arms = 1
-    if variables.treatments:
+    if variables.lines:
+        doses = dict(read_doses(variables.treatments, rows.table))
+        rows = replace(rows, table=rows.table.with_columns(doses))
+        terms = _with_treatments(variables, map(Factor.column, doses))
+    elif variables.treatments:
         treatment = read_treatment(
             variables.treatments, rows.table, context, reference, variables.columns_only
         )
         arm, n_arms = treatment.arm, len(treatment.arms.labels)
         treatment.arms.check_observed(arm, outcome.observed)
         rows = replace(rows, table=rows.table.with_columns(treatment.columns))
-        dummies = Factor.column(treatment.arms.name, declared=True)
-        terms = Terms(
-            (*terms.terms, (dummies,), *((dummies, *term) for term in variables.modifiers))
-        )
-    features, encoder = encode(terms, rows.table, context, treatment.values if treatment else {})
+        terms = _with_treatments(variables, [Factor.column(treatment.arms.name, declared=True)])
+    features, encoder = encode(terms, rows.table, context, _settings(variables, treatment))
     data = Data(outcome.y, outcome.observed, arm, n_arms, sampling, outcome.binary, source.bounds)
     return EncodedData(
         source, variables, context, rows, outcome, treatment, features, encoder, data
     )
+
+
+def _with_treatments(variables: Variables, treatments: Iterable[Factor]) -> Terms:
+    own = ((one, *term) for one in treatments for term in ((), *variables.modifiers))
+    return Terms((*variables.covariates.terms, *own))
+
+
+def _settings(variables: Variables, treatment: Treatment | None) -> Settings:
+    if treatment is not None:
+        return treatment.values
+    lines = range(variables.lines)
+    return {name: tuple(on_line(name, line) for line in lines) for name in variables.doses}

@@ -38,7 +38,10 @@ from tmlepy.learners.features import Columns, Features, shift_to_origin
 from tmlepy.learners.linalg import invert
 from tmlepy.record import record
 
-NO_ARMS: Mapping[str, Floats | Levels] = {}
+# Each treatment's value under every arm or, for a dose, the column that holds each of its lines.
+type Settings = Mapping[str, Floats | Levels | tuple[str, ...]]
+
+NO_ARMS: Settings = {}
 
 
 @record
@@ -184,9 +187,9 @@ def encode(
     terms: Terms,
     table: Frame,
     context: Mapping[str, Any],
-    arms: Mapping[str, Floats | Levels] = NO_ARMS,
+    arms: Settings = NO_ARMS,
 ) -> tuple[Features, Encoder]:
-    """Build a design. `arms` has each treatment's column, with one row for each arm."""
+    """Build a design, which knows what it would be under each of the `arms`."""
     factors = dict.fromkeys(factor for term in terms.terms for factor in term)
     levels = {
         factor: _levels(factor, table, arms.keys().isdisjoint(factor.columns)) for factor in factors
@@ -297,19 +300,21 @@ def _through_formulaic(
     return entries
 
 
-def _settings(
-    varying: Sequence[Block], table: Frame, arms: Mapping[str, Floats | Levels]
-) -> Floats:
+def _settings(varying: Sequence[Block], table: Frame, arms: Settings) -> Floats:
     """The varying columns under each arm, for one row where they depend on nothing else."""
     n_arms = max(map(len, arms.values()), default=1)
     if not varying:
         return np.empty((n_arms, 0, 1))
 
     def lines(rows: Ints) -> Floats:
-        setting = table.with_columns({name: column[rows] for name, column in arms.items()})
-        return np.concatenate([block.lines(setting) for block in varying])
+        setting = {
+            name: table[one[rows[0]]] if isinstance(one, tuple) else one[rows]
+            for name, one in arms.items()
+        }
+        return np.concatenate([block.lines(table.with_columns(setting)) for block in varying])
 
-    if all(isinstance(b, Direct) and all(f.columns[0] in arms for f in b.term) for b in varying):
+    alike = {name for name, one in arms.items() if not isinstance(one, tuple)}
+    if all(isinstance(b, Direct) and all(f.columns[0] in alike for f in b.term) for b in varying):
         return lines(np.arange(n_arms)).T[:, :, None]
     check_size(len(table) * n_arms, sum(len(block.names) for block in varying))
     return np.stack([lines(np.full(len(table), arm)) for arm in range(n_arms)])

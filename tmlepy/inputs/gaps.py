@@ -159,10 +159,10 @@ def usual_gaps(
     arms = [
         Factor.column(name, declared=True)
         for f in variables.treatments
-        if f.plain
+        if f.plain and not variables.lines
         for name in f.columns
     ]
     derived = [Variable(line, central=True) for line in outcomes]
     derived += _terms(table, encoded)
-    factors = [*variables.covariates.factors, *others, *arms]
+    factors = [*variables.covariates.factors, *others, *variables.treatments, *arms]
     return Gaps(table, [*measures.values()], derived, factors, encoded.data.sampling, person)

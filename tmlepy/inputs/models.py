@@ -7,13 +7,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT, Learned, Model
+from tmlepy.core.ratio import RATIO
 from tmlepy.errors import TmlepyError, listing
 from tmlepy.inputs.codes import check_codes
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.encoding import Encoder, encode
 from tmlepy.inputs.expressions import Factor, capture, expression
-from tmlepy.inputs.formula import Term, Terms, parse, split_model
+from tmlepy.inputs.formula import Term, Terms, main_terms, parse, split_model
 from tmlepy.inputs.known import KnownValue, read_known
 from tmlepy.inputs.rows import describe_missing
 from tmlepy.inputs.spelling import as_code
@@ -95,14 +96,12 @@ class ModelReader:
 
     def _encode(self, formula: str, extras: list[Term]) -> tuple[Features, Encoder]:
         encoded, (left, right) = self.encoded, split_model(formula)
-        table, treatment, where = encoded.rows.table, encoded.treatment, f"in the {self.name} model"
+        table, treated, where = encoded.rows.table, encoded.settings, f"in the {self.name} model"
         if left and self.responses:
             self._check_response(expression(left, table.names))
-        arms, terms = treatment.values if treatment and self.by_arm else {}, self._terms(right)
+        arms, terms = treated if self.by_arm else {}, self._terms(right)
         encoded.variables.check(terms, where, allowed=arms)
-        if treatment and not treatment.values.keys().isdisjoint(
-            Terms((terms.offsets,) if arms else terms.terms).columns
-        ):
+        if not treated.keys().isdisjoint(Terms((terms.offsets,) if arms else terms.terms).columns):
             raise TmlepyError(f"The treatment cannot be {'in an offset' if arms else where}.")
         others = [
             name
@@ -138,8 +137,8 @@ class ModelReader:
     def _terms(self, text: str) -> Terms:
         encoded = self.encoded
         table, treatment, dot = encoded.rows.table, encoded.treatment, encoded.covariates.terms
-        if treatment is not None and self.by_arm:
-            dot += ((Factor.column(treatment.arms.name),),)
+        if self.by_arm:
+            dot += main_terms([treatment.arms.name] if treatment else encoded.variables.doses)
         terms = encoded.rows.with_indicators(parse(text, table.names, dot))
         if treatment is None:
             return terms
@@ -158,7 +157,7 @@ class ModelReader:
 
 
 def outcome_reader(encoded: EncodedData) -> ModelReader:
-    known_as = None if encoded.variables.others else OUTCOME
+    known_as = None if encoded.variables.others or encoded.variables.lines else OUTCOME
     return ModelReader(encoded, OUTCOME, [encoded.variables.outcome], known_as=known_as, wider=True)
 
 
@@ -175,11 +174,15 @@ def censoring_reader(encoded: EncodedData) -> ModelReader:
 
 def usual_readers(encoded: EncodedData) -> dict[str, Reader | str]:
     """Q, g and the chance of being observed, or the reason that one is not needed."""
-    data = encoded.data
+    data, as_received = encoded.data, encoded
+    treatment = "there is no treatment" if data.n_arms == 1 else treatment_reader(encoded)
+    if encoded.variables.lines:
+        treatment = ModelReader(encoded, TREATMENT, encoded.variables.treatments, [RATIO])
+        as_received = encoded if data.complete else encoded.with_doses([])
     return {
         OUTCOME: outcome_reader(encoded),
-        TREATMENT: "there is no treatment" if data.n_arms == 1 else treatment_reader(encoded),
-        CENSORING: "no outcome is missing" if data.complete else censoring_reader(encoded),
+        TREATMENT: treatment,
+        CENSORING: "no outcome is missing" if data.complete else censoring_reader(as_received),
     }
 
 

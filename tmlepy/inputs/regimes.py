@@ -1,7 +1,8 @@
 """Rules that assign a treatment: static, dynamic, stochastic, realistic and intention-to-treat."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from enum import Enum
 from numbers import Real
 from typing import Any
 
@@ -21,6 +22,13 @@ from tmlepy.inputs.known import by_level
 from tmlepy.inputs.treatment import Arms
 from tmlepy.inputs.variables import Variables
 
+OBSERVED = "observed"
+ODDS = (0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 3, 5, 7, 10)
+
+
+class Received(Enum):
+    AS_IS = "the treatment as it was received"
+
 
 @dataclass(frozen=True)
 class Feasible:
@@ -32,6 +40,8 @@ class Feasible:
 
     def __post_init__(self) -> None:
         check_between("alpha", self.alpha, 0, 0.5)
+        if isinstance(self.regime, Feasible | OddsTimes):
+            raise TmlepyError("That regime gives way to the treatment model already. Use it alone.")
 
     def target(self, intended: Intervention, g: Floats) -> Intervention:
         policy, possible = intended.over_all(len(g)).rule, g > self.alpha
@@ -94,32 +104,103 @@ def intention_to_treat(regime: Any, alpha: float = 0.05) -> Feasible:
     return Feasible(regime, alpha, stays=True)
 
 
+@dataclass(frozen=True)
+class OddsTimes:
+    """What `tp.odds_times` returns. Once it is read, it knows which arm is `treated`."""
+
+    factor: float
+    treated: int = 1
+
+    def of(self, arms: Arms) -> OddsTimes:
+        if len(arms.labels) != 2:
+            raise TmlepyError(f"odds_times needs two arms, and {arms.name!r} has more.")
+        return replace(self, treated=1 - arms.baseline("odds_times", by_reference=False))
+
+    @property
+    def factors(self) -> Floats:
+        return np.where(np.c_[:2] == self.treated, self.factor, 1.0)
+
+    def target(self, intended: Intervention, g: Floats) -> Intervention:
+        return intended if self.factor == 1 else Intervention.incremental(self.factors, g)
+
+
+def odds_times(factor: float | Sequence[float] = ODDS) -> Any:
+    """Multiply everyone's odds of treatment: an incremental effect, which needs no positivity.
+
+    Parameters
+    ----------
+    factor
+        One number gives a regime. Several give a whole `regimes`, whose results plot as a curve;
+        by default they run from 0.1 to 10.
+
+    Examples
+    --------
+    >>> import tmlepy as tp
+    >>> nhefs = tp.datasets.load("nhefs")
+    >>> model = tp.tmle("wt82_71 ~ qsmk | sex + age", nhefs, regimes={"more": tp.odds_times(2)})
+    >>> model.fit("glm").params.index.tolist()
+    ['mean[observed]', 'mean[more]', 'ate[more vs observed]']
+    """
+    if np.ndim(factor):
+        each = map(odds_times, np.ravel(factor).tolist())
+        return {name: one for regime in each for name, one in check_regimes(regime).items()}
+    check_between("The factor in odds_times", factor, 0, np.inf)
+    return OddsTimes(float(factor))  # type: ignore[arg-type]
+
+
 def check_regimes(regimes: Any) -> dict[str, Any]:
+    if isinstance(regimes, OddsTimes):
+        return {f"odds x {regimes.factor:.4g}": regimes}
     if not isinstance(regimes, Mapping) or not regimes:
         raise TmlepyError("regimes must name its rules, as in {'never': 0, 'if old': 'age > 60'}.")
     return {str(name): regime for name, regime in regimes.items()}
 
 
+def with_observed(regimes: Mapping[str, Any], reference: Any, dosed: bool) -> dict[str, Any]:
+    """A change to what was received is compared with no change, unless another is named."""
+    relative = dosed or any(odds_of(one) for one in regimes.values())
+    if reference == OBSERVED or (relative and reference is None):
+        return {OBSERVED: Received.AS_IS, **regimes}
+    return dict(regimes)
+
+
+def odds_of(regime: Any) -> list[OddsTimes]:
+    return [one for one in parts(regime) if isinstance(one, OddsTimes)]
+
+
+def by_dose(regime: Any, doses: Sequence[str]) -> bool:
+    """Whether it is a dict with a rule for each of some doses."""
+    named = isinstance(regime, Mapping) and {*map(normalized, regime)}
+    return bool(named and named <= {*doses})
+
+
+def parts(regime: Any) -> Iterator[Any]:
+    """The rules, levels and chances inside a regime."""
+    if isinstance(regime, Feasible | StartWhen):
+        yield from parts(regime.regime if isinstance(regime, Feasible) else regime.condition)
+    elif isinstance(regime, list | tuple | Mapping):
+        for one in regime.values() if isinstance(regime, Mapping) else regime:
+            yield from parts(one)
+    else:
+        yield regime
+
+
 def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Frame) -> Variables:
     """A rule may only use what is adjusted for, so its columns join the covariates."""
     treatments = variables.treatments
-    column = table[treatments[0].columns[0]]
-    levels = column.labels if isinstance(column, Levels) else []
-    for regime in map(_plain, regimes.values()):
-        if isinstance(regime, Mapping):
-            texts = [value for value in regime.values() if isinstance(value, str)]
-        else:
-            texts = [regime] if isinstance(regime, str) and regime not in levels else []
-        for text in texts:
-            try:
-                factor = expression(normalized(text), table.names)
-            except TmlepyError:
-                continue  # It may be a level of a derived treatment; if not, reading it says so.
-            if not _is_treatment(factor, treatments):
-                variables.check(Terms(((factor,),)), "part of a rule")
-                new = [name for name in factor.columns if name not in variables.covariates.columns]
-                variables = variables.adjusting_for(main_terms(new))
-                variables = replace(variables, defining=(*variables.defining, *factor.columns))
+    columns = (table[name] for name in variables.reserved["treatment"])
+    levels = [one for column in columns if isinstance(column, Levels) for one in column.labels]
+    for text in (one for one in parts(regimes) if isinstance(one, str) and one not in levels):
+        try:
+            factor = expression(normalized(text), table.names)
+        except TmlepyError:
+            continue  # It may be a level of a derived treatment; if not, reading it says so.
+        if not _is_treatment(factor, treatments):
+            variables.check(Terms(((factor,),)), "part of a rule", allowed=variables.doses)
+            read = [name for name in factor.columns if name not in variables.doses]
+            new = [name for name in read if name not in variables.covariates.columns]
+            variables = variables.adjusting_for(main_terms(new))
+            variables = replace(variables, defining=(*variables.defining, *read))
     return variables
 
 
@@ -130,9 +211,8 @@ def _is_treatment(factor: Factor, treatments: Sequence[Factor]) -> bool:
     )
 
 
-def _plain(regime: Any) -> Any:
-    if isinstance(regime, Feasible):
-        return _plain(regime.regime)
+def alone(regime: Any) -> Any:
+    """A list for one period is its only entry."""
     return regime[0] if isinstance(regime, list) and len(regime) == 1 else regime
 
 
@@ -146,7 +226,9 @@ def read_regime(name: str, regime: Any, encoded: EncodedData) -> Intervention:
             f"The regime {name!r} moves people to the nearest possible level, but those of "
             f"{arms.name!r} have no order. Make them numbers or ordered categories."
         )
-    regime = _plain(regime)
+    regime = alone(regime.regime if isinstance(regime, Feasible) else regime)
+    if isinstance(regime, Received | OddsTimes):
+        return Intervention.as_received(encoded.data)
     if isinstance(regime, Mapping):
         return Intervention.of(_checked(by_level(regime, encoded), name))
     if callable(regime):

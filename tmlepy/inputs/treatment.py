@@ -10,7 +10,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, count, listing, unknown
-from tmlepy.inputs.columns import Levels, as_levels, label
+from tmlepy.inputs.columns import Column, Levels, as_levels, label
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.frame import Frame
@@ -172,7 +172,7 @@ def _read_one(
     levels = as_levels(column)
     if not (factor.declared or isinstance(column, Levels)):
         _check_few(levels, factor, columns_only)
-    _check_levels(levels, source, factor.declared)
+    check_levels(levels, source, factor.declared)
     labels = levels.labels
     if all(isinstance(level, bool | np.bool_) for level in levels.levels):
         labels = [AS_DIGITS[written] for written in labels]
@@ -221,10 +221,17 @@ def read_dose(factor: Factor, table: Frame, context: Mapping[str, Any], referenc
     )
 
 
+def is_continuous(column: Column) -> bool:
+    """Whether it holds too many numbers for each to be an arm."""
+    if not isinstance(column, np.ndarray):
+        return False
+    values = np.unique(column[np.isfinite(column)])
+    return len(values) > (MOST_FRACTIONAL_ARMS if (values % 1).any() else MOST_ARMS)
+
+
 def _check_few(levels: Levels, factor: Factor, columns_only: bool) -> None:
     name, number = written(factor), len(levels.levels)
-    whole = all(level.is_integer() for level in levels.levels)
-    if number > (MOST_ARMS if whole else MOST_FRACTIONAL_ARMS):
+    if number > MOST_FRACTIONAL_ARMS and is_continuous(np.array(levels.levels)):
         middle, column = levels.labels[(number - 1) // 2], f"data[{factor.label!r}]"
         grouped = f"I({name} > {middle})"
         if columns_only:
@@ -234,11 +241,12 @@ def _check_few(levels: Levels, factor: Factor, columns_only: bool) -> None:
         raise TmlepyError(
             f"{factor.label!r} looks continuous: it has {number:,} values, such as "
             f"{listing(levels.labels, 3)}. This question needs arms. Group it, as in {grouped}"
-            f"{arms}. For its slope at one time, use tp.semiparametric."
+            f"{arms}. Or keep it as a dose: tp.dose_response gives the mean at each, and a regime "
+            f"such as {{'less': '0.9 * {name}'}} asks about a change to what was received."
         )
 
 
-def _check_levels(levels: Levels, name: str, declared: bool) -> None:
+def check_levels(levels: Levels, name: str, declared: bool) -> None:
     if len(levels.levels) < 2:
         raise TmlepyError(
             f"The treatment {name!r} is {levels.labels[0]} in all {count(len(levels), 'row')} "

@@ -56,6 +56,11 @@ def read_trial(encoded: EncodedData) -> EncodedData:
     design, table, data = encoded.source.design.trial, encoded.rows.table, encoded.data
     if design is None:
         return encoded
+    if encoded.variables.lines:
+        raise TmlepyError(
+            "tp.Randomized describes arms, and this question takes the treatment as a dose. Leave "
+            "it out: the estimates hold without it."
+        )
     if encoded.treatment is None:
         raise TmlepyError("tp.Randomized describes a treatment, and this question has none.")
     sampling = data.sampling

@@ -30,6 +30,12 @@ class Variables:
     censored: bool = False
     # The treatment must be a column, and no expression.
     columns_only: bool = False
+    # If the treatments are doses and not arms: Q's lines, of which the first is as received.
+    lines: int = 0
+
+    @property
+    def doses(self) -> list[str]:
+        return [factor.columns[0] for factor in self.treatments] if self.lines else []
 
     @property
     def reserved(self) -> dict[str, list[str]]:

@@ -149,16 +149,18 @@ class Question(Described):
         comparators: Mapping[str, Model] | None = None,
         settle: Callable[[Analysis, Fits], Estimand] | None = None,
         visits: Visits | None = None,
+        chosen: Mapping[str, Any] | None = None,
     ) -> None:
         """`readers` has each model by the stem of its keyword, or the reason that it is not needed.
 
         `estimators` are the default ones, and `comparators` the models that others bring with
-        them. `settle` finishes an estimand that is defined by the fitted models.
+        them. `settle` finishes an estimand that is defined by the fitted models. `chosen` has
+        arguments that were taken from the data, and that all imputed sets must share.
         """
         self._encoded, self._estimand, self._labels = encoded, estimand, labels
         self._readers = usual_readers(encoded) if readers is None else readers
         self._results, self._estimators, self._comparators = results, estimators, comparators or {}
-        self._settle, self._visits = settle, visits
+        self._settle, self._visits, self._chosen = settle, visits, chosen or {}
 
     def fit(
         self,
@@ -228,6 +230,8 @@ class Question(Described):
         chosen = choose_estimators(self._estimators if estimators is None else estimators, options)
         for one in chosen.values():
             estimand.check(one, encoded.data)
+            if self._labels.odds and not (one.kind.uses_q or one.kind.uses_g):
+                raise TmlepyError(f"{one.name!r} has no treatment model, whose odds to multiply.")
         plan = CrossFitting.of(
             read_folds(folds, encoded, seed, self._visits), repeats, nested, seed
         )

@@ -7,19 +7,32 @@ from typing import Any, Self
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.intervention import Intervention
+from tmlepy.core.move import Move
 from tmlepy.core.nuisance import Fits
 from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.expressions import Factor
-from tmlepy.inputs.regimes import Feasible, check_regimes, read_regime, with_tailoring
+from tmlepy.inputs.policies import changes_dose, pile_note, read_policies
+from tmlepy.inputs.regimes import (
+    OBSERVED,
+    Feasible,
+    OddsTimes,
+    alone,
+    check_regimes,
+    read_regime,
+    with_observed,
+    with_tailoring,
+)
 from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.subgroups import Subgroups, grouping, read_subgroups
 from tmlepy.inputs.treatment import Arms
 from tmlepy.inputs.variables import Variables
-from tmlepy.questions.base import read
+from tmlepy.questions.base import read, usual_assumptions
 from tmlepy.record import record
+from tmlepy.results import policies
 
 DIFFERENCES = {"all": "ate", "treated": "att", "untreated": "atc"}
+ODDS_NOTE = "An effect of multiplied odds needs a right treatment model: it is not doubly robust."
 
 
 def needed_for(
@@ -30,19 +43,27 @@ def needed_for(
         variables = variables.adjusting_for([(grouping(by, source.table),)], modifiers=True)
     if regimes is None or not variables.treatments:
         return variables
-    return with_tailoring(variables, check_regimes(regimes), source.table)
+    regimes, doses = check_regimes(regimes), variables.reserved["treatment"]
+    plain = all(factor.plain for factor in variables.treatments)
+    if plain and any(changes_dose(one, doses, source.table) for one in regimes.values()):
+        variables = replace(variables, lines=1)
+    return with_tailoring(variables, regimes, source.table)
 
 
 @record
 class Compared:
-    """What is `compared`: the treatment's levels or some regimes, each with one of the `rules`."""
+    """What is `compared`: the treatment's levels or some regimes, each with one of the `rules`.
+
+    Some rules are settled only by the `fitted` treatment model. Those for doses have `moves`.
+    """
 
     encoded: EncodedData
     compared: Arms | None
     rules: Sequence[Intervention]
-    feasible: Mapping[int, Feasible]
+    fitted: Mapping[int, Feasible | OddsTimes]
     population: str
     subgroups: Subgroups | None
+    moves: Sequence[Move] = ()
 
     @classmethod
     def read(
@@ -58,17 +79,62 @@ class Compared:
         if not variables.treatments and (population != "all" or regimes is not None):
             raise TmlepyError("population and regimes need a treatment in the formula.")
         encoded = read(source, variables, reference if regimes is None else None)
-        if regimes is None:
-            compared = encoded.treatment.arms if encoded.treatment else None
-            rules = [Intervention.static(arm) for arm in range(encoded.data.n_arms)]
-        else:
-            regimes = check_regimes(regimes)
+        arms = compared = encoded.treatment.arms if encoded.treatment else None
+        rules = [Intervention.static(arm) for arm in range(encoded.data.n_arms)]
+        moves: Sequence[Move] = ()
+        fitted: dict[int, Feasible | OddsTimes] = {}
+        if regimes is not None:
+            regimes = with_observed(check_regimes(regimes), reference, arms is None)
             compared = Arms("regime", list(regimes), named=True).against(reference)
-            rules = [read_regime(name, regime, encoded) for name, regime in regimes.items()]
-        given = enumerate((regimes or {}).values())
-        feasible = {i: one for i, one in given if isinstance(one, Feasible)}
+            if arms is None:
+                rules, (encoded, moves) = rules * len(regimes), read_policies(regimes, encoded)
+            else:
+                rules = [read_regime(name, regime, encoded) for name, regime in regimes.items()]
+                fitted = {
+                    number: one.of(arms) if isinstance(one, OddsTimes) else one
+                    for number, one in enumerate(map(alone, regimes.values()))
+                    if isinstance(one, Feasible | OddsTimes)
+                }
         subgroups = None if by is None else read_subgroups(by, encoded)
-        return cls(encoded, compared, rules, feasible, population, subgroups)
+        asked = cls(encoded, compared, rules, fitted, population, subgroups, moves)
+        if population != "all" and (moves or asked.odds):
+            raise TmlepyError(
+                f"population={population!r} is for regimes that set an arm, not for a change to "
+                "what was received. Leave it out, or use by=."
+            )
+        return asked
+
+    @property
+    def odds(self) -> dict[str, float]:
+        names, fitted = self.compared.labels if self.compared else [], self.fitted.items()
+        return {names[i]: one.factor for i, one in fitted if isinstance(one, OddsTimes)}
+
+    @property
+    def treatment(self) -> str:
+        return self.arms.name if self.arms else " and ".join(self.encoded.variables.doses)
+
+    @property
+    def assumptions(self) -> str:
+        confounders = "the covariates come before the treatment and hold all its confounders"
+        if self.moves:
+            return f"{confounders}, and each new dose is one that some people like them received"
+        incremental = (
+            self.odds
+            and len(self.rules) <= len(self.odds) + 1
+            and OBSERVED in self.labels["regimes"]
+        )
+        return confounders if incremental else usual_assumptions(self.encoded)
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """What results need to know of the regimes."""
+        names = self.compared.labels if self.compared and self.of_regimes else []
+        labels = {"takes_regimes": True, "regimes": names, "odds": self.odds}
+        if not self.moves:
+            return labels
+        doses, pairs = self.encoded.variables.doses, zip(names, self.moves, strict=True)
+        caps = [note for name, move in pairs if (note := pile_note(name, move, doses))]
+        return labels | {"doses": [doses], "caps": caps, "absent": policies.ABSENT}
 
     @property
     def arms(self) -> Arms | None:
@@ -95,28 +161,28 @@ class Compared:
         """The rules, once the fitted treatment model says what is feasible."""
         g = analysis.completed(BoundedFits(analysis.data, fits)).propensity
         rules = enumerate(self.rules)
-        return [self.feasible[i].target(one, g) if i in self.feasible else one for i, one in rules]
+        return [self.fitted[i].target(one, g) if i in self.fitted else one for i, one in rules]
 
     @property
     def notes(self) -> list[str]:
         taken = "A rule that depends on the fitted treatment model is taken as given."
-        return [taken] * bool(self.feasible)
+        return [taken] * (len(self.fitted) > len(self.odds)) + [ODDS_NOTE] * bool(self.odds)
 
     def title(self, outcome: str) -> str:
         """For a question that has a treatment."""
         arms, compared, among = self.arms, self.compared, self.among
-        assert arms is not None and compared is not None
-        title = f"Effect of {arms.name} ({arms.comparison}) on {outcome}"
+        assert compared is not None
+        title = f"Effect of {self.treatment} ({compared.comparison}) on {outcome}"
         if self.of_regimes:
-            title = f"Rules for {arms.name} ({compared.comparison}): effect on {outcome}"
-        return title + (
-            "" if among is None else f", among those with {arms.name} = {arms.labels[among]}"
-        )
+            which = "the odds multiplied" if len(self.odds) > 2 else compared.comparison
+            title = f"Rules for {self.treatment} ({which}): effect on {outcome}"
+        if arms is None or among is None:
+            return title
+        return f"{title}, among those with {arms.name} = {arms.labels[among]}"
 
     @property
     def intervention(self) -> str:
         """In words: who is given what."""
-        assert self.arms is not None
         who = "everyone" if self.among is None else f"the {self.population}"
-        what = f"received each level of {self.arms.name}"
+        what = f"received each level of {self.treatment}"
         return f"{who} {'followed each rule' if self.of_regimes else what}"

@@ -33,8 +33,9 @@ def imputable[**Arguments, Asked](ask: Callable[Arguments, Asked]) -> Callable[A
         if isinstance(data, Imputed):
             if isinstance(how, Impute):
                 raise TmlepyError("These data are imputed already. Leave out missing=.")
-            each = carrying(partial(loose, formula, **options), formula, options)
-            return ImputedQuestion(each(data.frames[0]), each, Brought(data))
+            question = loose(formula, data.frames[0], **options)
+            each = carrying(partial(loose, formula, **options | question._chosen), formula, options)
+            return ImputedQuestion(question, each, Brought(data))
         if not isinstance(how, Impute):
             return loose(formula, data, **options)
         # With stand-ins in its gaps, the question is checked at once and says what it uses.
@@ -46,7 +47,9 @@ def imputable[**Arguments, Asked](ask: Callable[Arguments, Asked]) -> Callable[A
                 warn("auxiliary has no effect, as there is nothing to impute.")
             return question
         each = carrying(
-            partial(loose, formula, **options | {"missing": "impute"}), formula, options
+            partial(loose, formula, **options | {"missing": "impute"} | question._chosen),
+            formula,
+            options,
         )
         return ImputedQuestion(question, each, Drawn(gaps, how))
 

@@ -17,18 +17,31 @@ FEWEST_EVENTS = 5
 FEWEST_EFFECTIVE_SHARE = 0.25
 MOST_VARIANCE_SHARE = 0.2
 SHOWN = 3
+SMALLER_CHANGE = "Ask about a smaller change, or one that stops at a dose that such people had."
+INCREMENTAL = " An incremental effect, regimes=tp.odds_times(2), needs no overlap."
 
 
 def remedy(question: Labels) -> str:
+    if question.doses:
+        return "Compare truncation_path(), or ask about doses nearer to those received."
     if question.periodic:
-        return "Compare truncation_path(), or ask about an earlier time."
-    return "Compare truncation_path(), run eta_bias(), or narrow the question with trim()."
+        return "Compare truncation_path(), or ask about an earlier time." + incremental(question)
+    advice = "Compare truncation_path(), run eta_bias(), or narrow the question with trim()."
+    return advice + incremental(question)
+
+
+def incremental(question: Labels) -> str:
+    """The offer of a question that needs no overlap, where it can be asked."""
+    each = [arms for arms in question.period_arms or [question.arms] if arms]
+    two_arms = bool(each) and all(len(arms.labels) == 2 for arms in each)
+    return INCREMENTAL * (two_arms and question.takes_regimes and not question.odds)
 
 
 def truncation(rows: Flags, question: Labels) -> Finding:
     number = int(np.count_nonzero(rows))
     share = number / (len(rows) if question.trimmed is None else question.trimmed.sum())
-    finding = f"The probability of some arm was truncated in {count(number, 'row')} ({share:.1%})."
+    what = "The weight" if question.doses else "The probability of some arm"
+    finding = f"{what} was truncated in {count(number, 'row')} ({share:.1%})."
     advice = (
         "The data say little about such rows, so the estimate leans on the models. "
         f"{remedy(question)}"

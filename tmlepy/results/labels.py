@@ -69,6 +69,13 @@ class Labels:
     causes: Sequence[str] = ("",)
     # The estimators' own names here.
     headings: Mapping[str, str] = field(default_factory=dict)
+    # The regimes' names, and the factor behind each mean that multiplies the odds of treatment.
+    takes_regimes: bool = False
+    regimes: Sequence[str] = ()
+    odds: Mapping[str, float] = field(default_factory=dict)
+    # Each period's doses, where the treatment is no arms, and what any caps on them rest on.
+    doses: Sequence[Sequence[str]] = ()
+    caps: Sequence[str] = ()
     design: Design = field(default_factory=Design)
     trial: Trial | None = None
 
@@ -97,6 +104,12 @@ class Labels:
         names = self.parameters.names
         levels = [name for name in names if name not in self.modification]
         return self.shown or [names[position] for position in self.effects] or levels
+
+    def dose_names(self, key: str | tuple[str, Any]) -> Sequence[str]:
+        """For a regime, or a regime in a period."""
+        if isinstance(key, str) or self.periods is None:
+            return self.doses[0]
+        return self.doses[self.periods.tolist().index(key[1])]
 
     def role(self, role: str) -> str:
         return self.role_names.get(role, role)

@@ -104,6 +104,10 @@ def _truncation(question: Labels, estimator: Estimator, answer: Answer) -> Itera
             f"Weights were capped at their {bound.percent:g}th percentile in each arm, which "
             f"affected {affected}"
         )
+    elif question.doses and not question.periodic:
+        level = "by a rule that allows for the sample's size"
+        level = f"at {1 / bound:g}" if isinstance(bound, float) and bound else level
+        yield f"Weights were capped {level}, which affected {affected}"
     elif question.periodic:
         level = (
             "by a rule that allows for the length of follow-up"

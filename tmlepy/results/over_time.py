@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats, Ints
-from tmlepy.core.estimand import Estimand
-from tmlepy.errors import TmlepyError, check_between, check_choice
+from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.inference.estimate import Estimate
-from tmlepy.inference.intervals import simultaneous_alpha, wald_interval
 from tmlepy.inference.parameters import Parameters
 from tmlepy.inference.rubin import Pooled
 from tmlepy.results import numbers, plots
+from tmlepy.results.bands import banded
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.results import Results
 
@@ -40,16 +39,12 @@ class OverTime(Results):
 
     @property
     def _default_plot(self) -> str:
-        return "curves" if self._labels.times and not self._estimator.kind.searches else "forest"
+        usual = super()._default_plot
+        drawn = self._labels.times and not self._estimator.kind.searches
+        return "curves" if drawn and usual == "forest" else usual
 
     @abstractmethod
     def _whole_curves(self) -> Curves: ...
-
-    def _estimated(self, estimand: Estimand) -> Estimate:
-        """Another estimand, by the main estimator and from the same fits."""
-        only = {self._main: self._estimator}
-        analysis = replace(self._analysis, estimand=estimand, estimators=only)
-        return analysis.estimate(self._splits)[self._main].means
 
     @abstractmethod
     def _at_risk(self, times: Floats) -> Floats:
@@ -94,23 +89,14 @@ class OverTime(Results):
 
     def curves(self, alpha: float = 0.05) -> pd.DataFrame:
         """Each curve at every period's end, with pointwise intervals and a simultaneous band."""
-        check_between("alpha", alpha, 0, 1)
         means, times, measure, *_ = self._curves
         risks = self._analysis.event_counts.binary
-        frames, everywhere = {}, np.ones(len(times), dtype=bool)
+        frames = {}
         picks = np.split(np.eye(len(means.values)), len(self._labels.curve_names))
         for name, pick, at_risk in zip(
             self._labels.curve_names, picks, self._counts(times), strict=True
         ):
-            curve = means.linear(pick)
-            columns = {measure: curve.values, "std_err": curve.std_err}
-            skewed = None if curve.df_rule is None else everywhere
-            levels = {"ci": alpha, "band": simultaneous_alpha(curve, everywhere, alpha)}
-            for kind, level in levels.items():
-                limits = wald_interval(curve, level, skewed, proportion=risks)
-                columns[f"{kind}_lower"], columns[f"{kind}_upper"] = (
-                    limits.clip(0, 1) if risks else limits
-                )
+            columns = banded(means.linear(pick), measure, alpha, risks)
             frames[name] = pd.DataFrame(
                 columns | {"at_risk": at_risk}, pd.Index(times, name="time")
             )

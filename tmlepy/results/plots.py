@@ -87,11 +87,11 @@ def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float |
         ax.axvline(null, **GUIDE)
     if null == 1:
         ax.set_xscale("log")
-        _label_log_axis(ax.xaxis, *ax.get_xlim())
+        label_log_axis(ax.xaxis, *ax.get_xlim())
     return finish(ax, title, measure, "Parameter" if legend else "Estimator")
 
 
-def _label_log_axis(axis: Any, low: float, high: float) -> None:
+def label_log_axis(axis: Any, low: float, high: float) -> None:
     """Plain numbers, and more of them where the range holds too few powers of ten."""
     if high < 100 * low:
         axis.get_major_locator().set_params(subs=(1, 2, 5))
@@ -197,7 +197,7 @@ def cumulative_weights(ax: Any, weights: pd.DataFrame) -> Any:
             periods, rows["median"], marker=marker, color=colour, linestyle=dash
         )[0]
     ax.set_yscale("log")
-    _label_log_axis(ax.yaxis, *ax.get_ylim())
+    label_log_axis(ax.yaxis, *ax.get_ylim())
     ax.xaxis.get_major_locator().set_params(integer=True)
     return finish(
         ax, "Cumulative weights", "Period", "Followers' weights: median to largest", legend
@@ -290,7 +290,7 @@ def imputations(ax: Any, columns: Mapping[str, Filled]) -> Any:
     return finish(ax, "Imputed against observed values", measure, "")
 
 
-def love(ax: Any, balance: pd.DataFrame) -> Any:
+def love(ax: Any, balance: pd.DataFrame, measure: str = "Absolute standardized difference") -> Any:
     worst = balance.abs().groupby(level="covariate", sort=False).max()
     title = (
         "Balance"
@@ -310,7 +310,7 @@ def love(ax: Any, balance: pd.DataFrame) -> Any:
     ax.axvline(0.1, linestyle="--", **GUIDE)
     ax.set_xlim(left=0)
     _label_rows(ax, worst.index.tolist())
-    return finish(ax, title, "Absolute standardized difference", "Covariate", legend)
+    return finish(ax, title, measure, "Covariate", legend)
 
 
 def learners(ax: Any, risks: pd.DataFrame) -> Any:

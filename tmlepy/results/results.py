@@ -13,12 +13,24 @@ from tmlepy.arrays import Flags, Floats
 from tmlepy.core.analysis import Analysis, Answer
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import Estimator
+from tmlepy.core.estimand import Estimand
 from tmlepy.core.nuisance import Fits
 from tmlepy.errors import TmlepyError, Unavailable, check_choice, checks_keywords, count
+from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.options import read_options
 from tmlepy.parallel import Resources
-from tmlepy.results import diagnostics, footnotes, imputation, numbers, plots, resampling, support
+from tmlepy.results import (
+    bands,
+    diagnostics,
+    dose_plots,
+    footnotes,
+    imputation,
+    numbers,
+    plots,
+    resampling,
+    support,
+)
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.findings import Diagnostics, Finding
 from tmlepy.results.hypotheses import WaldTest
@@ -93,6 +105,12 @@ class Results(Estimates):
     def _nuisances(self) -> BoundedFits:
         """Q and g under the main estimator's options, also any that no estimator needed."""
         return self._analysis.completed(self._answer.nuisances)
+
+    def _estimated(self, estimand: Estimand) -> Estimate:
+        """Another estimand, by the main estimator and from the same fits."""
+        only = {self._main: self._estimator}
+        analysis = replace(self._analysis, estimand=estimand, estimators=only)
+        return analysis.estimate(self._splits)[self._main].means
 
     def _describe(self) -> tuple[str, Sequence[str]]:
         question, analysis = self._labels, self._analysis
@@ -397,7 +415,21 @@ class Results(Estimates):
 
     @property
     def _default_plot(self) -> str:
-        return "forest"
+        return "odds" if len(self._labels.odds) > 2 else "forest"
+
+    def odds_curve(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The mean under each `tp.odds_times`, with pointwise intervals and a simultaneous band.
+
+        Over time, it is that of the last time asked for.
+        """
+        return bands.over_odds(self._labels, self._reported, alpha)
+
+    def _plot_odds(self, ax: Any, alpha: float) -> Any:
+        measure = f"Mean outcome: {self._headings[self._main]}"
+        words = "Factor on the odds of treatment", measure, numbers.level(alpha)
+        return dose_plots.on_odds(
+            dose_plots.banded(ax, self.odds_curve(alpha), self._title, *words)
+        )
 
     def _plot_forest(self, ax: Any, alpha: float, name: str = "") -> Any:
         parameters, names = self._labels.parameters, [name] if name else [*self._labels.featured]

@@ -10,7 +10,7 @@ from tmlepy.core.analysis import Analysis
 from tmlepy.core.support import Gap
 from tmlepy.errors import count
 from tmlepy.learners.features import Features
-from tmlepy.results.diagnostics import SHOWN
+from tmlepy.results.diagnostics import SHOWN, SMALLER_CHANGE, incremental
 from tmlepy.results.findings import Finding
 from tmlepy.results.labels import Labels
 
@@ -72,11 +72,14 @@ def _people(gap: Gap, question: Labels) -> str:
 
 
 def _advice(question: Labels, can_trim: bool) -> str:
+    if question.doses:
+        return SMALLER_CHANGE if question.regimes else "Ask about a narrower range of doses."
     other = ", or about a rule that they do follow (regimes=)" * can_trim
     if question.periodic:
         other = ", about an earlier time, or about a regime that they do follow"
     overlap = " With learners for the treatment, trim() keeps those in whom both arms occur."
-    return f"Ask about the cohort without such people{other}.{overlap * can_trim}"
+    advice = f"Ask about the cohort without such people{other}."
+    return advice + overlap * can_trim + incremental(question)
 
 
 def who(features: Features, rows: Flags) -> str:

@@ -29,6 +29,14 @@ def suited_history(panel: Panel, events: bool) -> History:
     return History(max(room * periods // (3 * columns), 1), with_first=True)
 
 
+def recent(panel: Panel, step: Step) -> Features:
+    """The baseline, the period's own covariates and the treatment before, as far as they vary."""
+    kept = np.flatnonzero((panel.measured < 0) | (panel.measured == step.period - panel.is_arm))
+    kept = kept[(kept == 0) | (np.ptp(panel.x[: step.size, kept], axis=0) > 0)]
+    names = [f"lag({panel.names[k]})" if panel.is_arm[k] else panel.names[k] for k in kept]
+    return Features.fixed(panel.x.T[kept, : step.size].T, names, panel.origin[kept])
+
+
 @record
 class History:
     """The baseline, and the `allowed` columns of this period and of the `window` before it.
@@ -60,10 +68,9 @@ class History:
         if regime.plan is not None and len(varying):
             first, last = (panel.is_arm.cumsum() - 1)[kept[varying[[0, -1]]]]
             return features.varied(varying, regime.dummies[None, first : last + 1, : step.size])
-        if (chances := regime.branches(step)) is not None:
-            # This period's dummies come last.
-            varying = np.arange(len(kept) - len(chances) + 1, len(kept))
-            return features.varied(varying, np.eye(len(chances))[:, 1:, None])
+        if regime.branches(step) is not None:
+            settings = regime.settings(step)  # This period's treatment comes last.
+            return features.varied(np.arange(len(kept) - settings.shape[1], len(kept)), settings)
         return features
 
     def _features(self, panel: Panel, step: Step, kept: Ints) -> Features:
@@ -100,11 +107,11 @@ class Formula:
     def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
         if self.after and not step.treats:
             return self.after.under(panel, step, regime)
-        settings = self.planned.get((regime.name, regime.start))
-        if regime.branches(step) is not None:
-            settings = self.branched
-        features = self.features
-        if settings is not None:
+        features, settings = (
+            self.features,
+            self.planned.get((regime.name, regime.start), self.branched),
+        )
+        if settings is not None and (regime.plan is not None or regime.branches(step) is not None):
             features = features.varied(self.varying, settings)
         return features.take(self.row[step.period, : step.size])
 

@@ -25,7 +25,8 @@ from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import EventCounts
 from tmlepy.parallel import Resources
 from tmlepy.questions.longitudinal.designs import Stepwise
-from tmlepy.questions.longitudinal.mechanism import KINDS, REDUCED, Mechanisms
+from tmlepy.questions.longitudinal.doses import DoseRegime, RatioMechanism
+from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT, KINDS, REDUCED, Mechanisms
 from tmlepy.questions.longitudinal.panel import Panel, Regime
 from tmlepy.questions.longitudinal.regressions import Regressions
 from tmlepy.questions.longitudinal.support import RegimeSupport
@@ -48,6 +49,7 @@ class Regimes(Estimand):
     With `survivors`, it is the mean in those who would be alive.
     """
 
+    estimators = (*Estimand.estimators, "sdr")
     fluctuations = ("weighted",)
     g_roles = tuple(KINDS)
     refits = True
@@ -65,7 +67,12 @@ class Regimes(Estimand):
 
     def roles(self, estimator: Estimator) -> tuple[str, ...]:
         kind = estimator.kind
-        return super().roles(estimator) + tuple(REDUCED) * (kind.uses_q and kind.uses_g)
+        roles = self.q_roles * kind.uses_q + self.g_roles * self._weighs(estimator)
+        return roles + tuple(REDUCED) * (kind.uses_q and kind.uses_g)
+
+    def _weighs(self, estimator: Estimator) -> bool:
+        """Multiplied odds come from g, even for g-computation."""
+        return estimator.kind.uses_g or any(one.odds for one in self.regimes)
 
     @property
     def last(self) -> int:
@@ -125,13 +132,17 @@ class Regimes(Estimand):
         )
         with Fitter.open(data, plan, resources, work) as fitter:
             mechanisms = Mechanisms(self.panel, fitter, strata)
+            doses = [one for one in self.regimes if isinstance(one, DoseRegime)]
             return {
-                role: mechanisms.fit((KINDS | REDUCED)[role], one) for role, one in chosen.items()
+                role: RatioMechanism.fit(self.panel, fitter, doses, one)
+                if doses and role == ASSIGNMENT
+                else mechanisms.fit((KINDS | REDUCED)[role], one)
+                for role, one in chosen.items()
             }
 
     def weights(self, nuisances: BoundedFits) -> list[CumulativeWeights]:
         return [
-            CumulativeWeights(
+            CumulativeWeights.of(
                 self.panel, one, number, self.panel.span(one.start, self.last), nuisances
             )
             for number, one in enumerate(self.regimes)
@@ -148,13 +159,13 @@ class Regimes(Estimand):
             return [
                 solved for one in estimators for solved in self.estimate([one], nuisances, analysis)
             ]
-        weighted = any(one.kind.uses_g for one in estimators)
+        weighted = any(map(self._weighs, estimators))
         weights, model = (
             self.weights(nuisances if weighted else nuisances.view({})),
             analysis.models.get(OUTCOME, Stepwise(())),
         )
         assert isinstance(model, Stepwise)
-        sequences = {one.kind.targets for one in estimators if one.kind.uses_q}
+        sequences = {(one.kind.targets, one.name == "sdr") for one in estimators if one.kind.uses_q}
         work = (
             len(sequences)
             * model.size
@@ -228,6 +239,7 @@ def _in_survivors(low: float, means: Solved, dead: Solved) -> Solved:
 class WorkingRegimes(Regimes):
     """A working model's coefficients, with its cells for each course."""
 
+    estimators = tuple(Estimand.estimators)
     of_outcome = False
 
     projection: Projection = field(kw_only=True)

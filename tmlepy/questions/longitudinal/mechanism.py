@@ -160,3 +160,9 @@ class Mechanism(NuisanceFit):
             return super().description
         last = self.parts[0][-1]
         return last.fit.description + (", pooled" if len(last.rows) > 1 else " in the last period")
+
+    def dependences(self, stratum: int, by_log: Mapping[int, Floats]) -> Iterator[Dependence]:
+        """From the (sums, people) derivatives in the log chance at some steps."""
+        for part in self.parts[stratum]:
+            if part.fit.glm is not None and not by_log.keys().isdisjoint(part.rows):
+                yield part.dependence(by_log)

@@ -1,7 +1,7 @@
 """The data over time, whether they came long or wide, and the regimes to apply to them."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -91,6 +91,7 @@ class Regime:
     """The (arms, people) `chances` in each period. None leaves the treatment as it was received.
 
     It begins in the period `start`. `plan` has the arms of a regime that leaves nothing to chance.
+    In the periods with `odds`, its chances are those of the treatment model, times these factors.
     """
 
     name: str
@@ -98,6 +99,7 @@ class Regime:
     chances: Sequence[Floats | None]
     n_arms: Sequence[int]
     plan: Ints | None
+    odds: Mapping[int, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(cls, name: str, start: int, chances: Sequence[Floats | None], panel: Panel) -> Regime:
@@ -126,6 +128,10 @@ class Regime:
         """The chances of the arms, where a prediction must be averaged over them."""
         chances = self.chances[step.period] if self.plan is None and step.treats else None
         return None if chances is None else chances[:, : step.size]
+
+    def settings(self, step: Step) -> Floats:
+        """This period's treatment columns on each branch."""
+        return np.eye(self.n_arms[step.period])[:, 1:, None]
 
     def agreement(self, panel: Panel, step: Step) -> Floats:
         """The regime's chance of the arm that each person had at a step."""

@@ -9,6 +9,7 @@ import numpy as np
 from tmlepy.arrays import Floats, Ints
 from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT, Model
 from tmlepy.errors import TmlepyError, listing
+from tmlepy.inputs.doses import Setting
 from tmlepy.inputs.encoding import encode
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Term, Terms, main_terms, parse, split_model
@@ -50,6 +51,8 @@ class StepwiseReader:
     reduced: History | None = None
     # In a trial, each person's chance of the arm that they were given.
     allocation: Floats | None = None
+    # For each regime that changes a dose, the columns that it gives.
+    doses: Mapping[str, Setting] = field(default_factory=dict)
     formulas: dict[tuple[str, int], Formula] = field(default_factory=dict)
 
     def read(self, given: Any, extras: list[Term]) -> dict[str, Model]:
@@ -66,7 +69,7 @@ class StepwiseReader:
         each = [given] * len(studies)
         if isinstance(given, PerPeriod):
             each = list(given.models)
-            if self.kind == TREATMENT and len(each) == sum(bool(s.treatment) for s in studies):
+            if self.kind == TREATMENT and len(each) == sum(bool(s.settings) for s in studies):
                 each += ["mean"] * (len(studies) - len(each))
             if self.pooled or len(each) != len(studies):
                 raise TmlepyError(
@@ -76,14 +79,17 @@ class StepwiseReader:
         return Stepwise([self._period(one, period) for period, one in enumerate(each)], self.pooled)
 
     @property
+    def _is_set(self) -> bool:
+        """Whether it is also evaluated under the regimes, as a density ratio's classifier is."""
+        return self.kind == OUTCOME or (self.kind == TREATMENT and bool(self.doses))
+
+    @property
     def _with_arm(self) -> bool:
-        return self.kind == OUTCOME or (
-            self.kind == CENSORING and not self.timeline.panel.lost_first
-        )
+        return self._is_set or (self.kind == CENSORING and not self.timeline.panel.lost_first)
 
     def _period(self, given: Any, period: int) -> PeriodModel:
         encoded, panel = self.timeline.studies[period], self.timeline.panel
-        if self.kind == TREATMENT and encoded.treatment is None:
+        if self.kind == TREATMENT and not encoded.settings:
             return PeriodModel(GLM())
         if self.allocation is not None and not period:
             return PeriodModel(None, known=self.allocation)
@@ -111,7 +117,7 @@ class StepwiseReader:
 
     def _known(self, given: KnownValue, period: int) -> PeriodModel:
         encoded, records = self.timeline.studies[period], self.timeline.records
-        if self.kind == OUTCOME:
+        if self._is_set:
             raise TmlepyError(ONLY_THE_DESIGN)
         if self.timeline.panel.lost_first and records.roles.final and records.lost[-1].any():
             raise TmlepyError(
@@ -160,7 +166,7 @@ class StepwiseReader:
                 Terms(tuple((one,) for one in beyond)), table, capture(beyond, table.names)
             )
             check_periods(self.timeline, Covariates.of(*extra, table), None if long else period)
-        if self.kind != OUTCOME:
+        if not self._is_set:
             return Formula(features, row)
         each = (term for block in encoder.blocks for term in block.terms)
         varying = 1 + np.flatnonzero(
@@ -171,6 +177,17 @@ class StepwiseReader:
             columns = {key: self.timeline.assigned(*at, plan) for key, at in assigned.items()}
             return encoder.encode(table.with_columns(columns)).T[varying]
 
+        if self.doses:
+            doses = self.timeline.treatments(period)
+            tables = {
+                (name, 0): (table, table.with_columns({dose: own[dose] for dose in doses}))
+                for name, own in self.doses.items()
+            }
+            lines = {
+                k: np.array([encoder.encode(t).T[varying] for t in own])
+                for k, own in tables.items()
+            }
+            return Formula(features, row, varying, lines)
         planned = {
             (regime.name, regime.start): under(regime.plan, arms)[None]
             for regime in self.regimes
@@ -217,7 +234,7 @@ class StepwiseReader:
         def as_arms(factor: Factor) -> Factor:
             name = factor.columns[0]
             many = factor.plain and name in arms and len(table.levels(name).levels) > 2
-            return Factor.column(name, declared=True) if many else factor
+            return Factor.column(name, declared=True) if many and not self.doses else factor
 
         terms = timeline.studies[0].rows.with_indicators(terms.mapped(as_arms))
         return terms, table, {key: arms[key] for key in terms.columns if key in arms}

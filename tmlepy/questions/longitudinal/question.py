@@ -14,6 +14,7 @@ import pandas as pd
 from tmlepy.arrays import Floats
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS
 from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT
+from tmlepy.core.ratio import RATIO
 from tmlepy.errors import (
     TmlepyError,
     capitalized,
@@ -24,30 +25,41 @@ from tmlepy.errors import (
     count,
 )
 from tmlepy.inference.parameters import Parameter
+from tmlepy.inputs.doses import Setting
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.gaps import Gaps
 from tmlepy.inputs.models import Reader
 from tmlepy.inputs.new_data import NewData
-from tmlepy.inputs.regimes import WorkingModel, check_regimes
+from tmlepy.inputs.policies import pile_note
+from tmlepy.inputs.regimes import OddsTimes, WorkingModel, check_regimes, odds_of, with_observed
 from tmlepy.inputs.rows import Alignment
 from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import Arms
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, abridged, labelled
+from tmlepy.questions.compared import ODDS_NOTE
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.longitudinal.designs import History, suited_history
+from tmlepy.questions.longitudinal.doses import DoseRegime
 from tmlepy.questions.longitudinal.estimand import Course, Regimes, WorkingRegimes
 from tmlepy.questions.longitudinal.foresight import check_periods, check_row_order
 from tmlepy.questions.longitudinal.gaps import gaps_over_time
-from tmlepy.questions.longitudinal.mechanism import DROPOUT, KINDS, REDUCED
+from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT, DROPOUT, KINDS, REDUCED
+from tmlepy.questions.longitudinal.panel import Regime
 from tmlepy.questions.longitudinal.period_models import StepwiseReader
+from tmlepy.questions.longitudinal.policies import change_doses, read_policy
 from tmlepy.questions.longitudinal.reading import periods, read_records, reported_periods
 from tmlepy.questions.longitudinal.records import persons
 from tmlepy.questions.longitudinal.regimes import check_followed, count_followers, read_schedule
-from tmlepy.questions.longitudinal.results import LongitudinalResults, RegimeModelResults
+from tmlepy.questions.longitudinal.results import (
+    DoseRegimeResults,
+    LongitudinalResults,
+    RegimeModelResults,
+)
 from tmlepy.questions.longitudinal.roles import check_lags
 from tmlepy.questions.longitudinal.timeline import Timeline, allocation, read_timeline
 from tmlepy.questions.longitudinal.working_model import Summary, read_working_model
+from tmlepy.results import policies
 from tmlepy.results.labels import Labels, Words
 from tmlepy.results.results import Results
 from tmlepy.results.working_model import Predictor
@@ -56,6 +68,7 @@ ABSENT = {
     kind: f"The {kind} plot is for one treatment. For regimes, use plot('weights')."
     for kind in ("overlap", "influence")
 }
+ONLY_SET_ARMS = "for regimes that set an arm, not for a change to what was received"
 
 
 @checks_keywords
@@ -147,7 +160,8 @@ def longitudinal(
     elif dying and model:
         raise TmlepyError("A working model has no mean in survivors. Give competing_value.")
     ends = reported_periods(records, times, model, source.design.trial is not None)
-    timeline = read_timeline(source, records, ends, competing_value)
+    dosed = regimes is not None and change_doses(check_regimes(regimes), records)
+    timeline = read_timeline(source, records, ends, competing_value, dosed)
     timed = records.roles.final is None or times is not None or len(ends) > 1
     return Longitudinal(timeline, regimes, reference, history, ends, timed, model, competing_value)
 
@@ -176,7 +190,12 @@ class Longitudinal(Question):
         if history is None and timeline.records.time is not None:
             self._history = suited_history(timeline.panel, not timeline.records.roles.final)
         regimes = self._throughout() if regimes is None else regimes
-        named = check_regimes(regimes)
+        dosed = bool(timeline.studies[0].variables.lines)
+        named = with_observed(check_regimes(regimes), reference, dosed)
+        self._odds = {k: one.factor for k, one in named.items() if isinstance(one, OddsTimes)}
+        self._relative = dosed or any(map(odds_of, named.values()))
+        if msm and self._relative:
+            raise TmlepyError(f"msm is {ONLY_SET_ARMS}. Compare the regimes' means.")
         if msm and reference is not None:
             raise TmlepyError(
                 "A working model has no reference. Its first regime is the baseline of 'regime'."
@@ -189,11 +208,12 @@ class Longitudinal(Question):
             raise TmlepyError("A history-adjusted model needs a long frame.")
         self._ends, self._timed, self._worst = ends, timed, worst
         self._survivors = worst is None and bool(self._records.died.any())
-        rules = [
-            one
-            for name, rule in named.items()
-            for one in read_schedule(name, rule, timeline, starts)
-        ]
+        rules: list[Regime] = []
+        self._doses: dict[str, Setting] = {}
+        for name, rule in named.items():
+            if dosed:
+                policy, self._doses[name] = read_policy(name, rule, timeline)
+            rules += [policy] if dosed else read_schedule(name, rule, timeline, starts)
         low, width = timeline.scale
         panel, bounds = timeline.panel, (low, low + width)
         if msm is None:
@@ -212,7 +232,11 @@ class Longitudinal(Question):
             self._regimes,
             labels,
             self._models(False, None, None),
-            results=RegimeModelResults if msm else LongitudinalResults,
+            results=RegimeModelResults
+            if msm
+            else DoseRegimeResults
+            if dosed
+            else LongitudinalResults,
             estimators=[
                 one for one in DEFAULT_ESTIMATORS if not (msm and msm.hazard and one == "aiptw")
             ],
@@ -228,7 +252,7 @@ class Longitudinal(Question):
     @property
     def _treatment(self) -> str:
         if self._records.time:
-            return self._arms.name
+            return " and ".join(self._records.roles.treated[0])
         return abridged([name for names in self._records.roles.treated for name in names], 4)
 
     def _throughout(self) -> dict[str, str]:
@@ -270,6 +294,9 @@ class Longitudinal(Question):
             The time-varying covariates to which the outcome's regressions are reduced (chapter 26).
         """
         chosen, panel, fewer = copy.copy(self), self._timeline.panel, None
+        if self._relative and (stratify or reduced is not None or (pooled and self._doses)):
+            option = "stratify" if stratify else "pooled" if reduced is None else "reduced"
+            raise TmlepyError(f"{option} is {ONLY_SET_ARMS}. Leave it out.")
         if pooled and self._records.time is None:
             raise TmlepyError("pooled=True needs a long frame, whose periods share their columns.")
         if reduced is not None:
@@ -288,7 +315,7 @@ class Longitudinal(Question):
         self, pooled: bool, reduced: History | None, known: Floats | None
     ) -> dict[str, Reader | str]:
         reader, history = (
-            partial(StepwiseReader, self._timeline, self._regimes.regimes),
+            partial(StepwiseReader, self._timeline, self._regimes.regimes, doses=self._doses),
             self._history,
         )
         weighting = History(1) if pooled and self._given is None else history
@@ -315,6 +342,7 @@ class Longitudinal(Question):
             self._assumptions(),
         )
         notes = [*absorbing_notes(self._timeline), *self._death_notes(), *notes]
+        notes += [ODDS_NOTE] * (self._relative and not self._doses)
         if self._given is None and (window := self._history.window) is not None:
             notes.append(
                 f"The whole past has too many columns, so the models see the first period and the "
@@ -328,13 +356,20 @@ class Longitudinal(Question):
                 parameters,
                 means,
                 notes=notes,
-                absent=ABSENT,
+                absent=ABSENT | (policies.ABSENT if self._doses else {}),
                 **more,
             ),
             words=Words(estimand, assumptions, self._adjusted()),
             alignment=Alignment(records.ids, None),
             n_covariates=len(records.roles.measured()),
-            role_names=KINDS | {role: f"reduced {kind}" for role, kind in REDUCED.items()},
+            role_names=KINDS
+            | {role: f"reduced {kind}" for role, kind in REDUCED.items()}
+            | ({ASSIGNMENT: RATIO} if self._doses else {}),
+            takes_regimes=True,
+            regimes=self._compared.labels,
+            odds=self._odds,
+            doses=records.roles.treated if self._doses else (),
+            caps=[*filter(None, map(_cap_note, self._regimes.regimes))],
             harmless=[DROPOUT],
             curve_names=self._compared.labels,
             periods=records.times,
@@ -430,6 +465,13 @@ class Longitudinal(Question):
             f"{past} every confounder of the treatment and of censoring, and each regime is "
             "possible for everyone"
         )
+
+
+def _cap_note(regime: Regime) -> str:
+    if not isinstance(regime, DoseRegime):
+        return ""
+    notes = (pile_note(regime.name, move, regime.doses[t]) for t, move in regime.moves.items())
+    return next(filter(None, notes), "")
 
 
 def order_of_events(timeline: Timeline) -> Iterator[str]:

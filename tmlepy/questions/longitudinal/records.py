@@ -55,6 +55,11 @@ class Records:
         return self.lost | self.left | self.absent
 
     @property
+    def treated(self) -> Flags:
+        """Whose treatment was seen."""
+        return self.present & ~(self.lost & self.lost_first)
+
+    @property
     def exits(self) -> list[tuple[Flags, Flags]]:
         """What may follow a period's outcome, in turn: who is lost, and who has died."""
         return [

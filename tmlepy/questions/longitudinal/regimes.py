@@ -1,6 +1,6 @@
 """Regimes over time: one rule for every period, a list of rules, or a rule for when to start."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from tmlepy.errors import TmlepyError, listing
 from tmlepy.inputs.expressions import expression
 from tmlepy.inputs.formula import Terms, main_terms
 from tmlepy.inputs.frame import Frame
-from tmlepy.inputs.regimes import Feasible, StartWhen, read_regime
+from tmlepy.inputs.regimes import Feasible, OddsTimes, StartWhen, read_regime
 from tmlepy.questions.longitudinal.estimand import Regimes
 from tmlepy.questions.longitudinal.foresight import OTHER_ROWS
 from tmlepy.questions.longitudinal.panel import Regime
@@ -24,16 +24,12 @@ def read_schedule(name: str, given: Any, timeline: Timeline, starts: list[int]) 
     """The regime as begun in each of `starts`, with the treatments before as received."""
     records, panel = timeline.records, timeline.panel
     rule = given.condition if isinstance(given, StartWhen) else given
-    treated = [period for period, encoded in enumerate(timeline.studies) if encoded.treatment]
-    if isinstance(rule, list) and len(rule) != len(treated):
-        raise TmlepyError(
-            f"The regime {name!r} has {len(rule)} entries for {len(treated)} periods with a "
-            "treatment."
-        )
     chances: list[Floats | None] = [np.ones((1, 1))] * len(records.row)
     read: dict[tuple[int, int], Floats | None] = {}
-    rules = rule if isinstance(rule, list) else [rule] * len(treated)
-    for period, one in zip(treated, rules, strict=True):
+    odds: dict[int, Floats] = {}
+    for period, one in by_period(name, rule, records):
+        if isinstance(one, OddsTimes) and (treatment := timeline.studies[period].treatment):
+            odds |= {period: one.of(treatment.arms).factors} if one.factor != 1 else {}
         # A long frame's periods share a study, so one rule is read once for all of them.
         key = id(one), id(timeline.studies[period])
         if key not in read:
@@ -47,8 +43,20 @@ def read_schedule(name: str, given: Any, timeline: Timeline, starts: list[int]) 
         own = chances[start:]
         if isinstance(given, StartWhen):
             own = _staying_on(name, own, timeline, start)
-        regimes.append(Regime.of(name, start, own, panel))
+        regime = Regime.of(name, start, own, panel)
+        regimes.append(replace(regime, plan=None, odds=odds) if odds else regime)
     return regimes
+
+
+def by_period(name: str, rule: Any, records: Records) -> Iterator[tuple[int, Any]]:
+    """Each period that has a treatment, with its rule."""
+    treated = [period for period, own in enumerate(records.roles.treated) if own]
+    if isinstance(rule, list) and len(rule) != len(treated):
+        raise TmlepyError(
+            f"The regime {name!r} has {len(rule)} entries for {len(treated)} periods with a "
+            "treatment."
+        )
+    return zip(treated, rule if isinstance(rule, list) else [rule] * len(treated), strict=True)
 
 
 def _staying_on(
@@ -86,9 +94,9 @@ def _policy(
     if isinstance(rule, tuple) and part is None:
         return _joint_policy(name, rule, timeline, period)
     arms = treatment.arms if part is None else treatment.parts[part]
-    table, known = encoded.rows.table, _known(timeline, period)
+    table, known = encoded.rows.table, known_by(timeline, period)
     if isinstance(rule, str) and not arms.has(rule):
-        rule, table = _checked(name, rule, timeline, period)
+        rule, table = checked(name, rule, timeline, period)
     if isinstance(rule, Mapping):
         _check_known(
             name, [v for v in rule.values() if isinstance(v, str)], known, timeline, period
@@ -150,7 +158,7 @@ def _joint_policy(name: str, rules: tuple[Any, ...], timeline: Timeline, period:
     return joint
 
 
-def _known(timeline: Timeline, period: int) -> list[str]:
+def known_by(timeline: Timeline, period: int) -> list[str]:
     """The columns that a period's rule may read."""
     records, known = timeline.records, timeline.records.roles.measured(period)
     if records.time is None:
@@ -158,14 +166,16 @@ def _known(timeline: Timeline, period: int) -> list[str]:
     return [*dict.fromkeys([*known, records.time, str(records.ids.name)])]
 
 
-def _checked(name: str, rule: str, timeline: Timeline, period: int) -> tuple[str, Frame]:
+def checked(
+    name: str, rule: str, timeline: Timeline, period: int, doses: Sequence[str] = ()
+) -> tuple[str, Frame]:
     """A rule that reads nothing from the future, and a table with its lags."""
     rule, table, lags = timeline.with_lags(rule)
     try:
         factor = expression(rule, table.names)
     except TmlepyError:
         return rule, table  # It was meant as a level, and reading it says so.
-    current, known = timeline.treatments(period), _known(timeline, period)
+    current, known = timeline.treatments(period), [*known_by(timeline, period), *doses]
     known += [key for key, (column, _) in lags.items() if column in known + current]
     if not (factor.plain and list(factor.columns) == current):
         _check_known(name, factor.columns, known, timeline, period)

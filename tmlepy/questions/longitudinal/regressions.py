@@ -26,6 +26,7 @@ from tmlepy.questions.longitudinal.weights import CumulativeWeights
 from tmlepy.record import record
 
 ONE_LINE: Floats = np.ones((1, 1))
+LEAST_SQUARES = GLM(family="gaussian")
 
 
 @record
@@ -62,7 +63,8 @@ class Regressions:
                 rule, received = branches, (arm == np.arange(len(branches))[:, None]) * 1.0
             refit = partial(self._regress, weights, place, len(rule), number == span[-1])
             y = steps.unscale(step.y, self.bounds)
-            stages.append(Stage(y, None, rule, received, weights.values[place][None], refit))
+            h, drift = weights.values[place][None], weights.drift(place)
+            stages.append(Stage(y, None, rule, received, h, refit, drift))
         return MeanOutcome(stages, self.fitter.data.sampling, weights)
 
     def summary(self, baseline: Floats | None) -> RegressionsSummary:
@@ -77,9 +79,10 @@ class Regressions:
         last: bool,
         y: Floats,
         targets: Floats | None,
+        bounded: bool,
     ) -> Initial:
         number = weights.span[place]
-        step, y = self.panel.steps[number], self._scaled(y)
+        step, y = self.panel.steps[number], self._scaled(y, bounded)
         model = self.model.periods[step.period]
         rows = weights.followed[place] > 0 if self.stratified else ~step.lost
         row_weights = rows * (1.0 if weights.reducing is None else weights.reducing[place])
@@ -90,14 +93,16 @@ class Regressions:
         fit, varies = NuisanceFit(np.full((1, 1), level)), rows.any() and np.ptp(y[rows])
         # A GLM is fitted even to one prediction for all, since it carries later periods' errors.
         if isinstance(model.learner, GLM) and (varies or 0 < level < 1):
-            fit = self._glm(number, model.learner, features, y, row_weights)
+            fit = self._glm(
+                number, model.learner if bounded else LEAST_SQUARES, features, y, row_weights
+            )
         elif varies and isinstance(model.learner, SuperLearner) and self._learnable(rows):
             nuisance = Nuisance(
                 y,
-                self.fitter.data.binary,
+                self.fitter.data.binary and bounded,
                 weights=row_weights,
                 person=np.arange(step.size),
-                targets=None if targets is None else self._scaled(targets),
+                targets=None if targets is None else self._scaled(targets, bounded),
                 by_fold=place > 0,
             )
             shared = last and not self.stratified and weights.reducing is None
@@ -109,11 +114,14 @@ class Regressions:
                 self.finals[key] = trained
             fit, self.risks[number] = self.fitter.predict(trained, features, nuisance), trained[1]
         logistic = fit.glm is not None and fit.glm.family is BINOMIAL
-        clipping = self.clip or (SMALLEST_PROBABILITY if logistic else default_clipping(level))
+        clipping = self.clip or (
+            SMALLEST_PROBABILITY if logistic else default_clipping(min(max(level, 0), 1))
+        )
         return self._initial(fit, (lines, step.size), clipping)
 
-    def _scaled(self, values: Floats) -> Floats:
-        return values if self.bounds == (0, 1) else steps.scale(values, self.bounds).clip(0, 1)
+    def _scaled(self, values: Floats, bounded: bool) -> Floats:
+        values = steps.scale(values, self.bounds)
+        return values.clip(0, 1) if bounded and self.bounds != (0, 1) else values
 
     def _glm(
         self, number: int, model: GLM, features: Features, y: Floats, row_weights: Floats
@@ -127,7 +135,11 @@ class Regressions:
         root, rows = glm.root, row_weights > 0
         if 2 * rows.sum() > len(self.panel.x):  # A late period with few people counts for little.
             check_room(OUTCOME, features.x, rows, glm.is_exact)
-        if not (self.stratified or root.separated) and np.abs(root.eta).max() < 10:
+        if (
+            family is BINOMIAL
+            and not (self.stratified or root.separated)
+            and np.abs(root.eta).max() < 10
+        ):
             self.starts[number] = root.coef
         return NuisanceFit(glm.predictions, glm)
 

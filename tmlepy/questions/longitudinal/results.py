@@ -12,6 +12,8 @@ from tmlepy.arrays import Floats
 from tmlepy.core.nuisance import OUTCOME
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import effective_size
+from tmlepy.questions.longitudinal.designs import recent
+from tmlepy.questions.longitudinal.doses import DoseRegime, RatioMechanism
 from tmlepy.questions.longitudinal.estimand import Course, Regimes
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT
 from tmlepy.questions.longitudinal.weights import CumulativeWeights
@@ -21,6 +23,7 @@ from tmlepy.results.diagnostics import FEWEST_EFFECTIVE_SHARE
 from tmlepy.results.findings import Finding
 from tmlepy.results.imputation import averaged, over_sets, stacked
 from tmlepy.results.over_time import Curves, OverTime
+from tmlepy.results.policies import PolicyResults, Shift
 from tmlepy.results.risks import risk_frame
 from tmlepy.results.working_model import WorkingModelResults
 
@@ -103,16 +106,10 @@ class LongitudinalResults(OverTime):
                 for k, pair in against_reference(arms).items()
                 if members[[*pair]].any(axis=1).all()
             }
-            kept = np.flatnonzero((panel.measured < 0) | (panel.measured == period - panel.is_arm))[
-                1:
-            ]
-            kept = kept[np.ptp(panel.x[: step.size, kept], axis=0) > 0]
-            if pairs and len(kept):
-                names = [
-                    f"lag({panel.names[k]})" if panel.is_arm[k] else panel.names[k] for k in kept
-                ]
+            features = recent(panel, step)
+            if pairs and (names := features.columns.names[1:]):
                 lines = before + 1e-300, before / chances[0, number, : step.size] + 1e-300
-                frame = standardized(panel.x[: step.size, kept], names, *lines, pairs)
+                frame = standardized(features.x[:, 1:], names, *lines, pairs)
                 if len(pairs) == 1 and max(panel.n_arms) > 2:
                     frame = pd.concat(dict.fromkeys(pairs, frame), names=["contrast"])
                 frames[self._periods[period]] = frame
@@ -205,3 +202,17 @@ class LongitudinalResults(OverTime):
 
 class RegimeModelResults(LongitudinalResults, WorkingModelResults):
     """The coefficients of a working model over regimes, with `predict`."""
+
+
+class DoseRegimeResults(PolicyResults, LongitudinalResults):
+    """Means under changes to a dose over time. `support` has each period's density ratio."""
+
+    def _each_shift(self) -> Iterator[tuple[tuple[str, Any], Shift]]:
+        estimand, fit = self._estimand, self._nuisances.fits[ASSIGNMENT]
+        assert isinstance(fit, RatioMechanism)
+        for regime, ratios in zip(estimand.regimes, fit.ratios, strict=True):
+            assert isinstance(regime, DoseRegime)
+            for number, step, move in regime.steps(estimand.panel):
+                if step.period <= estimand.last:
+                    shift = Shift(move, ratios[number].values, recent(estimand.panel, step))
+                    yield (regime.name, self._periods[step.period]), shift

@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any
 
 from tmlepy.errors import TmlepyError
+from tmlepy.inputs import regimes as rules
 from tmlepy.inputs.expressions import Factor, arguments, expression
 from tmlepy.inputs.formula import Terms, main_terms, split
-from tmlepy.inputs.regimes import StartWhen
 from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.surv import Surv, read_surv
 from tmlepy.inputs.variables import listed, misplaced, variable
@@ -162,11 +162,6 @@ def _by_period(given: Any, periods: int, names: tuple[str, ...], what: str) -> l
 
 def _columns(rule: Any, names: tuple[str, ...]) -> Iterator[str]:
     """What the rules read, which must be adjusted for."""
-    if isinstance(rule, StartWhen):
-        yield from _columns(rule.condition, names)
-    elif isinstance(rule, list | tuple | Mapping):
-        for one in rule.values() if isinstance(rule, Mapping) else rule:
-            yield from _columns(one, names)
-    elif isinstance(rule, str):
+    for text in (one for one in rules.parts(rule) if isinstance(one, str)):
         with suppress(TmlepyError):  # It may be a level; if not, reading it says so.
-            yield from expression(LAG.sub(r"\1", rule), names).columns
+            yield from expression(LAG.sub(r"\1", text), names).columns

@@ -8,6 +8,7 @@ from tmlepy.arrays import Flags, padded
 from tmlepy.core.support import Following, Gap, Support
 from tmlepy.designs.sampling import Sampling
 from tmlepy.questions.longitudinal.designs import History
+from tmlepy.questions.longitudinal.doses import DoseRegime
 from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
 from tmlepy.record import record
 
@@ -32,7 +33,12 @@ class RegimeSupport:
         gaps = [gap._replace(mass=padded(gap.mass, rows)) for gap in gaps]
         counted = sum(gap.mass for gap in gaps if gap.sharp)
         later = [gap.times(counted == 0) for gap in self._later if (gap.period or 0) <= end]
-        return gaps + later
+        return gaps + later + [gap for gap in self._moved if (gap.period or 0) <= end]
+
+    @cached_property
+    def _moved(self) -> list[Gap]:
+        regime = self.regime
+        return [*regime.gaps(self.panel, self.sampling)] if isinstance(regime, DoseRegime) else []
 
     @cached_property
     def _steps(self) -> list[Step]:

@@ -14,6 +14,7 @@ from tmlepy.core.fitting import fit_glm
 from tmlepy.core.nuisance import TREATMENT, Known, Learned, usual_nuisances
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Column, Levels
+from tmlepy.inputs.doses import as_numbers, from_numbers, received
 from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.expressions import Factor, unquote
 from tmlepy.inputs.formula import Terms
@@ -68,7 +69,9 @@ class Timeline:
         check_lags(text)
         text = LAG.sub(as_column, with_baselines(text))
         for written, (name, back) in lags.items():
-            if name in self.treatments(0):
+            if name in encoded.variables.doses:
+                column = self._earlier_dose(name, back)
+            elif name in self.treatments(0):
                 column = self.assigned(0, name, back, self.panel.arm)
             elif name not in records.roles.results(0):
                 column = records.earlier(table, name, back, first=True)
@@ -78,6 +81,13 @@ class Timeline:
                 raise TmlepyError(f"{name!r} has no earlier values among those still followed.")
             table = table.with_columns({written: column})
         return text, table, lags
+
+    def _earlier_dose(self, name: str, back: int) -> Floats | Levels:
+        """Before the start it is 0, or the first level."""
+        records, table = self.records, self.studies[0].rows.table
+        lines = as_numbers({name: records.earlier(table, name, back, first=True)})
+        lines[:, records.row[:back][records.present[:back]]] = 0
+        return from_numbers(lines, received([name], table))[name]
 
     def check_start(self, lags: Mapping[str, tuple[str, int]]) -> None:
         """A rule that reads the last treatment needs the level that came before any."""
@@ -101,10 +111,10 @@ class Timeline:
 
 
 def read_timeline(
-    source: DataOptions, records: Records, asked: Sequence[int], worst: float | None
+    source: DataOptions, records: Records, asked: Sequence[int], worst: float | None, dosed: bool
 ) -> Timeline:
     records, whole, outcome, y = settle(source, records, asked, worst)
-    studies = _studies(source, records)
+    studies = _studies(source, records, dosed)
     low, high = source.bounds or (outcome.low, outcome.high)
     panel = build_panel(records, studies, (y - low) / (high - low))
     people = _people(source, records, studies[0], outcome, whole)
@@ -131,7 +141,7 @@ def _after_outcome(records: Records, study: EncodedData) -> EncodedData:
     return replace(study, rows=replace(study.rows, table=table), features=features)
 
 
-def _studies(source: DataOptions, records: Records) -> list[EncodedData]:
+def _studies(source: DataOptions, records: Records, dosed: bool) -> list[EncodedData]:
     """Each period's treatment and covariates. A long frame's periods share one study."""
     roles = records.roles
     table = records.rows.table.with_columns({ROW: np.ones(len(records.rows.table))})
@@ -139,7 +149,12 @@ def _studies(source: DataOptions, records: Records) -> list[EncodedData]:
         table.with_columns(_stand_ins(records)), None, None, source.missing, "model", None
     )
     variables = Variables(
-        Factor.column(ROW), [], roles.covariates[0], censored=True, columns_only=True
+        Factor.column(ROW),
+        [],
+        roles.covariates[0],
+        censored=True,
+        columns_only=True,
+        lines=int(dosed),
     )
     if records.time is not None:
         encoded = read_data(bare, replace(variables, treatments=roles.treatments[0]))
@@ -158,7 +173,7 @@ def _studies(source: DataOptions, records: Records) -> list[EncodedData]:
 def _stand_ins(records: Records) -> dict[str, Column]:
     """Cells that are never read take any value that is, so that they are not gaps."""
     roles, table = records.roles, records.rows.table
-    treated = records.present & ~(records.lost & records.lost_first)
+    treated = records.treated
     needed: dict[str, Flags] = defaultdict(lambda: np.zeros(len(table), dtype=bool))
     for period, row in enumerate(records.row):
         for name in roles.covariates[period].columns:
@@ -238,7 +253,7 @@ def build_panel(records: Records, studies: Sequence[EncodedData], y: Floats) -> 
         is_arm=np.repeat([block.is_arm for block in blocks], widths),
         arm=arm,
         n_arms=[encoded.data.n_arms for encoded in studies],
-        settled=_settled(arm, records.present & ~(records.lost & lost_first), studies),
+        settled=_settled(arm, records.treated, studies),
         steps=list(_steps(records, y)),
         lost_first=lost_first,
     )
@@ -273,6 +288,8 @@ def _blocks(
             names = [f"{arms.name}[T.{level}]" for level in arms.labels[1:]]
             lines = dummies(arm[[period]], [len(arms.labels)])
             yield PeriodColumns(period, True, lines, names, np.zeros(len(names)))
+        elif encoded.variables.doses:
+            yield covariates(period, encoded.features.columns.varying)._replace(is_arm=True)
 
 
 def _steps(records: Records, y: Floats) -> Iterator[Step]:

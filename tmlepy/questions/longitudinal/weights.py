@@ -1,12 +1,15 @@
 """The inverse chance of having followed a regime so far."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, final
 from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.intervention import tilted
 from tmlepy.core.stage import Weighting
 from tmlepy.core.truncation import (
     SMALLEST_PROBABILITY,
@@ -15,8 +18,27 @@ from tmlepy.core.truncation import (
 )
 from tmlepy.inference.calibration import Dependence
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT, KINDS, REDUCED, Mechanism
-from tmlepy.questions.longitudinal.panel import Panel, Regime
+from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
 from tmlepy.record import record
+
+
+class Tilt(NamedTuple):
+    """One step's multiplied odds: each person's `weight`, that weight's `elasticity` in 1 / g, and
+    the (arms, people) `drift` of the rule with the error in g."""
+
+    weight: Floats
+    elasticity: Floats
+    drift: Floats
+
+    @classmethod
+    def of(cls, panel: Panel, step: Step, regime: Regime, own: Floats) -> tuple[Floats, Tilt]:
+        """From each person's chance of their `own` arm. The regime's chances come first."""
+        factors, received = regime.odds[step.period], panel.arm[step.period] == np.c_[:2]
+        g = np.where(received, own, 1 - own)
+        chances, slope = tilted(factors, g)
+        weight = (factors * received).sum(axis=0) / (factors * g).sum(axis=0)
+        lines = weight, 1 - slope / weight, slope * (received - g)
+        return chances, cls(*(line[..., : step.size] for line in lines))
 
 
 @record
@@ -28,6 +50,20 @@ class CumulativeWeights(Weighting):
     number: int
     span: range
     nuisances: BoundedFits
+    tilts: Mapping[int, Tilt] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, panel: Panel, regime: Regime, number: int, span: range, nuisances: BoundedFits
+    ) -> CumulativeWeights:
+        """With the chances of a regime that multiplies the odds."""
+        chances, tilts = [*regime.chances], {}
+        for place in span if regime.odds and ASSIGNMENT in nuisances.fits else ():
+            if (step := panel.steps[place]).treats and step.period in regime.odds:
+                own = nuisances.fits[ASSIGNMENT].values[0, place]
+                chances[step.period], tilts[place] = Tilt.of(panel, step, regime, own)
+        settled = replace(regime, chances=chances) if tilts else regime
+        return cls(panel, settled, number, span, nuisances, tilts)
 
     def _mechanisms(self, roles: Iterable[str]) -> dict[str, Mechanism]:
         fits = self.nuisances.fits
@@ -44,7 +80,8 @@ class CumulativeWeights(Weighting):
         for number in self.span:
             total = total[: self.panel.steps[number].size]
             for role, one in mechanisms.items():
-                if self._counts(role, number) and (not known or number in one.given):
+                given = number in one.given or (role == ASSIGNMENT and number in self.tilts)
+                if self._counts(role, number) and (given or not known):
                     total = total * one.values[self.number % len(one.values), number, : len(total)]
             lines.append(np.maximum(total, SMALLEST_PROBABILITY**4))
         return lines
@@ -63,7 +100,7 @@ class CumulativeWeights(Weighting):
         if all(one.known for one in mechanisms):
             return self.untruncated
         known: list[Floats] = [np.ones(1)] * len(self.span)
-        if any(one.given for one in mechanisms):
+        if self.tilts or any(one.given for one in mechanisms):
             known = self._chances(KINDS, known=True)
         outcomes = float(np.count_nonzero(~self.panel.steps[self.span[0]].lost))
         lines, following = [], np.zeros(sampling.n_rows)
@@ -73,6 +110,14 @@ class CumulativeWeights(Weighting):
             bound = lower_bound(self.nuisances.truncation, outcomes, share, given, weights.view)
             lines.append(np.minimum(weights, 1 / np.maximum(bound, 1e-300)))
         return lines
+
+    def drift(self, place: int) -> Floats | None:
+        """What the treatment model's error at a step does to the rule, for those who got there."""
+        if (tilt := self.tilts.get(self.span[place])) is None:
+            return None
+        if self.panel.lost_first:  # The treatment is seen only in those who stay.
+            return tilt.drift * self.values[place] / tilt.weight
+        return tilt.drift * (self.values[place - 1][: len(tilt.weight)] if place else 1)
 
     def last(self, steps: int | None = None) -> Floats:
         """Each person's weight at the last of the first `steps` at which they were present."""
@@ -101,6 +146,6 @@ class CumulativeWeights(Weighting):
             by_step[self.span[place]] = later[:, :size].copy()
         for role, mechanism in self._mechanisms(KINDS).items():
             own = {number: by for number, by in by_step.items() if self._counts(role, number)}
-            for part in mechanism.parts[self.number % len(mechanism.parts)]:
-                if part.fit.glm is not None and not own.keys().isdisjoint(part.rows):
-                    yield part.dependence(own)
+            if role == ASSIGNMENT:
+                own |= {k: own[k] * one.elasticity for k, one in self.tilts.items() if k in own}
+            yield from mechanism.dependences(self.number % len(mechanism.values), own)

@@ -84,7 +84,7 @@ def semiparametric(
         if not set(factor.columns).isdisjoint(exposure.columns):
             raise TmlepyError(
                 f"The model is linear in the exposure {exposure.label!r}, so it cannot also hold "
-                f"{factor.label!r}. For a curve over a few doses, use tp.msm."
+                f"{factor.label!r}. For a curve, use tp.dose_response, or tp.msm with these terms."
             )
     parts = {term: tuple(one for one in term if one != exposure) for term in terms.terms}
     slopes = [term for term in terms.terms if exposure in term]

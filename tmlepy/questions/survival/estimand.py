@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain, product
+from typing import ClassVar, Self
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
-from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, Estimator
+from tmlepy.core.catalogue import Estimator
 from tmlepy.core.data import Data
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.estimators import iptw_ht
@@ -19,6 +20,7 @@ from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import TREATMENT, Fits, Model
 from tmlepy.core.support import Gap
 from tmlepy.core.variance import Solved
+from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import EventCounts
 from tmlepy.parallel import Resources
@@ -42,8 +44,7 @@ from tmlepy.questions.survival.targeting import target
 from tmlepy.questions.survival.weights import Weights, inverse_weights
 from tmlepy.record import record
 
-# The weights for an arm, among everyone or those who received some arm.
-type Weighting = Callable[[int, int | None], Weights]
+type Weighting = Callable[[Piece], Weights]
 
 
 @record
@@ -56,8 +57,8 @@ class Risks(Estimand):
     those come the risks of any further causes, each with its number as `cause`.
     """
 
-    estimators = ("unadjusted", *DEFAULT_ESTIMATORS, "cox", "ctmle", "iptw_ht")
-    fluctuations = ("weighted", "covariate")
+    estimators = (*Estimand.estimators, "cox", "ctmle", "iptw_ht")
+    fluctuations: ClassVar[Sequence[str]] = ("weighted", "covariate")
     q_roles = (HAZARD, COMPETING)
     g_roles = (TREATMENT, DROPOUT, ENTRY)
 
@@ -124,7 +125,7 @@ class Risks(Estimand):
     def populations(self) -> list[Floats]:
         return [np.ones(len(self.follow_up.time)), *self.groups]
 
-    def take(self, rows: Ints) -> Risks:
+    def take(self, rows: Ints) -> Self:
         rules, groups = [rule.take(rows) for rule in self.rules], self.groups[:, rows]
         return replace(self, follow_up=self.follow_up.take(rows), rules=rules, groups=groups)
 
@@ -220,7 +221,12 @@ class Risks(Estimand):
         return [inverse_weights(nuisances, self.horizon, arm, among) for arm in arms]
 
     def _weighting(self, nuisances: BoundedFits) -> Weighting:
-        return cache(partial(inverse_weights, nuisances, self.horizon))
+        @cache
+        def weights(arm: int, among: int | None, bounded: bool) -> Weights:
+            own = nuisances if bounded else nuisances.with_whole_g
+            return inverse_weights(own, self.horizon, arm, among)
+
+        return lambda piece: weights(piece.arm, piece.among, piece.needs_overlap)
 
     def truncated(self, nuisances: BoundedFits) -> Flags:
         return self._truncated(self._weighting(nuisances), nuisances.data)
@@ -229,16 +235,15 @@ class Risks(Estimand):
         """The people whose weight under some rule was truncated while they were at risk."""
         at_risk, each = self.nodes[0].at_risk, (pieces(rule, data) for rule in self.rules)
         cut = [
-            (weights(arm, among).truncated & at_risk).any(axis=0) & (inside > 0)
-            for arm, among, inside in chain(*each)
+            (weights(piece).truncated & at_risk).any(axis=0) & (piece.weights != 0)
+            for piece in chain(*each)
         ]
         return np.any(cut, axis=0)
 
     def initial(self, nuisances: BoundedFits, arm: int, roles: Sequence[str] = ()) -> Curve:
-        hazards = [
-            nuisances.fits[role].values[arm, : len(self.horizon.ends)]
-            for role in roles or self.events
-        ]
+        # A model that ignores a dose has one line for all of its settings.
+        values = (nuisances.fits[role].values for role in roles or self.events)
+        hazards = [one[arm % len(one), : len(self.horizon.ends)] for one in values]
         if (clip := nuisances.clip) is not None:
             hazards = [np.where(one > 0, np.clip(one, clip, 1 - clip), 0) for one in hazards]
         return self.curve(hazards)
@@ -285,12 +290,15 @@ class Risks(Estimand):
             for piece in pieces(rule, data):
                 curve = chosen[piece.arm] if chosen and part is self else None
                 if curve is None and estimator.kind.targets:
-                    curve, done = part._target(estimator, nuisances, piece, weights(*piece[:2]))
+                    members = data.assigned[piece.arm] * abs(piece.weights) * data.sampling.weights
+                    (curve,), done = part.target(
+                        estimator, nuisances, [piece.arm], members, weights(piece)
+                    )
                     converged &= done
                 if curve is not None and variance:
                     own = predicted[place, piece.arm]
                     np.copyto(
-                        own, part.loadings @ curve.risk, where=np.isnan(own) & (piece.weights > 0)
+                        own, part.loadings @ curve.risk, where=np.isnan(own) & (piece.weights != 0)
                     )
                 curves.append((piece, curve))
             for found, members in zip(lines, self.populations, strict=True):
@@ -308,22 +316,32 @@ class Risks(Estimand):
             truncated=self._truncated(weights, data) if estimator.kind.uses_g else None,
         )
 
-    def _target(
-        self, estimator: Estimator, nuisances: BoundedFits, piece: Piece, weights: Weights
-    ) -> tuple[Curve, bool]:
-        """Target every period's risk in each subgroup, which also targets everyone's."""
-        initial, data = self.initial(nuisances, piece.arm).hazards, nuisances.data
-        members = data.assigned[piece.arm] * piece.weights * data.sampling.weights
+    def target(
+        self,
+        estimator: Estimator,
+        nuisances: BoundedFits,
+        lines: Sequence[int],
+        members: Floats,
+        weights: Weights,
+    ) -> tuple[list[Curve], bool]:
+        """Target every period's risk in each subgroup, which also targets everyone's.
+
+        The `members` were observed on the first of the `lines`, and all lines move together.
+        """
+        initial = [self.initial(nuisances, line).hazards for line in lines]
         weighted, aimed = estimator.options.fluctuation != "covariate", np.eye(len(weights.h))
-        hazards, converged = np.empty((len(initial), *weights.h.shape)), True
+        hazards, converged = np.empty((len(lines), len(initial[0]), *weights.h.shape)), True
         for people in [group > 0 for group in self.groups] or [slice(None)]:
             nodes = [
                 Node(at_risk[:, people], happened[:, people]) for at_risk, happened in self.nodes
             ]
-            own = self.curve([hazard[:, people] for hazard in initial])
+            own = self.curve(
+                [np.hstack([h[:, people] for h in one]) for one in zip(*initial, strict=True)]
+            )
             own, done = target(own, nodes, weights.h[:, people], members[people], aimed, weighted)
-            hazards[..., people], converged = own.hazards, converged and done
-        return self.curve(list(hazards)), converged
+            hazards[..., people] = np.split(np.array(own.hazards), len(lines), axis=-1)
+            converged &= done
+        return [self.curve(list(one)) for one in hazards], converged
 
     def _of_rule(
         self,
@@ -349,12 +367,15 @@ class Risks(Estimand):
                     self.any_cause,
                     piece.among,
                 )
-                risks.append(self._of_arm(estimator, arm, partial(weights, *piece[:2]), curve))
+                risks.append(self.of_arm(estimator, arm, partial(weights, piece), curve))
                 members.append(own)
-        solved = mixture(risks, members, data.sampling).solved(data.sampling)
+        return self.reported(mixture(risks, members, data.sampling), data.sampling)
+
+    def reported(self, risk: Risk, sampling: Sampling) -> Solved:
+        solved = risk.solved(sampling)
         return _complement(solved) if self.complement else solved
 
-    def _of_arm(
+    def of_arm(
         self, estimator: Estimator, arm: Arm, weights: Callable[[], Weights], targeted: Curve | None
     ) -> Risk:
         """One arm's risks in one population."""

@@ -118,6 +118,11 @@ def learn_hazards(
     return fits
 
 
+def _lines(data: Data, features: Features) -> int:
+    """One for each arm or, with a dose, for each of its settings."""
+    return max(data.n_arms, len(features.settings))
+
+
 def _informative(node: Node) -> Flags:
     """The rows of periods in which something happened. In the others the hazard is zero."""
     return node.at_risk & node.happened.any(axis=1, keepdims=True)
@@ -136,7 +141,10 @@ def _as_written(data: Data, node: Node, model: Learned) -> Hazard:
     offset = 0.0 if model.features.offset is None else model.features.offset
     pooled = Pooled.fit(design, node.happened * 1.0, rows, data.sampling, family, offset)
     values = np.array(
-        [family.mean(design.under(pooled.root.coef, arm)) for arm in range(data.n_arms)]
+        [
+            family.mean(design.under(pooled.root.coef, arm))
+            for arm in range(_lines(data, model.features))
+        ]
     )
     return Hazard(values * rows.any(axis=1, keepdims=True), pooled=pooled)
 
@@ -163,7 +171,7 @@ def with_baselines(
     design = Baselines(features, stratum, strata, len(node.at_risk))
     rows = node.at_risk & free.T[:, stratum]
     pooled = Pooled.fit(design, node.happened * 1.0, rows, data.sampling, family, offset.ravel())
-    values = np.empty((data.n_arms, *rows.shape))
+    values = np.empty((_lines(data, features) if offsets is None else len(offsets), *rows.shape))
     for arm, lines in enumerate(values):
         own = arm % strata
         eta = design.under(pooled.root.coef, arm) + (
@@ -176,7 +184,7 @@ def with_baselines(
 
 def _recalibrated(data: Data, node: Node, fit: NuisanceFit) -> Hazard:
     """Give a learner's hazards each arm's own number of events in each period."""
-    values = np.broadcast_to(fit.values, (data.n_arms, node.at_risk.size))
+    values = np.broadcast_to(fit.values, (max(data.n_arms, len(fit.values)), node.at_risk.size))
     offsets = BINOMIAL.link(values.clip(1e-6, 1 - 1e-6)).reshape(-1, *node.at_risk.shape)
     nothing = Features.fixed(np.ones((len(data.arm), 1)), ["Intercept"], np.zeros(1))
     hazard = with_baselines(data, node, nothing, offsets=offsets)

@@ -16,6 +16,7 @@ class Piece(NamedTuple):
     arm: int
     among: int | None
     weights: Floats
+    needs_overlap: bool = True
 
     def members(self, data: Data) -> Floats:
         return self.weights if self.among is None else self.weights * data.assigned[self.among]
@@ -24,7 +25,7 @@ class Piece(NamedTuple):
 def pieces(rule: Intervention, data: Data) -> list[Piece]:
     inside, found = np.ones(len(data.y)) if rule.population is None else rule.population, []
     for arm, chances in zip(range(data.n_arms)[rule.arms], rule.rule, strict=True):
-        found.append(Piece(arm, rule.among, inside * chances))
+        found.append(Piece(arm, rule.among, inside * chances, rule.needs_overlap))
         if rule.stay_as_observed is not None and rule.among in (None, arm):
             found.append(Piece(arm, arm, inside * rule.stay_as_observed))
     return [piece for piece in found if piece.members(data).any()]

@@ -1,6 +1,6 @@
 """`tp.survival`: the risk of an event over time under each level of a treatment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -35,6 +35,7 @@ from tmlepy.questions.survival.hazards import COX
 from tmlepy.questions.survival.models import HazardReader
 from tmlepy.questions.survival.periods import read_periods
 from tmlepy.questions.survival.pieces import pieces
+from tmlepy.questions.survival.policies import PolicyRiskResults, PolicyRisks
 from tmlepy.questions.survival.results import SurvivalResults
 from tmlepy.questions.survival.wording import Wording, cohorts
 
@@ -116,7 +117,7 @@ class Survival(Question):
         self._asked, self._person = asked, person
         self._subgroups, compared = asked.subgroups, asked.compared
         lives, rules = events.read(encoded), asked.in_population(asked.rules)
-        followers, adjusted = self._followers(rules), bool(encoded.covariates.terms)
+        followers, adjusted = self._followers(rules), bool(encoded.covariates.terms or asked.moves)
         times, follow_up = read_periods(lives, followers, times, grid, adjusted)
         pairs = [(other, compared.reference) for other in compared.others] if compared else []
         periods = np.searchsorted(follow_up.ends, times).tolist()
@@ -126,7 +127,10 @@ class Survival(Question):
                 raise TmlepyError("Survival is free of every cause. Name one, or leave out scale.")
             scale = "event_free"
         groups = self._subgroups.members if self._subgroups else np.empty((0, len(lives.time)))
-        self._risks = Risks(
+        risks: Callable[..., Risks] = Risks
+        if asked.moves:
+            risks = partial(PolicyRisks, moves=asked.moves, doses=encoded.variables.doses)
+        self._risks = risks(
             follow_up,
             periods,
             competing,
@@ -136,9 +140,12 @@ class Survival(Question):
             scale == "survival",
             event_free=competing,
         )
-        hazards = partial(HazardReader, encoded, follow_up)
+        hazards = partial(
+            HazardReader, encoded.with_doses([]) if asked.moves else encoded, follow_up
+        )
+        outcomes = [role for one in self._risks.causes for role in one.events]
         readers: dict[str, Reader | str] = {
-            OUTCOME: hazards([role for one in self._risks.causes for role in one.events]),
+            OUTCOME: HazardReader(encoded, follow_up, outcomes),
             CENSORING: hazards([DROPOUT]),
             ENTRY: hazards([ENTRY]) if late else "nobody enters late",
         }
@@ -147,13 +154,13 @@ class Survival(Question):
             self._risks,
             Wording(asked, events, self._risks, times, scale).labels(),
             usual_readers(encoded) | readers,
-            results=SurvivalResults,
+            results=PolicyRiskResults if asked.moves else SurvivalResults,
             estimators=[
-                "unadjusted",
+                *["unadjusted"] * (not (asked.moves or asked.odds)),
                 *(one for one in DEFAULT_ESTIMATORS if not late or one != "iptw"),
             ],
             comparators=dict.fromkeys(COX, Learned(GLM(), encoded.features)),
-            settle=self._settled if asked.feasible else None,
+            settle=self._settled if asked.fitted else None,
         )
 
     def _followers(self, rules: Sequence[Intervention]) -> dict[str, Flags]:
@@ -169,7 +176,7 @@ class Survival(Question):
                     if asked.arms and own[1:]
                     else ""
                 )
-                found[name + arm] = data.assigned[piece.arm] & (piece.weights > 0)
+                found[name + arm] = data.assigned[piece.arm] & (piece.weights != 0)
             if not own:
                 found[name] = np.zeros(len(data.y), dtype=bool)
         for name, rows in found.items():
@@ -197,4 +204,4 @@ class Survival(Question):
 
     def _default_learners(self) -> Any:
         """Without covariates there is nothing to learn."""
-        return None if self._encoded.covariates.terms else "glm"
+        return None if self._encoded.covariates.terms or self._asked.moves else "glm"

@@ -30,7 +30,7 @@ from tmlepy.results.imputation import over_sets, pooled, stacked
 from tmlepy.results.over_time import MEAN_TIMES, Curves, OverTime
 
 
-class SurvivalResults(OverTime, ComparedResults):
+class RiskResults(OverTime):
     """Risks over time by each estimator. `curves` has them at the end of every period."""
 
     @property
@@ -57,6 +57,25 @@ class SurvivalResults(OverTime, ComparedResults):
         one_curve = replace(risks, event_free=False)
         rows = one_curve.followers(self._analysis.data)[:: len(risks.loadings)]
         return np.array(rows) * 1 @ risks.follow_up.lives.at_risk(times).T
+
+    def _own_findings(self) -> Iterator[Finding]:
+        risks, data = self._risks, self._analysis.data
+        if (follow_up := risks.follow_up).first is None:
+            return
+        sizes = [thinnest(follow_up, rows, risks.horizon.ends[-1]) for rows in data.assigned]
+        arm, (size, period) = min(enumerate(sizes), key=lambda one: one[1])
+        finding = (
+            f"With {self._labels.arm(arm)}, the number at risk is as low as {size:,} in the period "
+            f"up to {follow_up.ends[period]:.4g}."
+        )
+        advice = (
+            f"One event there moves the whole curve. {later_origin(follow_up.lives, data.assigned)}"
+        )
+        yield Finding("Late entry", finding, advice * (size < FEWEST_AT_RISK))
+
+
+class SurvivalResults(RiskResults, ComparedResults):
+    """Risks over time under arms or rules, by each estimator."""
 
     def _within(self, kept: Floats) -> Risks:
         return replace(self._risks, rules=[rule.within(kept) for rule in self._risks.rules])
@@ -150,21 +169,6 @@ class SurvivalResults(OverTime, ComparedResults):
                 f"Cox {name} in everyone over all follow-up, given the covariates: {write(value)} "
                 f"(95% CI {write(low)} to {write(high)})."
             )
-
-    def _own_findings(self) -> Iterator[Finding]:
-        risks, data = self._risks, self._analysis.data
-        if (follow_up := risks.follow_up).first is None:
-            return
-        sizes = [thinnest(follow_up, rows, risks.horizon.ends[-1]) for rows in data.assigned]
-        arm, (size, period) = min(enumerate(sizes), key=lambda one: one[1])
-        finding = (
-            f"With {self._labels.arm(arm)}, the number at risk is as low as {size:,} in the period "
-            f"up to {follow_up.ends[period]:.4g}."
-        )
-        advice = (
-            f"One event there moves the whole curve. {later_origin(follow_up.lives, data.assigned)}"
-        )
-        yield Finding("Late entry", finding, advice * (size < FEWEST_AT_RISK))
 
     def _weight_findings(self) -> list[Finding]:
         nuisances, risks, findings = self._nuisances, self._risks, []

@@ -85,13 +85,17 @@ class Arm:
     def _loaded(self, terms: Sequence[Product]) -> Floats:
         return reduce(np.add, (term.loaded(self.loadings) for term in terms))
 
+    def _averaged(self, curve: Curve) -> Curve:
+        """The curve whose risks are averaged, given the one that has the residuals."""
+        return curve
+
     def _average(self, by_period: Floats) -> tuple[Floats, Floats]:
         risks = self.loadings @ by_period
         values = self._mean(self.share * risks)
         return values, self.share * (risks - values[:, None])
 
     def gcomp(self, curve: Curve, models: Sequence[Pooled | None]) -> Risk:
-        values, deviations = self._average(curve.risk)
+        values, deviations = self._average(self._averaged(curve).risk)
         repairs = [self._repair(0.0, model) for model in models]
         return Risk(values, deviations + self._through_hazards(curve, models, repairs, None))
 
@@ -125,7 +129,7 @@ class Arm:
         return Risk(values, deviations)
 
     def aipcw(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Risk:
-        values, deviations = self._average(curve.risk)
+        values, deviations = self._average(self._averaged(curve).risk)
         residuals = self._residuals(curve, [self._h(weights)] * len(self.nodes))
         correction = self._mean(self._loaded(curve.products(residuals)))
         errors = self._residual(curve, weights, models, normalized=False)
@@ -133,7 +137,7 @@ class Arm:
 
     def tmle(self, curve: Curve, weights: Weights, models: Sequence[Pooled | None]) -> Risk:
         errors = self._residual(curve, weights, models, self._calibrated)
-        return Risk(*self._average(curve.risk), errors)
+        return Risk(*self._average(self._averaged(curve).risk), errors)
 
     @property
     def _calibrated(self) -> bool:
@@ -149,11 +153,14 @@ class Arm:
     def _normalized(self, curve: Curve, h: Floats) -> Iterator[tuple[Floats, Floats]]:
         """Each hazard's weights, with which those at risk stand for all who would have been, and
         the leverage of that fit."""
-        sampling, entering = self.nuisances.data.sampling, self.share * curve.entering
-        for node, hazard in zip(self.nodes, curve.hazards, strict=True):
-            slope = (hazard * (1 - hazard) + TINY) * sampling.weights
+        sampling, averaged = self.nuisances.data.sampling, self._averaged(curve)
+        entering = self.share * averaged.entering
+        for node, seen, hazard in zip(self.nodes, curve.hazards, averaged.hazards, strict=True):
+            slope = (seen * (1 - seen) + TINY) * sampling.weights
             mass = h * node.at_risk * slope
             total = np.maximum(mass.sum(axis=1, keepdims=True), 1e-300)
+            if hazard is not seen:
+                slope = (hazard * (1 - hazard) + TINY) * sampling.weights
             wanted = np.einsum("tn,tn->t", entering, slope)[:, None]
             yield h * (wanted / total), sampling.leverage_by_row(sampling.totals(mass) / total)
             entering = entering * (1 - hazard) if len(self.nodes) > 1 else entering
@@ -202,20 +209,11 @@ class Arm:
     ) -> Floats | float:
         """Through g and G, for `terms` that add up over periods, and any that count only `now`."""
         fits, sampling = self.nuisances.fits, self.nuisances.data.sampling
-        errors: Floats | float = 0.0
         whole = terms
         if weights.truncated.any():
             terms = [Product(end, by * ~weights.truncated) for end, by in terms]
         totals = _total(terms) if now is None else _total(terms) + now
-        if (fit := fits.get(TREATMENT)) and fit.glm and self.among != self.number:
-            own, by_log = slice(self.number, self.number + 1), -(self.loadings @ totals)[:, None]
-            if self.among is not None:
-                lines = [by_log, self._loaded(whole)[:, None]]
-                own, by_log = slice(0, 2), np.hstack(lines if self.among else lines[::-1])
-            by_g = by_log / np.maximum(fit.values[own], 1e-300)
-            errors += error_of_weights(
-                [fit.dependence(by_g, own)], sampling.n_rows, one_of_many=len(totals) > 1
-            )
+        errors = self._through_treatment(totals, whole)
         # With late entry the hazards must be right, and then the weights' own error vanishes.
         if ENTRY not in fits and (model := pooled_model(fits, DROPOUT)) is not None:
             # A loss at t weighs on every term from t on: the total, less those before.
@@ -227,6 +225,20 @@ class Arm:
                 self.loadings, [Product(totals, rate), *before], self.number, scores
             )
         return errors
+
+    def _through_treatment(self, totals: Floats, whole: Sequence[Product]) -> Floats | float:
+        """From the `totals` of the terms that were not truncated, and the `whole` terms."""
+        fit = self.nuisances.fits.get(TREATMENT)
+        if not (fit and fit.glm) or self.among == self.number:
+            return 0.0
+        own, by_log = slice(self.number, self.number + 1), -(self.loadings @ totals)[:, None]
+        if self.among is not None:
+            lines = [by_log, self._loaded(whole)[:, None]]
+            own, by_log = slice(0, 2), np.hstack(lines if self.among else lines[::-1])
+        by_g = by_log / np.maximum(fit.values[own], 1e-300)
+        return error_of_weights(
+            [fit.dependence(by_g, own)], len(self.tilt), one_of_many=len(totals) > 1
+        )
 
     def _through_hazards(
         self,

@@ -12,7 +12,7 @@ from tmlepy.errors import count
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import label
 from tmlepy.questions import contrasts
-from tmlepy.questions.base import labelled, usual_assumptions
+from tmlepy.questions.base import labelled
 from tmlepy.questions.compared import DIFFERENCES, Compared
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.events import Events
@@ -69,9 +69,14 @@ class Wording:
         """The parameters that follow from one of each rule's means."""
         treatment, size, asked = self.asked.encoded.treatment, len(self.times) + 1, self.asked
         members = [Parameter(level, {0: 1}, tested=False)]
-        if treatment is not None and asked.compared is not None:
+        if asked.compared is not None:
             members = contrasts.means_and_contrasts(asked.compared, allowed, level)
-            if len(treatment.parts) == 2 and place < len(self.times) and not asked.of_regimes:
+            if (
+                treatment
+                and len(treatment.parts) == 2
+                and place < len(self.times)
+                and not asked.of_regimes
+            ):
                 members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
         time, width = self.times[min(place, size - 2)], len(asked.rules) * size
         parts = [*enumerate(self._causes)]
@@ -112,7 +117,7 @@ class Wording:
             ]
         for name in ("time_lost", "event_free_time") if competing else ("rmst",):
             members += self._mean_times(name)
-        more: dict[str, Any] = {}
+        more: dict[str, Any] = asked.labels
         if self.asked.subgroups:
             n_means = len(asked.rules) * len(times) * len(self.risks.parts)
             members, levels, gaps = contrasts.by_subgroup(members, n_means, self.asked.subgroups)
@@ -167,7 +172,7 @@ class Wording:
             self.scale, "survival without any event"
         )
         what += f" after {origin:.4g}" * bool(origin)
-        title = self.asked.title(f"the {what}") if self.asked.arms else f"The {what}"
+        title = self.asked.title(f"the {what}") if self.asked.compared else f"The {what}"
         return title + (f", by {self.asked.subgroups.name}" if self.asked.subgroups else "")
 
     def _competing_note(self) -> str:
@@ -205,7 +210,7 @@ class Wording:
     def _estimand_in_words(self) -> str:
         event = "any event" if self.scale == "event_free" else self._event
         what = "risk of" if self.scale == "risk" else "chance of being without"
-        arms = f" {self.asked.intervention} and" if self.asked.arms else ""
+        arms = f" {self.asked.intervention} and" if self.asked.compared else ""
         rmst = "" if self.risks.competing else "; rmst is the mean time without it"
         return f"the {what} {event} by each time, had{arms} nobody been censored{rmst}"
 
@@ -214,6 +219,6 @@ class Wording:
         censoring = (
             f"{'entry and censoring say' if late else 'censoring says'} nothing about the event"
         )
-        if self.asked.arms is None:
+        if self.asked.compared is None:
             return f"given the covariates, {censoring}"
-        return f"{usual_assumptions(self.asked.encoded)}; given them and the arm, {censoring}"
+        return f"{self.asked.assumptions}; given them and the treatment, {censoring}"

@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, KINDS, LINEAR_ADJUSTMENTS
 from tmlepy.core.estimand import Estimand
@@ -24,6 +26,7 @@ from tmlepy.questions.compared import DIFFERENCES, Compared, needed_for
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.tmle.comparators import ANCOVA
 from tmlepy.questions.tmle.estimand import Means
+from tmlepy.questions.tmle.policies import Policies, ShiftResults
 from tmlepy.questions.tmle.results import TMLEResults
 from tmlepy.record import record
 from tmlepy.results.labels import Labels
@@ -65,7 +68,8 @@ def tmle(
         A column or an expression, for the effect within each of its levels.
     regimes
         Named rules to compare in place of the levels, such as
-        ``{"never": 0, "if old": "age > 60", "half": 0.5}``.
+        ``{"never": 0, "if old": "age > 60", "half": 0.5}``. One that reads the treatment changes
+        what was received, as ``"dose - 5"`` does, and so does `tp.odds_times`.
     attributable
         Add the population attributable risk and fraction.
     weights, cluster
@@ -98,6 +102,8 @@ def tmle(
     group = None if by is None else variable(by, source.names, "by")
     variables = needed_for(variables, source, group, regimes)
     asked = Comparison.read(source, variables, reference, population, group, regimes)
+    if attributable and asked.moves:
+        raise TmlepyError("attributable is for arms. A change of dose is set against 'observed'.")
     if attributable:
         rules = [*asked.rules, Intervention.as_received(asked.encoded.data)]
         asked = replace(asked, rules=rules, attributable=True)
@@ -112,18 +118,24 @@ class Comparison(Compared):
 
     def question(self) -> Question:
         encoded, trial, readers = self.encoded, self.encoded.trial, usual_readers(self.encoded)
+        if self.moves:
+            groups = self.subgroups.members if self.subgroups else ()
+            populations = np.vstack([np.ones(len(encoded.data.y)), *groups])
+            estimand = Policies(self.moves, encoded.variables.doses, populations)
+            return Question(encoded, estimand, self._labels(), readers, results=ShiftResults)
         if trial:
             readers[OUTCOME] = ByVariance(outcome_reader(encoded))
         return Question(
             encoded,
-            self._estimand(self.rules, checked=not (self._plain or self.feasible)),
+            self._estimand(self.rules, checked=not (self._plain or self.fitted)),
             self._labels(),
             readers,
             results=TMLEResults,
             # A trial's reader looks for the unadjusted comparison first.
-            estimators=("unadjusted",) * bool(trial and trial.uniform) + DEFAULT_ESTIMATORS,
+            estimators=("unadjusted",) * bool(trial and trial.uniform and not self.odds)
+            + DEFAULT_ESTIMATORS,
             comparators={ANCOVA: Learned(GLM(family="gaussian"), encoded.features)},
-            settle=self._settled if self.feasible else None,
+            settle=self._settled if self.fitted else None,
         )
 
     @property
@@ -135,7 +147,7 @@ class Comparison(Compared):
     def _estimators(self) -> list[str]:
         """Every estimator that this question and design allow."""
         if not self._plain:
-            return [*Estimand.estimators, "iptw_ht"]
+            return [*Estimand.estimators, "iptw_ht", "sdr"]
         design, trial = self.encoded.source.design.sampling, self.encoded.trial
         barred = {"cox", *(() if trial and trial.uniform else LINEAR_ADJUSTMENTS)}
         if not (isinstance(design, CaseControl) and design.case is None and self.arms):
@@ -177,11 +189,11 @@ class Comparison(Compared):
     def _parameters(self) -> tuple[list[Parameter], list[str]]:
         """Those for everyone, and any notes on them."""
         compared, treatment = self.compared, self.encoded.treatment
-        if compared is None or treatment is None:
+        if compared is None:
             return [Parameter("mean", {0: 1}, tested=False)], []
         allowed, notes = contrasts.scales(self.encoded, DIFFERENCES[self.population]), self.notes
         members = contrasts.means_and_contrasts(compared, allowed)
-        if len(treatment.parts) == 2 and not self.of_regimes:
+        if treatment and len(treatment.parts) == 2 and not self.of_regimes:
             members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
         if self.attributable:
             said = compared.chosen or compared.named
@@ -193,15 +205,16 @@ class Comparison(Compared):
         return members, notes
 
     def _labels(self) -> Labels:
-        encoded, arms, compared, among = self.encoded, self.arms, self.compared, self.among
+        encoded, compared, among = self.encoded, self.compared, self.among
         outcome = encoded.outcome.description
         words = f"the {'risk' if encoded.data.binary else 'mean'} of {outcome}"
-        if arms is None or compared is None:
+        if compared is None:
             title, words = f"Mean of {outcome}", f"{words}, had it been observed in every row"
         else:
             title, words = self.title(outcome), f"{words} had {self.intervention}"
         parameters, notes = self._parameters()
         more: dict[str, Any] = {"among": among, "reference": compared.reference if compared else 0}
+        more |= self.labels | {"assumptions": self.assumptions}
         if (subgroups := self.subgroups) is not None:
             title += f", by {subgroups.name}"
             words += f", overall and within each level of {subgroups.name}"

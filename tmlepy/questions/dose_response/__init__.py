@@ -1,0 +1,1 @@
+"""The mean outcome at each dose (Kennedy et al. 2017)."""

@@ -1,0 +1,157 @@
+"""The mean outcome at some doses, by local quadratic regression on the dose.
+
+With m(a) the mean of Q(a, W), and w the weights that make the dose independent of W:
+g-computation is m(a); IPTW smooths Y with the weights w; A-IPTW smooths m(A) + w (Y - Q); and the
+TMLE first moves Q by a local quadratic in the dose, fitted to its residuals with the weights w.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tmlepy.arrays import Flags, Floats, over_lines
+from tmlepy.core.analysis import Analysis
+from tmlepy.core.bounded import BoundedFits
+from tmlepy.core.catalogue import Estimator
+from tmlepy.core.data import Data
+from tmlepy.core.knots import AtKnots, shares
+from tmlepy.core.nuisance import OUTCOME, Fits
+from tmlepy.core.policy import RatioWeighting
+from tmlepy.core.support import Following, Gap, Support
+from tmlepy.core.variance import ErrorTerms, Solved
+from tmlepy.inference.calibration import error_of_weights, repair
+from tmlepy.questions.dose_response.smoother import Local, best_bandwidth
+from tmlepy.record import record
+
+# In bandwidths: the rows on which the mean at a dose rests.
+REACH = 2
+
+
+@record
+class DoseMeans(AtKnots):
+    """The mean `at` some doses. It smooths on the scale on which the knots are `evened`."""
+
+    at: Floats
+    evened: Floats
+    bandwidth: float | None
+
+    def _even(self, doses: Floats) -> Floats:
+        return np.interp(doses, self.knots, self.evened)
+
+    def distances(self, at: float) -> Floats:
+        assert self.bandwidth is not None
+        return (self._positions - self._even(np.array(at))) / self.bandwidth
+
+    @cached_property
+    def _positions(self) -> Floats:
+        return self._even(self.dose)
+
+    def followers(self, data: Data) -> list[Flags]:
+        return [data.observed & (np.abs(self.distances(at)) <= REACH) for at in self.at]
+
+    def gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        data = analysis.data
+        support = Support(analysis.covariates, data.sampling)
+        everyone = np.ones(len(data.y), dtype=bool)
+        return [
+            support.gaps(Following(rows))
+            if rows.any()
+            else [Gap(everyone * 1.0, True, everyone, analysis.covariates)]
+            for rows in self.followers(data)
+        ]
+
+    def settled(self, analysis: Analysis, fits: Fits) -> DoseMeans:
+        """With the bandwidth that best predicts the doubly robust outcomes."""
+        scores = _Scores(self, analysis.completed(BoundedFits(analysis.data, fits)))
+        y = scores.expected + scores.weights * scores.residuals
+        weights = analysis.data.sampling.weights
+        return replace(self, bandwidth=best_bandwidth(self._positions, y, weights))
+
+    def estimate(
+        self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
+    ) -> list[Solved]:
+        scores, cut = _Scores(self, nuisances), self.truncated(nuisances)
+        each = (
+            Solved.join([scores.solve(one, at, analysis.variance_of(one)) for at in self.at])
+            for one in estimators
+        )
+        low, high = analysis.data.bounds or ((0, 1) if analysis.data.binary else (None, None))
+        return [replace(one, values=np.clip(one.values, low, high), truncated=cut) for one in each]
+
+
+@record
+class _Scores:
+    """Between the knots, Q is linear in the dose."""
+
+    means: DoseMeans
+    nuisances: BoundedFits
+
+    @cached_property
+    def weighting(self) -> RatioWeighting:
+        return RatioWeighting(self.nuisances)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.weighting.values * self.nuisances.data.observed
+
+    @cached_property
+    def curve(self) -> Floats:
+        return self.nuisances.data.sampling.mean(self.nuisances.q[1:])
+
+    @cached_property
+    def expected(self) -> Floats:
+        return self.curve @ self.means.shares
+
+    @cached_property
+    def residuals(self) -> Floats:
+        return self.nuisances.data.y - over_lines(self.nuisances.q[1:] * self.means.shares)
+
+    def solve(self, estimator: Estimator, at: float, variance: str | None) -> Solved:
+        """The value, with `direct` weights on the residuals and others on the knots' means."""
+        kind, data, means = estimator.kind, self.nuisances.data, self.means
+        sampling, distances = data.sampling, means.distances(at)
+        if not kind.uses_g:
+            on_knots = shares(means.knots, np.array([at]))[:, 0]
+            plug_in = self._through_q(on_knots, np.zeros(1), variance, True)
+            terms = ErrorTerms(plug_in[None]) if variance else None
+            return Solved.of(np.array([on_knots @ self.curve]), 0.0, terms, sampling)
+        plain = Local.of(distances, 1.0, sampling)
+        if kind.uses_q and not kind.targets:
+            local, direct = plain, plain.pull * self.weights
+            value, left = plain.fit(self.expected + self.weights * self.residuals)
+            by_log_weight = direct * self.residuals
+        else:
+            local = Local.of(distances, self.weights, sampling)
+            value, left = local.fit(self.residuals if kind.uses_q else data.y)
+            direct, by_log_weight = local.pull, local.pull * left
+        error = local.pull * left
+        plug_in: Floats = np.zeros(1)
+        if kind.targets:
+            smoothed, bends = plain.fit(self.expected)
+            value, plug_in = value + smoothed, plain.pull * bends
+        if variance is None:
+            return Solved(np.array([value]))
+        if calibrated := variance == "calibrated":
+            dependences = self.weighting.dependences([-by_log_weight[None, None]])
+            error = error * repair(local.leverage).factor
+            error = error + error_of_weights(dependences, len(error))
+        if kind.uses_q:
+            on_knots = sampling.mean(means.shares * plain.pull)
+            plug_in = plug_in + self._through_q(on_knots, direct, variance, calibrated)
+        terms = ErrorTerms(np.atleast_2d(error), direct[None] if calibrated else None)
+        return Solved.of(np.array([value]), plug_in, terms, sampling)
+
+    def _through_q(
+        self, on_knots: Floats, direct: Floats, variance: str | None, of_glm: bool
+    ) -> Floats:
+        """The covariates' part of the curve and, if asked, that of a GLM's coefficients."""
+        curve = on_knots @ self.nuisances.q[1:] - on_knots @ self.curve
+        fit = self.nuisances.fits[OUTCOME]
+        if not (variance and of_glm and fit.glm):
+            return curve
+        by_q = np.zeros((1, *fit.values.shape))
+        by_q[0, 1:] = on_knots[:, None] - self.means.shares * direct
+        error = error_of_weights([fit.dependence(by_q)], len(curve), variance == "calibrated")
+        return curve + np.ravel(error)

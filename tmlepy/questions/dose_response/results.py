@@ -1,0 +1,80 @@
+"""The results of `tp.dose_response`: the means at some doses, and the whole curve."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.errors import TmlepyError
+from tmlepy.inference.estimate import Estimate
+from tmlepy.inference.rubin import Pooled
+from tmlepy.questions.dose_response.estimand import DoseMeans
+from tmlepy.questions.dose_response.smoother import CENTRE
+from tmlepy.results import dose_plots, numbers
+from tmlepy.results.bands import banded
+from tmlepy.results.doses import DoseResults
+
+POINTS = 41
+
+
+class CurveResults(DoseResults):
+    """Means at some doses and their contrasts, by each estimator. `plot()` draws the curve."""
+
+    _default_plot = "curves"
+
+    @property
+    def _means(self) -> DoseMeans:
+        assert isinstance(self._analysis.estimand, DoseMeans)
+        return self._analysis.estimand
+
+    @property
+    def bandwidth(self) -> float:
+        """The kernel's standard deviation at the median dose, in the dose's own unit."""
+        means, median = self._means, np.median(self._dose)
+        centre = np.interp(median, means.knots, means.evened)
+        ends = np.interp(
+            centre + np.array([-0.5, 0.5]) * means.bandwidth, means.evened, means.knots
+        )
+        return float(np.ptp(ends) if means.evened is not means.knots else means.bandwidth or 0)
+
+    @cached_property
+    def _curve(self) -> tuple[Floats, Estimate]:
+        if self._resampled:
+            raise TmlepyError(
+                "The bootstrap covers only the doses asked for. Draw the first results' curve."
+            )
+        means = self._means
+        low, high = np.interp(np.quantile(self._dose, CENTRE), means.knots, means.evened)
+        at = np.interp(np.linspace(low, high, POINTS), means.evened, means.knots)
+        each = [one._estimated(replace(one._means, at=at)) for one in self.sets or [self]]
+        return at, Pooled.of_sets(each) if self.sets else each[0]
+
+    def curves(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The curve over the central 90% of the doses, with pointwise intervals and a band.
+
+        The band is simultaneous: it holds the whole curve with probability 1 - `alpha`.
+        """
+        at, means = self._curve
+        columns = banded(means, "mean", alpha, self._analysis.data.binary)
+        return pd.DataFrame(columns, pd.Index(at, name=self._labels.doses[0][0]))
+
+    def _first_notes(self) -> Iterator[str]:
+        low, high = np.quantile(self._dose, CENTRE)
+        skewed = " at the median, and wider where doses are sparse"
+        yield (
+            f"Local quadratic fits with a bandwidth of {self.bandwidth:.3g}"
+            f"{skewed * (self._means.evened is not self._means.knots)}. curves() and plot() run "
+            f"from {low:.3g} to {high:.3g}, the central 90% of the doses."
+        )
+
+    def _plot_curves(self, ax: Any, alpha: float) -> Any:
+        data, (dose,) = self._analysis.data, self._labels.doses[0]
+        measure = f"{'Risk' if data.binary else 'Mean'}: {self._headings[self._main]}"
+        ax = dose_plots.banded(
+            ax, self.curves(alpha), self._title, dose, measure, numbers.level(alpha)
+        )
+        return dose_plots.over_histogram(ax, self._dose, data.sampling.weights)

@@ -1,0 +1,70 @@
+"""Local polynomials with a normal kernel, and their bandwidth by leave-one-out error."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tmlepy.arrays import Floats
+from tmlepy.designs.sampling import Sampling
+from tmlepy.learners.linalg import gram, invert, leverage
+
+BINS = 200
+CENTRE = (0.05, 0.95)
+# In standard deviations of the dose.
+BANDWIDTHS = np.geomspace(0.05, 1, 24)
+
+
+class Local(NamedTuple):
+    """A weighted quadratic around one dose. `pull` is each row's weight in its intercept."""
+
+    x: Floats
+    weights: Floats
+    inverse: Floats
+    pull: Floats
+    sampling: Sampling
+
+    @classmethod
+    def of(cls, distances: Floats, weights: Floats | float, sampling: Sampling) -> Local:
+        """`distances` are in bandwidths. The sampling weights multiply the others."""
+        x = np.array([np.ones(len(distances)), distances, distances**2]).T
+        kernel = np.exp(-x[:, 2] / 2) * weights
+        inverse = invert(gram(x, sampling.weighted(kernel)))
+        pull = len(x) * kernel * (x @ inverse[0])
+        return cls(x, sampling.weighted(kernel), inverse, pull, sampling)
+
+    def fit(self, y: Floats) -> tuple[float, Floats]:
+        """The intercept, and the residuals."""
+        coef = self.inverse @ ((self.weights * y) @ self.x)
+        return float(coef[0]), y - self.x @ coef
+
+    @property
+    def leverage(self) -> Floats:
+        return leverage(self.x, self.weights, self.sampling, self.inverse)
+
+
+def best_bandwidth(dose: Floats, y: Floats, weights: Floats) -> float:
+    """That of a local line, scored on the central doses. Rows are binned, so no n x n is built."""
+    low, first, last, high = np.quantile(dose, [0.001, *CENTRE, 0.999])
+    kept = (dose >= low) & (dose <= high)
+    dose, y, weights = dose[kept], y[kept] - y.mean(), weights[kept]
+    place = np.unique(((dose - low) / (high - low) * BINS).round(), return_inverse=True)[1]
+    size, squared, at, total, squares = (
+        np.bincount(place, weights * one) for one in (1, weights, dose, y, y**2)
+    )
+    at /= size
+    central, apart = (at >= first) & (at <= last), at - at[:, None]
+    central[at.searchsorted(np.clip([first, last], at[0], at[-1]))] = True
+
+    def error(bandwidth: float) -> float:
+        x = apart[central]
+        kernel = np.exp(-((x / bandwidth) ** 2) / 2)
+        s0, s1, s2 = (kernel @ size, (kernel * x) @ size, (kernel * x**2) @ size)
+        determinant = np.maximum(s0 * s2 - s1**2, 1e-300)
+        fitted = (s2 * (kernel @ total) - s1 * ((kernel * x) @ total)) / determinant
+        own = np.minimum(s2 / determinant * (squared / size)[central], 0.99)
+        residual = squares[central] - 2 * fitted * total[central] + fitted**2 * size[central]
+        return float((residual / (1 - own) ** 2).sum())
+
+    # A quadratic needs three doses within reach.
+    least = 0.6 * np.diff(at[central]).max(initial=0)
+    return float(min(np.maximum(BANDWIDTHS * dose.std(), least), key=error))

@@ -1,0 +1,1 @@
+"""Working marginal structural models (chapter 9), over arms or along a dose."""

@@ -1,0 +1,157 @@
+"""Results for changes to a dose: how far the data support each, and what the weights balance."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Floats
+from tmlepy.core.fitting import Fitter
+from tmlepy.core.move import Move
+from tmlepy.core.nuisance import Learned
+from tmlepy.core.ratio import RATIO, fit_ratio
+from tmlepy.inference.calibration import effective_size
+from tmlepy.learners.features import Features
+from tmlepy.learners.glm import GLM
+from tmlepy.parallel import Threads
+from tmlepy.results import diagnostics, dose_plots, plots
+from tmlepy.results.arms import standardized
+from tmlepy.results.findings import Finding
+from tmlepy.results.imputation import averaged, over_sets
+from tmlepy.results.results import Results
+
+LEAST_EFFECTIVE = 0.1
+# A ratio's mean may be this many times 1, or 1 over that.
+MOST_OFF = 1.5
+MOST_OUTSIDE = 0.05
+ABSENT = {
+    name: f"{name}() is for arms. For a dose, see support() and balance()."
+    for name in ("trim", "sensitivity", "eta_bias", "explain", "permutation_test", "hazard_ratios")
+}
+
+
+class Shift(NamedTuple):
+    """One policy in one period: its `ratio`, and what is known of its rows beforehand."""
+
+    move: Move
+    ratio: Floats
+    covariates: Features
+
+
+class PolicyResults(Results):
+    """Results with `support`, `balance`, and their plots."""
+
+    @abstractmethod
+    def _each_shift(self) -> Iterable[tuple[Any, Shift]]:
+        """By regime or, over time, by regime and period."""
+
+    def _at_baseline(self, moves: Sequence[Move]) -> Iterator[tuple[str, Shift]]:
+        labels = self._labels
+        each = zip(labels.regimes, moves, self._nuisances.fits[RATIO].values, strict=True)
+        return ((name, Shift(move, ratio, labels.baseline)) for name, move, ratio in each)
+
+    @cached_property
+    def _shifts(self) -> dict[Any, Shift]:
+        return {key: one for key, one in self._each_shift() if one.move.moved.any()}
+
+    def _weights(self, shift: Shift) -> Floats:
+        return self._analysis.data.sampling.weights[: len(shift.ratio)] * shift.move.seen
+
+    @property
+    def _keys(self) -> list[str]:
+        return ["regime", *["period"] * (self._labels.periods is not None)]
+
+    @over_sets(averaged)
+    def support(self) -> pd.DataFrame:
+        """For each policy, the share `moved` and the share moved `outside` the observed doses.
+
+        The density ratio is each row's weight. Its mean should be near 1, and `effective` is the
+        number of rows that the weighted ones are worth.
+        """
+        rows = []
+        for shift in self._shifts.values():
+            weights, (move, ratio, _) = self._weights(shift), shift
+            means = np.array([move.moved, move.outside, ratio]) @ weights / weights.sum()
+            rows.append([*means, ratio.max(), effective_size(ratio * weights), move.seen.sum()])
+        columns = ["moved", "outside", "mean_ratio", "max_ratio", "effective", "rows"]
+        keys = pd.DataFrame([*self._shifts], columns=self._keys)
+        return pd.DataFrame(rows, keys.set_index(self._keys).index, columns)
+
+    @over_sets(averaged)
+    def balance(self) -> pd.DataFrame:
+        """Standardized differences between the weighted rows and the cohort under each policy.
+
+        `before`, the weights look at the dose alone, as an unadjusted analysis would. `after`, they
+        are the density ratios.
+        """
+        fitter, frames = Fitter(self._analysis.data, self._analysis.plan, Threads()), {}
+        for key, shift in self._shifts.items():
+            weights, (move, ratio, covariates) = self._weights(shift), shift
+            nothing = Features.fixed(covariates.x[:, :1], ["Intercept"], np.zeros(1))
+            crude = fit_ratio(fitter, Learned(GLM(), nothing), 0, move).values
+            x = np.vstack([np.hstack([move.before, move.after]), np.tile(covariates.x.T[1:], 2)])
+            before, after = (
+                np.block([[own * weights + 1e-300, 0 * own], [0 * own, weights]])
+                for own in (crude, ratio)
+            )
+            names = [*self._labels.dose_names(key), *covariates.columns.names[1:]]
+            frames[key] = standardized(x.T, names, before, after, {"": (0, 1)})
+        if not frames:
+            return pd.DataFrame(columns=["before", "after"])
+        return pd.concat(frames, names=self._keys)
+
+    def _ratio_findings(self) -> Iterator[Finding]:
+        """For each policy or, over time, for its worst period."""
+        table = self.support()
+        table["strained"] = (
+            (table.effective < LEAST_EFFECTIVE * table.rows)
+            | ~table.mean_ratio.between(1 / MOST_OFF, MOST_OFF)
+            | (table.outside > MOST_OUTSIDE)
+        )
+        for _, own in table.groupby("regime", sort=False):
+            key = (own.effective / own.rows - own.strained).idxmin()
+            name = repr(key) if isinstance(key, str) else f"{key[0]!r} in period {key[1]}"
+            row = own.loc[key]
+            finding = (
+                f"Under {name}, the density ratio averages {row.mean_ratio:.2f}, the "
+                f"{row.rows:,.0f} rows count as {row.effective:,.0f}, and {row.outside:.1%} are "
+                "moved outside the observed doses."
+            )
+            yield Finding("Density ratio", finding, diagnostics.SMALLER_CHANGE * bool(row.strained))
+
+    def _first_notes(self) -> Iterable[str]:
+        if self._weighs:
+            calm = [one.finding for one in self._ratio_findings() if not one.advice]
+            yield from calm[: diagnostics.SHOWN]
+
+    @property
+    def _weighs(self) -> bool:
+        return any(one.kind.uses_g for one in self._analysis.estimators.values())
+
+    def _own_findings(self) -> Iterator[Finding]:
+        yield from super()._own_findings()
+        yield from self._ratio_findings() if self._weighs else ()
+        for note in self._labels.caps:
+            yield Finding("Cap", note, "Give the outcome a model that can bend there.")
+
+    def _plot_support(self, ax: Any, alpha: float) -> Any:
+        lines: dict[str, list[Floats]] = {}
+        changed = [(one.move.before != one.move.after).any(axis=1) for one in self._shifts.values()]
+        dose = int(np.any(changed, axis=0).argmax())
+        for key, shift in self._shifts.items():
+            move, own = shift.move, min(dose, len(shift.move.before) - 1)
+            doses = move.before[own], move.after[own], shift.ratio, self._weights(shift)
+            lines.setdefault(key if isinstance(key, str) else key[0], []).append(np.array(doses))
+        pooled = {name: np.hstack(own) for name, own in lines.items()}
+        figures = self.support().groupby("regime", sort=False).mean()
+        name = self._labels.dose_names(next(iter(self._shifts), ""))[dose]
+        return dose_plots.policies(ax, pooled, figures, name)
+
+    def _plot_overlap(self, ax: Any, alpha: float) -> Any:
+        return self._plot_support(ax, alpha)
+
+    def _plot_balance(self, ax: Any, alpha: float) -> Any:
+        return plots.love(ax, self.balance())
