@@ -61,6 +61,7 @@ nav:
       - teaching.md
   - Questions:
       - effects.md
+      - doses.md
       - msm.md
       - mediation.md
       - instruments.md

@@ -13,6 +13,8 @@ cohort = tp.scenarios.when_to_start().sample(500)
 effect = "death ~ qsmk | sex + age"
 questions = [
     tp.tmle(effect, nhefs),
+    tp.tmle("death ~ wt71 | age", nhefs, regimes={"less": "0.95 * wt71"}),
+    tp.dose_response("death ~ wt71 | age", nhefs),
     tp.msm("death ~ qsmk * sex | age", nhefs),
     tp.mediation(effect, nhefs, mediator="wt82_71", missing="drop"),
     tp.iv(effect, nhefs, instrument="price82 >= 1.5", missing="drop"),

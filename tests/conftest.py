@@ -24,8 +24,12 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 REFERENCE = Path(__file__).parent / "reference"
-# What R's survey, survival, mice and mitml gave on those data.
-R = {case["id"]: case["results"] for case in json.loads((REFERENCE / "cohorts.json").read_text())}
+# What R's packages gave on those data.
+R = {
+    case["id"]: case["results"]
+    for name in ("cohorts", "doses")
+    for case in json.loads((REFERENCE / f"{name}.json").read_text())
+}
 
 
 def confounded(n=400, seed=0):

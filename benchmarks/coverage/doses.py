@@ -93,7 +93,7 @@ def follow(policy, data):
 
 
 def replicate(draw, changes, n, options, number):
-    """For each change, estimator, and the mean and the effect: the estimate, its error, its limits."""
+    """The figures by change, by estimator, and for the mean and the effect."""
     warnings.simplefilter("ignore", tp.TmlepyWarning)
     regimes = {
         name: partial(follow, one) if callable(one) else tp.odds_times(one)

@@ -10,7 +10,7 @@ import pandas as pd
 from benchmarks.tables import ROOT
 
 # The runner's option that names each peer's interpreter, where that is not --python.
-OPTIONS = {"zepid": "zepid", "tmle": "rscript", "lmtp": "rscript", "mice": "rscript"}
+OPTIONS = {"zepid": "zepid"} | dict.fromkeys(["tmle", "lmtp", "lmtp_shift", "mice"], "rscript")
 
 
 def peer_seconds(run, peers, data, task, repeats=1):

@@ -14,6 +14,7 @@ from tmlepy.core.data import Data
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.nuisance import CENSORING, OUTCOME, Fits, Model, check_room
+from tmlepy.core.ratio import RATIO
 from tmlepy.core.support import ArmSupport, Gap, allowance, overlaps, shares
 from tmlepy.core.variance import Solved
 from tmlepy.errors import TmlepyError
@@ -241,7 +242,9 @@ class Analysis:
         if not self.estimand.of_outcome:
             values = np.full(len(values), y.mean())
         unexplained = float(y.std()) if estimator.kind.uses_q else None
-        if estimator.kind.uses_q and fit and fit.values.shape == data.assigned.shape:
+        # With a dose, Q's first line is the one received.
+        lines = len(fit.values) if fit and RATIO in self.estimand.g_roles else data.n_arms
+        if estimator.kind.uses_q and fit and fit.values.shape == (lines, len(data.y)):
             unexplained = float((data.y - data.own(fit.values))[data.observed].std())
         binary = data.binary or self.event_counts.binary
         spreads = allowance(self._unsupported, values, None if binary else y, unexplained)
@@ -267,7 +270,10 @@ class Analysis:
         # Only in one stage, with GLMs on independent rows, is the repair for leverage enough.
         kurtosis = solved.sequential or self.adaptive(estimator) or sampling.clusters is not None
         means = Estimate.of(
-            solved.values, curves, sampling, DegreesOfFreedom(solved.noise, kurtosis)
+            solved.values,
+            curves,
+            sampling,
+            DegreesOfFreedom(solved.noise, kurtosis, leans=self.estimand.leans),
         )
         if not self.event_counts.binary:
             return means

@@ -4,7 +4,7 @@ Learners predict the dose's mean and spread, and one density serves all standard
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,7 @@ from tmlepy.core.fitting import Fitter
 from tmlepy.core.nuisance import Learned, Nuisance, NuisanceFit
 from tmlepy.core.ratio import Ratio, Ratios, has_formula, is_skewed
 from tmlepy.inference.calibration import Dependence
+from tmlepy.learners.library import SuperLearner
 from tmlepy.learners.shapes import unskewed
 from tmlepy.record import record
 
@@ -23,6 +24,8 @@ MOST_SPREAD = 3
 # With this share on the lowest dose, as of those who never smoke, it gets a model of its own.
 UNEXPOSED = 0.1
 FEWEST_UNEXPOSED = 20
+# The data say far less about a spread than about a mean.
+SPREAD_LIBRARY = SuperLearner(["mean", "pairs"])
 
 
 @record
@@ -53,25 +56,30 @@ class Densities(Ratios):
         return density.mean.description
 
 
+def unexposed(doses: Floats) -> Flags:
+    """Those on the lowest dose, if they are many."""
+    lowest = doses == doses.min()
+    return lowest & (lowest.sum() >= max(UNEXPOSED * len(doses), FEWEST_UNEXPOSED))
+
+
 def even_scale(doses: Floats) -> Callable[[Floats], Floats]:
     """A skewed dose is taken on a logarithmic scale, where its rows lie more evenly."""
+    doses = np.r_[doses.min(), doses[~unexposed(doses)]]
     return unskewed(doses) if is_skewed(doses) else np.positive  # type: ignore[return-value]
 
 
 def fit_density(fitter: Fitter, model: Learned, dose: Floats) -> Densities:
     """A formula is a normal linear model, as written."""
     normal, sampling = has_formula(model) and not model.size, fitter.data.sampling
-    exposed, chance = np.ones(len(dose), dtype=bool), np.ones(len(dose))
-    lowest = dose == dose.min()
-    if not normal and lowest.sum() >= max(UNEXPOSED * len(dose), FEWEST_UNEXPOSED):
-        exposed = ~lowest
+    exposed, chance = normal | ~unexposed(dose), np.ones(len(dose))
+    if not exposed.all():
         chance = fitter.fit(Nuisance(exposed * 1.0), model).values[0].clip(1e-6, 1 - 1e-6)
-    dose = dose if normal else even_scale(dose[exposed])(dose)
+    dose = dose if normal else even_scale(dose)(dose)
     weights = sampling.weights * exposed
 
-    def regress(y: Floats) -> NuisanceFit:
+    def regress(y: Floats, chosen: Learned = model) -> NuisanceFit:
         return fitter.fit(
-            Nuisance(y, False, weights=None if exposed.all() else exposed * 1.0), model
+            Nuisance(y, False, weights=None if exposed.all() else exposed * 1.0), chosen
         )
 
     mean = regress(dose)
@@ -80,9 +88,9 @@ def fit_density(fitter: Fitter, model: Learned, dose: Floats) -> Densities:
     usual = np.sqrt(np.average(residuals**2, weights=weights) * exposed.sum() / max(spare, 1))
     spread = np.full(len(dose), usual)
     if not normal:
-        sizes = regress(np.abs(residuals)).values[0] / np.average(
-            np.abs(residuals), weights=weights
-        )
+        simpler = replace(model, learner=SPREAD_LIBRARY) if model.size else model
+        sizes = regress(np.abs(residuals), simpler).values[0]
+        sizes = sizes / np.average(np.abs(residuals), weights=weights)
         spread *= sizes.clip(1 / MOST_SPREAD, MOST_SPREAD)
     z = residuals / spread
     log_density = _normal if normal else _smoothed(z, weights, exposed)

@@ -52,6 +52,8 @@ class Estimand(ABC):
     self_contained: ClassVar[bool] = False
     # Whether Q is fitted anew to each targeted prediction.
     refits: ClassVar[bool] = False
+    # Whether a skewed influence curve shows a skewed outcome, and not merely one heavy weight.
+    leans: ClassVar[bool] = True
 
     @abstractmethod
     def followers(self, data: Data) -> list[Flags]:

@@ -63,5 +63,8 @@ class AtKnots(Estimand):
                 fits[RATIO] = fit_density(fitter, model, self.dose)
         return fits
 
+    def weighting(self, nuisances: BoundedFits) -> RatioWeighting:
+        return RatioWeighting(nuisances)
+
     def truncated(self, nuisances: BoundedFits) -> Flags:
-        return RatioWeighting(nuisances).truncated()
+        return self.weighting(nuisances).truncated()

@@ -21,6 +21,11 @@ FEWEST_IN_PILE = 5
 MOST_PER_DONOR = 20
 FEWEST_NEAR = 30
 STAYS = -1
+# In standard deviations: how near a pile some dose must lie, and how far apart two heaps may.
+CLOSE, BETWEEN_HEAPS = 0.25, 1
+# Doses are discrete if each is shared by so many rows on average. A heap has this share of them.
+TIED, HEAP = 10, 0.015
+GOLDEN = (5**0.5 - 1) / 2
 
 # The policy at other (doses, rows) than those received, with each row's own covariates.
 type Probe = Callable[[Floats], Floats]
@@ -39,18 +44,20 @@ class Move:
     """The (doses, rows) `before` and `after` a policy, in the rows where they were `seen`.
 
     `piece` numbers those who move alike. Each may `reach` some rows, and end in `piles`.
+    Where hardly anyone had a row's new dose, those with the dose `alike` stand in for it.
     """
 
     before: Floats
     after: Floats
+    alike: Floats
     seen: Flags
     piece: Ints
     reach: Flags
     piles: Sequence[Sequence[Pile]]
 
     @classmethod
-    def of(cls, before: Floats, after: Floats, probe: Probe | None) -> Move:
-        """Without a `probe`, a piece reaches whatever lies between its least and greatest dose."""
+    def of(cls, before: Floats, after: Floats, find_probe: Callable[[], Probe | None]) -> Move:
+        """Without a probe, a piece reaches whatever lies between its least and greatest dose."""
         # Rounding error must not count as a move, nor part 0.3 - 0.1 from 0.2.
         unit = 10 ** np.ceil(np.log10(np.abs(before).max(axis=1, keepdims=True) + 1e-100) - 10)
 
@@ -59,6 +66,8 @@ class Move:
 
         before, after = rounded(before), rounded(after)
         seen = np.ones(before.shape[1], dtype=bool)
+        if np.array_equal(before, after):
+            return cls(before, after, after, seen, np.full(len(seen), STAYS), seen[None][:0], [])
         ways = [*map(_Ways.of, before, after, unit[:, 0], strict=True)]
 
         def kinds(start: Floats, end: Floats) -> Ints:
@@ -66,8 +75,12 @@ class Move:
 
         own, piece = kinds(before, after), np.full(len(seen), STAYS)
         moved = own.any(axis=0)
-        found, piece[moved] = np.unique(own[:, moved], axis=1, return_inverse=True)
+        keys = np.ravel_multi_index(tuple(own + MOST_PILES), [2 * MOST_PILES] * len(own))
+        _, first, piece[moved] = np.unique(keys[moved], return_index=True, return_inverse=True)
+        found = own[:, moved][:, first]
+        probe = find_probe() if np.ptp(keys) else None
         reach, piles = np.tile(seen, (found.shape[1], 1)), list[list[Pile]]()
+        alike = np.array([*map(_on_heaps, before, after, strict=True)])
         for number, (kind, rows) in enumerate(zip(found.T, reach, strict=True)):
             members, origin = piece == number, before.copy()
             piles.append([])
@@ -76,15 +89,21 @@ class Move:
                 if kind[dose] < 0:
                     piles[-1].append(pile := Pile(dose, end[0], _radius(line, end)))
                     rows &= np.abs(line - pile.value) <= pile.radius
+                    inside = line.min() <= pile.value <= line.max()
+                    if inside and np.abs(line - pile.value).min() < CLOSE * line.std():
+                        near = line[np.abs(line - pile.value) <= pile.radius]
+                        alike[dose, members] = np.resize(near, len(end))
                     origin[dose] = np.sort(start)[len(start) // 2]
                 else:
-                    rows &= (line >= end.min()) & (line <= end.max())
-                    step = (end - start)[nearest(end, line)]
+                    rows &= (line >= alike[dose, members].min()) & (
+                        line <= alike[dose, members].max()
+                    )
+                    step = (end - start)[_nearest(end, line)]
                     origin[dose] = (line - step).clip(start.min(), start.max())
             if probe is not None:
                 origin = rounded(origin)
                 rows &= (kinds(origin, rounded(probe(origin))) == kind[:, None]).all(axis=0)
-        return cls(before, after, seen, piece, reach, piles)
+        return cls(before, after, alike, seen, piece, reach, piles)
 
     @property
     def moved(self) -> Flags:
@@ -110,7 +129,7 @@ class Move:
         return replace(whole, seen=seen, piece=piece, reach=whole.reach & seen)
 
     def take(self, rows: Ints) -> Move:
-        lines = self.before, self.after, self.seen, self.piece, self.reach
+        lines = self.before, self.after, self.alike, self.seen, self.piece, self.reach
         return Move(*(line[..., rows] for line in lines), self.piles)  # type: ignore[call-arg, arg-type]
 
 
@@ -154,7 +173,23 @@ def _radius(received: Floats, piled: Floats) -> float:
     return float(distances[: int(wanted)][-1])
 
 
-def nearest(values: Floats, to: Floats) -> Ints:
+def _on_heaps(received: Floats, given: Floats) -> Floats:
+    """Few say 18 cigarettes, so those who are sent there are shared out between 15 and 20."""
+    values, counts = np.unique(received, return_counts=True)
+    heaps = values[(counts >= HEAP * len(received)) | np.isin(values, values[[0, -1]])]
+    if TIED * len(values) > len(received) or len(heaps) < 2:
+        return given
+    _, place, sent = np.unique(given, return_inverse=True, return_counts=True)
+    near = _nearest(values, given)
+    thin = sent[place] > MOST_PER_DONOR * counts[near] * (values[near] == given)
+    above = heaps.searchsorted(given).clip(1, len(heaps) - 1)
+    low, high = heaps[above - 1], heaps[above]
+    between = (low < given) & (given < high) & (high - low < BETWEEN_HEAPS * received.std())
+    up = np.arange(len(given)) * GOLDEN % 1 < (given - low) / (high - low)
+    return np.where(thin & between, np.where(up, high, low), given)
+
+
+def _nearest(values: Floats, to: Floats) -> Ints:
     """For each of `to`, the position of the nearest of the `values`."""
     order = np.argsort(values)
     ordered = values[order]

@@ -13,9 +13,9 @@ from tmlepy.arrays import Flags, Floats
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.data import Data
 from tmlepy.core.fitting import CrossFitting, Fitter
-from tmlepy.core.move import Move, nearest
+from tmlepy.core.move import Move
 from tmlepy.core.nuisance import CENSORING, Fits, Learned, Model
-from tmlepy.core.ratio import RATIO, TIED, Ratios, expected_doses, fit_ratio
+from tmlepy.core.ratio import RATIO, Ratios, expected_doses, fit_ratio
 from tmlepy.core.stage import Stage, Weighting
 from tmlepy.core.support import Following, Gap, Support
 from tmlepy.core.truncation import SMALLEST_PROBABILITY, lower_bound
@@ -27,8 +27,6 @@ from tmlepy.record import record
 
 # Of Q's two lines, the outcome was observed on the first and the mean is over the second.
 RECEIVED, GIVEN = np.eye(2)[..., None]
-# In standard deviations: how far a dose may lie from the round numbers that people report.
-BETWEEN_HEAPS = 0.5
 
 
 def learn_ratios(
@@ -52,6 +50,8 @@ class RatioWeighting(Weighting):
 
     nuisances: BoundedFits
     line: int = 0
+    # The default bound is raised this many times.
+    caution: float = 1
 
     @cached_property
     def _observed(self) -> Floats:
@@ -75,7 +75,7 @@ class RatioWeighting(Weighting):
             self._observed if censoring and censoring.known else np.ones(1),
             lambda: self.untruncated * data.observed,
         )
-        return np.minimum(self.untruncated, 1 / floor)
+        return np.minimum(self.untruncated, 1 / (floor * (self.caution if bound is None else 1)))
 
     def stage(self, line: int, factor: Floats | float) -> Stage:
         """With the doses on this `line` of Q, and these weights times a `factor` as H."""
@@ -104,8 +104,7 @@ def policy_gaps(
         return []
     rows, x, columns = len(observed), covariates.x, covariates.columns
     names, origin = [*columns.names, *names], np.pad(columns.origin, (0, len(names)))
-    given = [*map(_on_heaps, move.before[:, move.seen], move.after, strict=True)]
-    doses = np.hstack([move.before, np.array(given)])
+    doses = np.hstack([move.before, move.alike])
     both = Features.fixed(np.vstack([np.tile(x.T, 2), doses]).T, names, origin)
     clusters = None if sampling.clusters is None else np.tile(sampling.clusters[:rows], 2)
     support = Support(
@@ -121,13 +120,3 @@ def policy_gaps(
         for one in gaps
         if one.longest[rows:].any()
     ]
-
-
-def _on_heaps(received: Floats, given: Floats) -> Floats:
-    """Few say 18 cigarettes, but those who say 20 are like them."""
-    if TIED * len(np.unique(received)) > len(received):
-        return given
-    common = np.quantile(received, np.linspace(0, 1, 101), method="nearest")
-    near = common[nearest(common, given)]
-    inside = (given > common[0]) & (given < common[-1])
-    return np.where(inside & (np.abs(near - given) < BETWEEN_HEAPS * received.std()), near, given)

@@ -13,7 +13,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints, take_rows
 from tmlepy.core.fitting import Fitter
-from tmlepy.core.move import Move, Pile
+from tmlepy.core.move import TIED, Move, Pile
 from tmlepy.core.nuisance import Learned, Nuisance, NuisanceFit
 from tmlepy.inference.calibration import Dependence
 from tmlepy.learners.ensemble import mean_table
@@ -31,8 +31,6 @@ RATIO = "density ratio"
 FEWEST_ROWS, PER_TERM, PER_PRODUCT = 15, 3, 20
 SURE = 1 - 1e-9
 SKEWED = 0.5
-# Doses are discrete if each is shared by so many rows on average.
-TIED = 10
 
 
 class RatioPart(NamedTuple):
@@ -163,7 +161,7 @@ class _Stack(NamedTuple):
             lines, origin = lines[:1], origin[:1]
         for dose, expected in enumerate(expected_doses(move, x)):
             seen, name = move.before[dose, move.seen], f"dose {dose + 1}"
-            own = np.r_[move.before[dose, self.reached], move.after[dose, self.copied]]
+            own = np.r_[move.before[dose, self.reached], move.alike[dose, self.copied]]
             z, index = (np.array([own, expected[person]]) - seen.mean()) / (seen.std() or 1)
             lines += [(f"expected {name}", index)] * few
             if any(pile.dose == dose for pile in piles):

@@ -198,12 +198,13 @@ class DegreesOfFreedom(NamedTuple):
 
     The degrees of freedom follow from each mean's `noise`, from the influence curve's `kurtosis`,
     or from whichever of the two gives fewer. Any `allowance` in the means' covariance is not
-    estimated from the curve, and so adds to them.
+    estimated from the curve, and so adds to them. A mean's interval also `leans` toward its skew.
     """
 
     noise: Sequence[Noise] = ()
     kurtosis: bool = False
     allowance: Floats | None = None
+    leans: bool = True
 
 
 def weight_df(noise: Sequence[Noise], loadings: Floats, variances: Floats, units: int) -> Floats:

@@ -70,7 +70,7 @@ class Estimate:
         return self.df_of(slice(None))
 
     def df_of(self, chosen: Flags | slice, beyond_skewness: bool = False) -> Floats:
-        noise, kurtosis, allowance = self.df_rule or DegreesOfFreedom()
+        noise, kurtosis, allowance, _ = self.df_rule or DegreesOfFreedom()
         variances, sampling = self.covariance.diagonal()[chosen], self.sampling
         df: Floats = np.full(len(variances), np.inf)
         if noise:

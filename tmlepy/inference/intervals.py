@@ -22,7 +22,7 @@ def wald_interval(
     """
     values, std_err = estimate.values, estimate.std_err
     reach = np.array([critical_value(estimate.df, alpha)] * 2)
-    if skewed is not None:
+    if skewed is not None and (proportion or estimate.df_rule is None or estimate.df_rule.leans):
         z, p, error = reach[0, skewed], values[skewed], std_err[skewed]
         skew = skewness(estimate.sampling.deviations(estimate.curves_of(skewed)), error)
         least, most = z, None
@@ -76,8 +76,10 @@ def simultaneous_alpha(estimate: Estimate, chosen: Flags, alpha: float) -> float
     if chosen.sum() < 2:
         return alpha
     variances, axes = np.linalg.eigh(_correlation(estimate.covariance[chosen][:, chosen]))
-    noise = np.random.default_rng(0).standard_normal((NORMAL_DRAWS, len(axes)))
-    largest = np.abs(noise @ (axes * np.sqrt(np.maximum(variances, 0))).T).max(axis=1)
+    # A smooth curve varies in only a few directions.
+    roots = (axes * np.sqrt(np.maximum(variances, 0)))[:, variances > 1e-4]
+    noise = np.random.default_rng(0).standard_normal((NORMAL_DRAWS, roots.shape[1]))
+    largest = np.abs(roots @ noise.T).max(axis=0)
     return min(alpha, float(2 * special().ndtr(-np.quantile(largest, 1 - alpha))))
 
 

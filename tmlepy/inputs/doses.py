@@ -13,11 +13,18 @@ from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.treatment import check_levels
 
+MOST_DOSES = 10
+
 # A value for each dose, by its name.
 type Setting = Mapping[str, Floats | Levels]
 
 
 def read_doses(factors: Sequence[Factor], table: Frame) -> Iterator[tuple[str, Floats | Levels]]:
+    if len(factors) > MOST_DOSES:
+        raise TmlepyError(
+            f"There are {len(factors)} doses, and the limit is {MOST_DOSES}. Doses go before the "
+            "'|', and covariates after it."
+        )
     for factor in factors:
         if not factor.plain:
             raise TmlepyError(

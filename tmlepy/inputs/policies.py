@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -94,7 +95,7 @@ class Policy:
 
     def probe(self, table: Frame, given: Setting) -> Probe | None:
         """None if a row's dose depends on other rows, as under dose - sd(dose), or on chance."""
-        some = np.arange(len(table))[::-2]
+        some = np.random.default_rng(0).permutation(len(table))[::2]
         try:
             again = as_numbers(self(table.select(some)))
         except TmlepyError:
@@ -105,7 +106,7 @@ class Policy:
 
     def move(self, table: Frame) -> tuple[Setting, Move]:
         given, before = self(table), as_numbers(received(self.doses, table))
-        return given, Move.of(before, as_numbers(given), self.probe(table, given))
+        return given, Move.of(before, as_numbers(given), partial(self.probe, table, given))
 
     def _by_dose(self, regime: Any, table: Frame) -> Mapping[str, Any]:
         doses = self.doses

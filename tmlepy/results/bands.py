@@ -8,16 +8,26 @@ from tmlepy.errors import TmlepyError, check_between
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import bootstrap_interval, simultaneous_alpha, wald_interval
 from tmlepy.inference.reported import Reported
+from tmlepy.lazy import special
 from tmlepy.results.labels import Labels
 
 
-def banded(curve: Estimate, measure: str, alpha: float, risks: bool) -> dict[str, Floats]:
+def banded(
+    curve: Estimate, measure: str, alpha: float, risks: bool, stretch: bool = False
+) -> dict[str, Floats]:
+    """With `stretch`, the band is the pointwise interval stretched as for a normal curve. Student's
+    tails would make it needlessly wide wherever a few rows carry a point."""
     check_between("alpha", alpha, 0, 1)
     columns = {measure: curve.values, "std_err": curve.std_err}
     everywhere = np.ones(len(curve.values), dtype=bool)
     skewed = None if curve.df_rule is None else everywhere
     for kind, level in {"ci": alpha, "band": simultaneous_alpha(curve, everywhere, alpha)}.items():
-        if curve.draws is None:
+        if stretch and kind == "band":
+            factor = special().ndtri(level / 2) / special().ndtri(alpha / 2)
+            limits = curve.values + factor * (
+                wald_interval(curve, alpha, skewed, risks) - curve.values
+            )
+        elif curve.draws is None:
             limits = wald_interval(curve, level, skewed, proportion=risks)
         else:
             limits = bootstrap_interval(curve, curve.draws, level, bca=False)

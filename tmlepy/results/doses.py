@@ -8,7 +8,6 @@ import pandas as pd
 
 from tmlepy.arrays import Floats
 from tmlepy.core.knots import AtKnots
-from tmlepy.core.policy import RatioWeighting
 from tmlepy.core.ratio import RATIO
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import effective_size
@@ -23,15 +22,20 @@ class DoseResults(Results):
     """Results with `support`, `balance`, and their plots."""
 
     @property
+    def _at_knots(self) -> AtKnots:
+        assert isinstance(self._analysis.estimand, AtKnots)
+        return self._analysis.estimand
+
+    @property
     def _dose(self) -> Floats:
-        estimand = self._analysis.estimand
-        assert isinstance(estimand, AtKnots)
-        return estimand.dose
+        return self._at_knots.dose
 
     @property
     def _weights(self) -> Floats:
         data = self._analysis.data
-        return RatioWeighting(self._nuisances).values * data.observed * data.sampling.weights
+        return (
+            self._at_knots.weighting(self._nuisances).values * data.observed * data.sampling.weights
+        )
 
     @over_sets(averaged)
     def support(self) -> pd.DataFrame:

@@ -41,6 +41,24 @@ class Shift(NamedTuple):
     covariates: Features
 
 
+class Figures(NamedTuple):
+    """A row of `support()`."""
+
+    moved: float
+    outside: float
+    mean_ratio: float
+    max_ratio: float
+    effective: float
+    rows: int
+
+    @property
+    def strained(self) -> bool:
+        off = not 1 / MOST_OFF < self.mean_ratio < MOST_OFF
+        return bool(
+            off or self.effective < LEAST_EFFECTIVE * self.rows or self.outside > MOST_OUTSIDE
+        )
+
+
 class PolicyResults(Results):
     """Results with `support`, `balance`, and their plots."""
 
@@ -60,6 +78,18 @@ class PolicyResults(Results):
     def _weights(self, shift: Shift) -> Floats:
         return self._analysis.data.sampling.weights[: len(shift.ratio)] * shift.move.seen
 
+    @cached_property
+    def _ratio_figures(self) -> dict[Any, Figures]:
+        figures = {}
+        for key, shift in self._shifts.items():
+            weights, (move, ratio, _) = self._weights(shift), shift
+            moved, outside, mean = (
+                np.array([move.moved, move.outside, ratio]) @ weights / weights.sum()
+            )
+            effective, rows = effective_size(ratio * weights), int(move.seen.sum())
+            figures[key] = Figures(moved, outside, mean, float(ratio.max()), effective, rows)
+        return figures
+
     @property
     def _keys(self) -> list[str]:
         return ["regime", *["period"] * (self._labels.periods is not None)]
@@ -71,14 +101,10 @@ class PolicyResults(Results):
         The density ratio is each row's weight. Its mean should be near 1, and `effective` is the
         number of rows that the weighted ones are worth.
         """
-        rows = []
-        for shift in self._shifts.values():
-            weights, (move, ratio, _) = self._weights(shift), shift
-            means = np.array([move.moved, move.outside, ratio]) @ weights / weights.sum()
-            rows.append([*means, ratio.max(), effective_size(ratio * weights), move.seen.sum()])
-        columns = ["moved", "outside", "mean_ratio", "max_ratio", "effective", "rows"]
         keys = pd.DataFrame([*self._shifts], columns=self._keys)
-        return pd.DataFrame(rows, keys.set_index(self._keys).index, columns)
+        return pd.DataFrame(
+            [*self._ratio_figures.values()], keys.set_index(self._keys).index, Figures._fields
+        )
 
     @over_sets(averaged)
     def balance(self) -> pd.DataFrame:
@@ -105,22 +131,18 @@ class PolicyResults(Results):
 
     def _ratio_findings(self) -> Iterator[Finding]:
         """For each policy or, over time, for its worst period."""
-        table = self.support()
-        table["strained"] = (
-            (table.effective < LEAST_EFFECTIVE * table.rows)
-            | ~table.mean_ratio.between(1 / MOST_OFF, MOST_OFF)
-            | (table.outside > MOST_OUTSIDE)
-        )
-        for _, own in table.groupby("regime", sort=False):
-            key = (own.effective / own.rows - own.strained).idxmin()
-            name = repr(key) if isinstance(key, str) else f"{key[0]!r} in period {key[1]}"
-            row = own.loc[key]
+        by_regime: dict[str, list[tuple[str, Figures]]] = {}
+        for key, row in self._ratio_figures.items():
+            regime, when = (key, "") if isinstance(key, str) else (key[0], f" in period {key[1]}")
+            by_regime.setdefault(regime, []).append((f"{regime!r}{when}", row))
+        for own in by_regime.values():
+            name, row = min(own, key=lambda one: one[1].effective / one[1].rows - one[1].strained)
             finding = (
                 f"Under {name}, the density ratio averages {row.mean_ratio:.2f}, the "
                 f"{row.rows:,.0f} rows count as {row.effective:,.0f}, and {row.outside:.1%} are "
                 "moved outside the observed doses."
             )
-            yield Finding("Density ratio", finding, diagnostics.SMALLER_CHANGE * bool(row.strained))
+            yield Finding("Density ratio", finding, diagnostics.SMALLER_CHANGE * row.strained)
 
     def _first_notes(self) -> Iterable[str]:
         if self._weighs:

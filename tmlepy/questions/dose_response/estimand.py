@@ -20,6 +20,7 @@ from tmlepy.core.knots import AtKnots, shares
 from tmlepy.core.nuisance import OUTCOME, Fits
 from tmlepy.core.policy import RatioWeighting
 from tmlepy.core.support import Following, Gap, Support
+from tmlepy.core.truncation import COMMON_ARM
 from tmlepy.core.variance import ErrorTerms, Solved
 from tmlepy.inference.calibration import error_of_weights, repair
 from tmlepy.questions.dose_response.smoother import Local, best_bandwidth
@@ -27,11 +28,15 @@ from tmlepy.record import record
 
 # In bandwidths: the rows on which the mean at a dose rests.
 REACH = 2
+# Larger weights would let single rows choose the bandwidth.
+STEADY = 4
 
 
 @record
 class DoseMeans(AtKnots):
     """The mean `at` some doses. It smooths on the scale on which the knots are `evened`."""
+
+    leans = False
 
     at: Floats
     evened: Floats
@@ -47,6 +52,10 @@ class DoseMeans(AtKnots):
     @cached_property
     def _positions(self) -> Floats:
         return self._even(self.dose)
+
+    def weighting(self, nuisances: BoundedFits) -> RatioWeighting:
+        """Those near one dose are like a small arm, and their weights are capped as its are."""
+        return RatioWeighting(nuisances, caution=1 / COMMON_ARM)
 
     def followers(self, data: Data) -> list[Flags]:
         return [data.observed & (np.abs(self.distances(at)) <= REACH) for at in self.at]
@@ -65,7 +74,7 @@ class DoseMeans(AtKnots):
     def settled(self, analysis: Analysis, fits: Fits) -> DoseMeans:
         """With the bandwidth that best predicts the doubly robust outcomes."""
         scores = _Scores(self, analysis.completed(BoundedFits(analysis.data, fits)))
-        y = scores.expected + scores.weights * scores.residuals
+        y = scores.expected + np.minimum(scores.weights, STEADY) * scores.residuals
         weights = analysis.data.sampling.weights
         return replace(self, bandwidth=best_bandwidth(self._positions, y, weights))
 
@@ -90,7 +99,7 @@ class _Scores:
 
     @cached_property
     def weighting(self) -> RatioWeighting:
-        return RatioWeighting(self.nuisances)
+        return self.means.weighting(self.nuisances)
 
     @cached_property
     def weights(self) -> Floats:
@@ -114,16 +123,16 @@ class _Scores:
         sampling, distances = data.sampling, means.distances(at)
         if not kind.uses_g:
             on_knots = shares(means.knots, np.array([at]))[:, 0]
-            plug_in = self._through_q(on_knots, np.zeros(1), variance, True)
-            terms = ErrorTerms(plug_in[None]) if variance else None
+            curve = self._through_q(on_knots, np.zeros(1), variance, True)
+            terms = ErrorTerms(curve[None]) if variance else None
             return Solved.of(np.array([on_knots @ self.curve]), 0.0, terms, sampling)
-        plain = Local.of(distances, 1.0, sampling)
+        plain = Local.wide_enough(distances, sampling)
         if kind.uses_q and not kind.targets:
             local, direct = plain, plain.pull * self.weights
             value, left = plain.fit(self.expected + self.weights * self.residuals)
             by_log_weight = direct * self.residuals
         else:
-            local = Local.of(distances, self.weights, sampling)
+            local = Local.of(plain.x[:, 1], self.weights, sampling)
             value, left = local.fit(self.residuals if kind.uses_q else data.y)
             direct, by_log_weight = local.pull, local.pull * left
         error = local.pull * left

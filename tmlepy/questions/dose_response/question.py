@@ -8,7 +8,6 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.core.density import even_scale
-from tmlepy.core.ratio import is_skewed
 from tmlepy.errors import TmlepyError, check_between, checks_keywords
 from tmlepy.inputs.columns import label
 from tmlepy.inputs.source import DataOptions
@@ -72,8 +71,8 @@ def dose_response(
     doses, evened = _reported(at, reference, dose, name), knots
     if bandwidth is not None:
         check_between("bandwidth", bandwidth, 0, np.inf)
-    elif is_skewed(dose):
-        evened = even_scale(dose)(knots)
+    elif (scale := even_scale(dose)) is not np.positive:
+        evened = scale(knots)
     compared = Arms(name, [*map(label, doses)], named=True).against(reference)
     labels = labelled(
         encoded,

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
+from tmlepy.core.density import unexposed
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.rubin import Pooled
@@ -34,12 +35,16 @@ class CurveResults(DoseResults):
     @property
     def bandwidth(self) -> float:
         """The kernel's standard deviation at the median dose, in the dose's own unit."""
-        means, median = self._means, np.median(self._dose)
+        means, median = self._means, np.median(self._dose[~unexposed(self._dose)])
         centre = np.interp(median, means.knots, means.evened)
         ends = np.interp(
             centre + np.array([-0.5, 0.5]) * means.bandwidth, means.evened, means.knots
         )
         return float(np.ptp(ends) if means.evened is not means.knots else means.bandwidth or 0)
+
+    @property
+    def _range(self) -> Floats:
+        return np.quantile(self._dose[~unexposed(self._dose)], CENTRE)
 
     @cached_property
     def _curve(self) -> tuple[Floats, Estimate]:
@@ -48,8 +53,9 @@ class CurveResults(DoseResults):
                 "The bootstrap covers only the doses asked for. Draw the first results' curve."
             )
         means = self._means
-        low, high = np.interp(np.quantile(self._dose, CENTRE), means.knots, means.evened)
+        low, high = np.interp(self._range, means.knots, means.evened)
         at = np.interp(np.linspace(low, high, POINTS), means.evened, means.knots)
+        at = np.unique(np.r_[at, self._dose[unexposed(self._dose)][:1]])
         each = [one._estimated(replace(one._means, at=at)) for one in self.sets or [self]]
         return at, Pooled.of_sets(each) if self.sets else each[0]
 
@@ -59,16 +65,19 @@ class CurveResults(DoseResults):
         The band is simultaneous: it holds the whole curve with probability 1 - `alpha`.
         """
         at, means = self._curve
-        columns = banded(means, "mean", alpha, self._analysis.data.binary)
+        risks = self._analysis.data.binary
+        columns = banded(means, "mean", alpha, risks, stretch=not risks)
         return pd.DataFrame(columns, pd.Index(at, name=self._labels.doses[0][0]))
 
     def _first_notes(self) -> Iterator[str]:
-        low, high = np.quantile(self._dose, CENTRE)
+        (low, high), lowest = self._range, self._dose[unexposed(self._dose)][:1]
         skewed = " at the median, and wider where doses are sparse"
         yield (
             f"Local quadratic fits with a bandwidth of {self.bandwidth:.3g}"
             f"{skewed * (self._means.evened is not self._means.knots)}. curves() and plot() run "
-            f"from {low:.3g} to {high:.3g}, the central 90% of the doses."
+            f"from {low:.3g} to {high:.3g}, the central 90% of the doses"
+            + "".join(f" above {one:.3g}, which they also show" for one in lowest)
+            + "."
         )
 
     def _plot_curves(self, ax: Any, alpha: float) -> Any:

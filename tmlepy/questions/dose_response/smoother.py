@@ -6,12 +6,16 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.designs.sampling import Sampling
+from tmlepy.inference.calibration import effective_size
 from tmlepy.learners.linalg import gram, invert, leverage
 
 BINS = 200
 CENTRE = (0.05, 0.95)
 # In standard deviations of the dose.
-BANDWIDTHS = np.geomspace(0.05, 1, 24)
+BANDWIDTHS = np.geomspace(0.05, 0.8, 24)
+TEMPER = 4
+FEWEST_EFFECTIVE = 15
+WIDENINGS = 1.25 ** np.arange(12)
 
 
 class Local(NamedTuple):
@@ -31,6 +35,15 @@ class Local(NamedTuple):
         inverse = invert(gram(x, sampling.weighted(kernel)))
         pull = len(x) * kernel * (x @ inverse[0])
         return cls(x, sampling.weighted(kernel), inverse, pull, sampling)
+
+    @classmethod
+    def wide_enough(cls, distances: Floats, sampling: Sampling) -> Local:
+        """Among sparse doses, a quadratic could pass through them all, leaving no residuals."""
+        for widening in WIDENINGS:
+            local = cls.of(distances / widening, 1.0, sampling)
+            if effective_size(local.pull) >= min(FEWEST_EFFECTIVE, len(distances) / 5):
+                break
+        return local
 
     def fit(self, y: Floats) -> tuple[float, Floats]:
         """The intercept, and the residuals."""
@@ -67,4 +80,10 @@ def best_bandwidth(dose: Floats, y: Floats, weights: Floats) -> float:
 
     # A quadratic needs three doses within reach.
     least = 0.6 * np.diff(at[central]).max(initial=0)
-    return float(min(np.maximum(BANDWIDTHS * dose.std(), least), key=error))
+    bandwidths = np.maximum(BANDWIDTHS * dose.std(), least)
+    errors = np.array([*map(error, bandwidths)])
+    # The very best is chosen by noise, which the intervals cannot show. So the good ones are
+    # averaged, each with its likelihood, in which a row's share of the error is the variance.
+    variance = max(errors.min(), 1e-300) * squared[central].sum() / size[central].sum() ** 2
+    likelihoods = np.exp((errors.min() - errors) / (TEMPER * variance))
+    return float(np.exp(np.average(np.log(bandwidths), weights=likelihoods)))

@@ -14,7 +14,6 @@ from tmlepy.core.data import Data
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.knots import AtKnots
-from tmlepy.core.policy import RatioWeighting
 from tmlepy.core.stage import MeanOutcome
 from tmlepy.core.support import Following, Gap, Support
 from tmlepy.core.variance import Solved
@@ -91,11 +90,19 @@ class DoseCoefficients(AtKnots):
     def estimate(
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
     ) -> list[Solved]:
-        weighting, sampling = RatioWeighting(nuisances), nuisances.data.sampling
+        weighting, sampling = self.weighting(nuisances), nuisances.data.sampling
+        # Each knot counts by the weights that fell to it, or a thin tail that happens to lack its
+        # heavy rows would have its Q corrected only in part.
+        sizes = sampling.mean(self.shares * weighting.values * nuisances.data.observed)[:, None]
+        weighted = replace(self.projection, cells=[self.projection.cells[0]._replace(h=sizes)])
         means = [
             MeanOutcome([weighting.stage(line, factor)], sampling, weighting)
-            for line, factor in enumerate(self.shares / self.projection.cells[0].h, 1)
+            for line, factor in enumerate(self.shares / np.maximum(sizes, 1e-100), 1)
         ]
-        chosen = [(one, analysis.variance_of(one)) for one in estimators]
-        found = self.projection.estimate(chosen, lambda _: means, sampling)
-        return [replace(one, truncated=weighting.truncated(), predicted=None) for one in found]
+        solved = []
+        for one in estimators:
+            projection = weighted if one.kind.uses_g else self.projection
+            solved += projection.estimate(
+                [(one, analysis.variance_of(one))], lambda _: means, sampling
+            )
+        return [replace(one, truncated=weighting.truncated(), predicted=None) for one in solved]
