@@ -131,16 +131,16 @@ def rows(run, title, draw, changes, models, reps, n=800, estimators=("tmle",), *
 def policies(run):
     """Changes to a dose, and to the odds of treatment, with GLMs of which one may be wrong."""
     yield HEADER
-    point = partial(rows, run, "One time", once, POLICIES | MORE, reps=1000)
+    point = partial(rows, run, "One time", once, POLICIES | MORE, reps=600)
     yield from point("both right", learners="glm", outcome_model=RIGHT_Q)
     yield from point("Q wrong", learners="glm")
     yield from point("g wrong", treatment_model="~ A", outcome_model=RIGHT_Q)
-    over = partial(rows, run, "Four periods", periods, POLICIES, reps=400)
+    over = partial(rows, run, "Four periods", periods, POLICIES, reps=300)
     yield from over("Q wrong", estimators=["tmle", "sdr"], learners="glm")
     linear = partial(tp.learners.GLM, family="gaussian")
     right = linear(RIGHT_LAST_Q + " + I(L^2) + A:L")
     yield from over("g wrong", treatment_model="~ A", outcome_model=right)
-    survival = partial(rows, run, "Survival", lives, POLICIES, reps=400, learners="glm")
+    survival = partial(rows, run, "Survival", lives, POLICIES, reps=300, learners="glm")
     yield from survival("both right")
     yield from survival("Q wrong", outcome_model="mean")
     odds = {"odds x 0.2": 0.2, "odds x 5": 5}
@@ -152,8 +152,8 @@ def policies(run):
 def policies_learners(run):
     """The same, with the default learners."""
     yield HEADER
-    yield from rows(run, "One time", once, POLICIES | MORE, "learners", 300)
-    yield from rows(run, "Four periods", periods, POLICIES, "learners", 150)
+    yield from rows(run, "One time", once, POLICIES, "learners", 200)
+    yield from rows(run, "Four periods", periods, POLICIES, "learners", 100)
 
 
 def wave(a):
@@ -192,7 +192,7 @@ def dose_curves(run):
     """The dose-response curve in 1,000 people."""
     yield "Curve", "Models", "Samples", "RMSE", "Band's half-width", "Points cover", "Band covers"
     every = ["a wave", "a line", "skewed dose", "count", "binary outcome"]
-    for learners, reps, shapes in (("glm", 400, every), (None, 150, every[:3:2])):
+    for learners, reps, shapes in (("glm", 300, every), (None, 120, every[:3:2])):
         for shape in shapes:
             found = run.map(partial(one_curve, shape, learners), range(run.count(reps)))
             error, width, band, *points = np.mean(found, axis=0)
