@@ -62,6 +62,8 @@ nav:
   - Questions:
       - effects.md
       - doses.md
+      - benefit.md
+      - populations.md
       - msm.md
       - mediation.md
       - instruments.md

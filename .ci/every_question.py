@@ -15,6 +15,8 @@ questions = [
     tp.tmle(effect, nhefs),
     tp.tmle("death ~ wt71 | age", nhefs, regimes={"less": "0.95 * wt71"}),
     tp.dose_response("death ~ wt71 | age", nhefs),
+    tp.cate(effect, nhefs),
+    tp.optimal_rule(effect, nhefs, better="lower", depth=1),
     tp.msm("death ~ qsmk * sex | age", nhefs),
     tp.mediation(effect, nhefs, mediator="wt82_71", missing="drop"),
     tp.iv(effect, nhefs, instrument="price82 >= 1.5", missing="drop"),

@@ -25,7 +25,8 @@ def main():
     path = {"type": lambda text: Path(text).absolute()}
     add("--python", **path, help="a Python with cleverly, doubleml and causalestimate")
     add("--zepid", **path, help="a Python with zepid")
-    add("--rscript", **path, help="an Rscript with tmle, lmtp and mice")
+    add("--econml", **path, help="a Python with econml")
+    add("--rscript", **path, help="an Rscript with tmle, lmtp, mice and grf")
     add("--genes", **path, help="Golub's data: a CSV with a column for each gene, and aml")
     add("--acic", **path, help="ACIC 2016's draws.csv.gz, with its other files beside it")
     options = vars(parser.parse_args())

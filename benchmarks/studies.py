@@ -51,6 +51,7 @@ class Run:
     jobs: int = 1
     python: Path | None = None
     zepid: Path | None = None
+    econml: Path | None = None
     rscript: Path | None = None
     genes: Path | None = None
     acic: Path | None = None

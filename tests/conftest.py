@@ -27,7 +27,7 @@ REFERENCE = Path(__file__).parent / "reference"
 # What R's packages gave on those data.
 R = {
     case["id"]: case["results"]
-    for name in ("cohorts", "doses")
+    for name in ("cohorts", "doses", "benefit")
     for case in json.loads((REFERENCE / f"{name}.json").read_text())
 }
 

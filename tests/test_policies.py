@@ -1,5 +1,7 @@
 """Regimes that change what was received: doses, and the odds of treatment."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -184,11 +186,29 @@ def test_ordered_levels_are_standardized_however_the_rule_is_written():
     for regime in (
         "A - 1",
         "ifelse(A == 'heavy', 'light', 'none')",
+        "ifelse(A > 'light', A - 1, pmin(A, 'none'))",
         lambda d: np.where(d.A > "light", "light", "none"),
     ):
         results = policy(data, regime, "Y ~ A | sex").fit("glm", outcome_model="~ A * sex")
         found = results.summary_frame().estimate["mean[p]"]
         np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_a_function_must_give_levels_not_their_codes():
+    data = dosed(200).assign(A=lambda d: pd.qcut(d.A, 3, ["none", "light", "heavy"]))
+    with pytest.raises(tp.TmlepyError, match="gives numbers, but 'A' has levels"):
+        policy(data, lambda d: d.A.cat.codes)
+
+
+def test_heaped_cigarettes(nhefs):
+    """A cap at a quantile is that at its value, and a step off a heap is neither lost nor vague."""
+    data = nhefs.assign(A=nhefs.smokeintensity + nhefs.smkintensity82_71)
+    data["Y"] = 3 * (data.A > 0) + data.age / 10 + np.random.default_rng(0).normal(size=len(data))
+    asked = partial(policy, data, formula="Y ~ A | sex + age")
+    assert_same(asked("pmin(A, 20)").fit("glm"), asked("pmin(A, quantile(A, 0.75))").fit("glm"))
+    for regime, true in (("pmax(A - 1, 0)", -3 * (data.A == 1).mean()), ("1.1 * A", 0)):
+        low, high = asked(regime).fit("glm").conf_int().loc["ate[p vs observed]"]
+        assert low < true < high < low + 0.15
 
 
 def test_several_doses_move_at_once():
@@ -264,12 +284,14 @@ def test_several_policies_share_their_outcome_fit():
     ("regimes", "question", "message"),
     [
         ({"p": "A - 1"}, {"population": "treated"}, "for regimes that set an arm"),
-        ({"p": "A - 1", "q": tp.odds_times(2)}, {}, "Ask about them apart"),
+        ({"p": "A - 1", "q": tp.odds_times(2)}, {}, "about arms apart"),
         ({"p": "A - Y"}, {}, "is the outcome"),
         ({"p": "log(A - 4)"}, {}, "undefined"),
         ({"p": lambda d: d.A.shift()}, {}, "gives no dose in 1 row"),
         ({"p": "A - 1"}, {"design": tp.Randomized()}, "describes arms"),
-        ({"p": 3}, {}, "tp.dose_response gives the mean at each"),
+        ({"p": "AA - 1"}, {}, "'AA'"),
+        ({"p": "min(A, 4)"}, {}, "write pmin"),
+        (None, {}, "tp.dose_response gives the mean at each"),
     ],
 )
 def test_refusals_name_their_cause(regimes, question, message):

@@ -29,12 +29,14 @@ from tmlepy.results.comparison import compare
 
 if TYPE_CHECKING:
     from tmlepy import book, steps
+    from tmlepy.questions.cate.question import cate
     from tmlepy.questions.dose_response.question import dose_response
     from tmlepy.questions.importance.question import importance
     from tmlepy.questions.iv import iv
     from tmlepy.questions.longitudinal.question import longitudinal
     from tmlepy.questions.mediation import mediation
     from tmlepy.questions.msm.question import msm
+    from tmlepy.questions.optimal_rule.question import optimal_rule
     from tmlepy.questions.semiparametric.question import semiparametric
     from tmlepy.questions.super_learner.scikit import SuperLearnerClassifier, SuperLearnerRegressor
     from tmlepy.questions.survival.question import survival
@@ -59,6 +61,7 @@ __all__ = [
     "TwoPhase",
     "WorkingModel",
     "book",
+    "cate",
     "compare",
     "datasets",
     "dose_response",
@@ -72,6 +75,7 @@ __all__ = [
     "mediation",
     "msm",
     "odds_times",
+    "optimal_rule",
     "per_period",
     "realistic",
     "scenarios",
@@ -91,12 +95,14 @@ _MEMBERS = {
     "Scenario": "simulation.scenarios",
     "SuperLearnerClassifier": "questions.super_learner.scikit",
     "SuperLearnerRegressor": "questions.super_learner.scikit",
+    "cate": "questions.cate.question",
     "dose_response": "questions.dose_response.question",
     "importance": "questions.importance.question",
     "iv": "questions.iv",
     "longitudinal": "questions.longitudinal.question",
     "mediation": "questions.mediation",
     "msm": "questions.msm.question",
+    "optimal_rule": "questions.optimal_rule.question",
     "semiparametric": "questions.semiparametric.question",
     "simulate": "simulation.runner",
     "survival": "questions.survival.question",

@@ -230,13 +230,16 @@ class Analysis:
             )
             means = allowing_for_choice(means, self._means(estimator, solved.full), learned)
         if means.df_rule is not None and self.estimand.roles(estimator) and self.widened:
-            means = means.allowing(self._allowance(estimator, means.values, nuisances))
+            means = means.allowing(self.allowance(estimator, means.values, nuisances))
+        if solved.beside is not None:
+            means = means.allowing(solved.beside)
         if solved.fits:
             nuisances = replace(nuisances, fits={**nuisances.fits, **solved.fits})
         truncated = solved.truncated if "truncation" in estimator.kind.options else None
         return Answer(means, nuisances, solved.converged, solved.predicted, truncated, solved.path)
 
-    def _allowance(self, estimator: Estimator, values: Floats, nuisances: BoundedFits) -> Floats:
+    def allowance(self, estimator: Estimator, values: Floats, nuisances: BoundedFits) -> Floats:
+        """What people without support add to the covariance of these values."""
         data, fit = self.data, nuisances.fits.get(OUTCOME)
         y = self.estimand.outcomes(data)
         if not self.estimand.of_outcome:

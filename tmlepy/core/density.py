@@ -11,6 +11,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats, evenly_spaced
 from tmlepy.core.fitting import Fitter
+from tmlepy.core.move import UNEXPOSED
 from tmlepy.core.nuisance import Learned, Nuisance, NuisanceFit
 from tmlepy.core.ratio import Ratio, Ratios, has_formula, is_skewed
 from tmlepy.inference.calibration import Dependence
@@ -21,8 +22,6 @@ from tmlepy.record import record
 POINTS, MOST_AVERAGED = 512, 2000
 # A row's spread stays within this factor of the usual one.
 MOST_SPREAD = 3
-# With this share on the lowest dose, as of those who never smoke, it gets a model of its own.
-UNEXPOSED = 0.1
 FEWEST_UNEXPOSED = 20
 # The data say far less about a spread than about a mean.
 SPREAD_LIBRARY = SuperLearner(["mean", "pairs"])

@@ -54,6 +54,8 @@ class Estimand(ABC):
     refits: ClassVar[bool] = False
     # Whether a skewed influence curve shows a skewed outcome, and not merely one heavy weight.
     leans: ClassVar[bool] = True
+    # Whether it needs folds whatever the models are.
+    splits_rows: ClassVar[bool] = False
 
     @abstractmethod
     def followers(self, data: Data) -> list[Flags]:

@@ -111,7 +111,9 @@ class Intervention:
     def gaps_by(self, data: Data, find: Callable[[int, bool], Sequence[Gap]]) -> list[Gap]:
         """`find` has an arm's gaps, for rows that are moved to it or that stay on it."""
         if not self.needs_overlap:
-            return replace(self.as_received(data), population=self.population).gaps_by(data, find)
+            return replace(Intervention.as_received(data), population=self.population).gaps_by(
+                data, find
+            )
         found = []
         for arm, rule in zip(range(data.n_arms)[self.arms], self.rule, strict=True):
             staying = 0.0 if self.stay_as_observed is None else self.stay_as_observed
@@ -140,6 +142,32 @@ class Intervention:
 
     def bounding(self, nuisances: BoundedFits) -> BoundedFits:
         return nuisances if self.needs_overlap else nuisances.with_whole_g
+
+
+@record
+class InOverlap(Intervention):
+    """Each row counts by 1 / sum(1 / g), which for two arms is g (1 - g) (Li and Li 2019)."""
+
+    def gaps_by(self, data: Data, find: Callable[[int, bool], Sequence[Gap]]) -> list[Gap]:
+        return Intervention.gaps_by(replace(self, needs_overlap=False), data, find)
+
+    def bounding(self, nuisances: BoundedFits) -> BoundedFits:
+        return nuisances.with_whole_g
+
+    def _weights(self, nuisances: BoundedFits) -> tuple[Floats, Floats]:
+        """Each row's weight in H, and in the mean. With a fitted g, the second is the first plus
+        its first-order error, so that it depends on the arm received."""
+        data, g = nuisances.data, nuisances.with_whole_g.propensity
+        weights = 1 / (1 / g).sum(axis=0) * np.ones(len(data.y))
+        share = weights if nuisances.fits[TREATMENT].known else (weights / data.own(g)) ** 2
+        inside = 1 if self.population is None else self.population
+        return tuple(np.array([weights, share]) * inside / data.sampling.mean(share * inside))
+
+    def clever_covariate(self, nuisances: BoundedFits) -> Floats:
+        return ArmWeighting(self, nuisances.with_whole_g).ratio * self._weights(nuisances)[0]
+
+    def mean(self, nuisances: BoundedFits) -> MeanOutcome:
+        return replace(super().mean(nuisances), share=self._weights(nuisances)[1])
 
 
 def tilted(factors: Floats, g: Floats) -> tuple[Floats, Floats]:
@@ -196,6 +224,8 @@ class ArmWeighting(Weighting):
             np.copyto(by_log[:, arms], by_moving, where=~nuisances.truncated[arms])
             if role == TREATMENT and one.among is not None:
                 by_log[:, one.among] -= by_moving.sum(axis=1)
+            if role == TREATMENT and isinstance(one, InOverlap):
+                by_log -= by_moving.sum(axis=1)[:, None] / fit.values / (1 / fit.values).sum(axis=0)
             if role == CENSORING and by_staying is not None:
                 by_log[:, arms] += by_staying * (nuisances.observed == fit.values)[arms]
             by_log /= fit.values + 1e-300

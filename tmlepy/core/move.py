@@ -25,10 +25,13 @@ STAYS = -1
 CLOSE, BETWEEN_HEAPS = 0.25, 1
 # Doses are discrete if each is shared by so many rows on average. A heap has this share of them.
 TIED, HEAP = 10, 0.015
+# With this share on the lowest dose, they are taken to be a kind of their own.
+UNEXPOSED = 0.1
 GOLDEN = (5**0.5 - 1) / 2
 
 # The policy at other (doses, rows) than those received, with each row's own covariates.
-type Probe = Callable[[Floats], Floats]
+# None if a row's new dose rests on the other rows', as under dose - sd(dose).
+type Probe = Callable[[Floats], Floats | None]
 
 
 class Pile(NamedTuple):
@@ -56,8 +59,8 @@ class Move:
     piles: Sequence[Sequence[Pile]]
 
     @classmethod
-    def of(cls, before: Floats, after: Floats, find_probe: Callable[[], Probe | None]) -> Move:
-        """Without a probe, a piece reaches whatever lies between its least and greatest dose."""
+    def of(cls, before: Floats, after: Floats, probe: Probe) -> Move:
+        """If the `probe` cannot say, a piece reaches all doses from its least to its greatest."""
         # Rounding error must not count as a move, nor part 0.3 - 0.1 from 0.2.
         unit = 10 ** np.ceil(np.log10(np.abs(before).max(axis=1, keepdims=True) + 1e-100) - 10)
 
@@ -78,7 +81,6 @@ class Move:
         keys = np.ravel_multi_index(tuple(own + MOST_PILES), [2 * MOST_PILES] * len(own))
         _, first, piece[moved] = np.unique(keys[moved], return_index=True, return_inverse=True)
         found = own[:, moved][:, first]
-        probe = find_probe() if np.ptp(keys) else None
         reach, piles = np.tile(seen, (found.shape[1], 1)), list[list[Pile]]()
         alike = np.array([*map(_on_heaps, before, after, strict=True)])
         for number, (kind, rows) in enumerate(zip(found.T, reach, strict=True)):
@@ -100,9 +102,8 @@ class Move:
                     )
                     step = (end - start)[_nearest(end, line)]
                     origin[dose] = (line - step).clip(start.min(), start.max())
-            if probe is not None:
-                origin = rounded(origin)
-                rows &= (kinds(origin, rounded(probe(origin))) == kind[:, None]).all(axis=0)
+            if np.ptp(keys) and (given := probe(origin := rounded(origin))) is not None:
+                rows &= (kinds(origin, rounded(given)) == kind[:, None]).all(axis=0)
         return cls(before, after, alike, seen, piece, reach, piles)
 
     @property
@@ -176,17 +177,21 @@ def _radius(received: Floats, piled: Floats) -> float:
 def _on_heaps(received: Floats, given: Floats) -> Floats:
     """Few say 18 cigarettes, so those who are sent there are shared out between 15 and 20."""
     values, counts = np.unique(received, return_counts=True)
-    heaps = values[(counts >= HEAP * len(received)) | np.isin(values, values[[0, -1]])]
-    if TIED * len(values) > len(received) or len(heaps) < 2:
+    if TIED * len(values) > len(received) or len(values) < 2:
         return given
     _, place, sent = np.unique(given, return_inverse=True, return_counts=True)
-    near = _nearest(values, given)
+    near, alike = _nearest(values, given), given
     thin = sent[place] > MOST_PER_DONOR * counts[near] * (values[near] == given)
-    above = heaps.searchsorted(given).clip(1, len(heaps) - 1)
-    low, high = heaps[above - 1], heaps[above]
-    between = (low < given) & (given < high) & (high - low < BETWEEN_HEAPS * received.std())
-    up = np.arange(len(given)) * GOLDEN % 1 < (given - low) / (high - low)
-    return np.where(thin & between, np.where(up, high, low), given)
+    # Non-smokers are no guide to those who smoke a little.
+    thin &= (received > values[0]) | (counts[0] < UNEXPOSED * len(received))
+    for size in sorted([TIED, HEAP * len(received)]):  # The larger heaps have the last word.
+        heaps = values[(counts >= size) | np.isin(values, values[[0, -1]])]
+        above = heaps.searchsorted(given).clip(1, len(heaps) - 1)
+        low, high = heaps[above - 1], heaps[above]
+        between = (low < given) & (given < high) & (high - low < BETWEEN_HEAPS * received.std())
+        up = np.arange(len(given)) * GOLDEN % 1 < (given - low) / (high - low)
+        alike = np.where(thin & between, np.where(up, high, low), alike)
+    return alike
 
 
 def _nearest(values: Floats, to: Floats) -> Ints:

@@ -31,6 +31,7 @@ RATIO = "density ratio"
 FEWEST_ROWS, PER_TERM, PER_PRODUCT = 15, 3, 20
 SURE = 1 - 1e-9
 SKEWED = 0.5
+MOST_HEAPS, LARGE_HEAP = 20, 40
 
 
 class RatioPart(NamedTuple):
@@ -169,7 +170,7 @@ class _Stack(NamedTuple):
             # For a normal dose, a shift's log ratio is linear and a rescaling's is quadratic.
             lines.append((name, z))
             if rows >= 2 * FEWEST_ROWS:
-                lines += [(f"{name} squared", z**2), *self._shapes(name, seen, own)]
+                lines += [(f"{name} squared", z**2), *self._shapes(name, seen, own, is_glm)]
                 others = products if roomy else [("expected", index)]
                 lines += [(f"{name}:{other}", z * line) for other, line in others]
                 lines += [(f"{name} residual", z - index)] * (not is_glm)
@@ -178,7 +179,9 @@ class _Stack(NamedTuple):
         origin = np.pad(origin, (0, len(names) - len(origin)))
         return replace(chosen, features=Features.fixed(np.array(columns).T, names, origin))
 
-    def _shapes(self, name: str, seen: Floats, own: Floats) -> Iterator[tuple[str, Floats]]:
+    def _shapes(
+        self, name: str, seen: Floats, own: Floats, is_glm: bool
+    ) -> Iterator[tuple[str, Floats]]:
         """A skewed dose's logarithm, and a count's own ratio, for heaping on round numbers."""
         if is_skewed(seen):
             yield f"{name} unskewed", np.asarray(unskewed(seen)(own), dtype=float)
@@ -189,3 +192,8 @@ class _Stack(NamedTuple):
         )
         if TIED * len(values) <= len(self.reached) and copies @ (observed > 0) > 0.9 * copies.sum():
             yield f"{name} heaping", np.log((copies + 2) / (observed + 2))[place]
+            # A GLM also gets a term for each large heap, so that its weights add up exactly.
+            sizes = observed + copies
+            for heap in np.argsort(-sizes)[: MOST_HEAPS * is_glm]:
+                if sizes[heap] >= LARGE_HEAP:
+                    yield f"{name} = {values[heap]:g}", (place == heap) * 1.0

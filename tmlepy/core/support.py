@@ -26,7 +26,8 @@ class Gap(NamedTuple):
     """Rows without support: in holes if `sharp`, and else in thin ends.
 
     `mass` is each row's weight in a mean, as far as that is unknown. The `longest` run can be
-    described by the `features`, which are those of a later `period` if one is given.
+    described by the `features`, which are those of a later `period` if one is given. If they
+    are another population's, the gap is `elsewhere`, and every row has its mass.
     """
 
     mass: Floats
@@ -34,6 +35,7 @@ class Gap(NamedTuple):
     longest: Flags
     features: Features
     period: int | None = None
+    elsewhere: bool = False
 
     def times(self, weights: Floats | Flags | float) -> Gap:
         return self._replace(mass=self.mass * weights)

@@ -4,7 +4,7 @@ The latter counts every GLM behind Q and H, and has the repairs of `inference.ca
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from functools import reduce
 from itertools import pairwise
 from typing import NamedTuple
@@ -41,6 +41,7 @@ class Solved:
     They are `sequential` if they rest on several stages or periods, and `exact` if a GLM left no
     residuals. `predicted` has lines of predictions to show, and `fits` any models fitted on the
     way. A collaborative search has its `path`, and the `full` answer that it might have given.
+    Another sample's error has its own covariance, `beside` that of the curves.
     """
 
     values: Floats
@@ -54,6 +55,12 @@ class Solved:
     fits: Mapping[str, NuisanceFit] = field(default_factory=dict)
     path: Path | None = None
     full: Solved | None = None
+    beside: Floats | None = None
+
+    def after(self, first: int) -> Solved:
+        """Without so many first values."""
+        curves = None if self.curves is None else self.curves[first:]
+        return replace(self, values=self.values[first:], curves=curves, noise=self.noise[first:])
 
     @classmethod
     def of(

@@ -133,7 +133,9 @@ class Estimate:
 
     def allowing(self, covariance: Floats) -> Estimate:
         """Widen the means for what no sample of this kind can show, and so no bootstrap."""
-        rule = (self.df_rule or DegreesOfFreedom())._replace(allowance=covariance)
+        rule = self.df_rule or DegreesOfFreedom(leans=False)
+        earlier = 0 if rule.allowance is None else rule.allowance
+        rule = rule._replace(allowance=covariance + earlier)
         return replace(self, covariance=self.covariance + covariance, df_rule=rule)
 
     def tempered(self, logs: Flags) -> Estimate:

@@ -1,9 +1,9 @@
 """Regimes that read the treatment, and so change what each person received."""
 
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.core.move import Move, Probe
+from tmlepy.core.move import Move
 from tmlepy.errors import TmlepyError, count, listing, reason, unknown
-from tmlepy.inputs.columns import Levels, as_levels, label, not_dates, read_column
+from tmlepy.inputs.columns import Column, Levels, as_levels, label, not_dates, read_column
 from tmlepy.inputs.doses import Setting, as_numbers, from_numbers, received
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import check_finite, evaluate
@@ -22,6 +22,8 @@ from tmlepy.inputs.frame import Frame, normalized
 from tmlepy.inputs.regimes import Feasible, OddsTimes, Received, StartWhen, alone, by_dose
 from tmlepy.inputs.rows import Rows
 from tmlepy.record import record
+
+QUOTED = re.compile(r"""(['"])(.*?)\1""")
 
 
 def changes_dose(regime: Any, doses: Sequence[str], table: Frame) -> bool:
@@ -72,8 +74,8 @@ class Policy:
             isinstance(self.regime, Mapping) and not by_dose(self.regime, self.doses)
         ):
             raise TmlepyError(
-                f"The regime {self.name!r} is one for arms, and another changes the dose received. "
-                f"Ask about them apart or, in a dict, name only the doses ({listing(self.doses)})."
+                f"The regime {self.name!r} is one for arms, but this question is about a dose. Ask "
+                f"about arms apart or, in a dict, name only the doses ({listing(self.doses)})."
             )
 
     def __call__(self, table: Frame) -> Setting:
@@ -87,26 +89,30 @@ class Policy:
                 regime = given
         rules = self._by_dose(regime, table)
         return {
-            name: self._matched(name, self._values(rules[name], name, table), own[name])
+            name: self._matched(name, self._values(rules[name], name, table), table)
             if rules.get(name, Received.AS_IS) is not Received.AS_IS
             else own[name]
             for name in self.doses
         }
 
-    def probe(self, table: Frame, given: Setting) -> Probe | None:
-        """None if a row's dose depends on other rows, as under dose - sd(dose), or on chance."""
+    def reads_other_rows(self, table: Frame) -> bool:
+        """As dose - sd(dose) does. One that draws at random counts too."""
         some = np.random.default_rng(0).permutation(len(table))[::2]
-        try:
-            again = as_numbers(self(table.select(some)))
-        except TmlepyError:
-            return None
-        if not np.allclose(again, as_numbers(given)[:, some], rtol=1e-12, atol=0):
-            return None
-        return lambda doses: as_numbers(self(table.with_columns(from_numbers(doses, given))))
+        whole, part = as_numbers(self(table))[:, some], as_numbers(self(table.select(some)))
+        return not np.allclose(whole, part, rtol=1e-12, atol=0)
 
     def move(self, table: Frame) -> tuple[Setting, Move]:
         given, before = self(table), as_numbers(received(self.doses, table))
-        return given, Move.of(before, as_numbers(given), partial(self.probe, table, given))
+        after = as_numbers(given)
+
+        def probe(doses: Floats) -> Floats | None:
+            """The rows as they were go along, to show whether a summary has changed."""
+            twice = table.select(np.tile(np.arange(len(table)), 2))
+            twice = twice.with_columns(from_numbers(np.hstack([before, doses]), given))
+            same, other = np.split(as_numbers(self(twice)), 2, axis=1)
+            return other if np.allclose(same, after, rtol=1e-12, atol=0) else None
+
+        return given, Move.of(before, after, probe)
 
     def _by_dose(self, regime: Any, table: Frame) -> Mapping[str, Any]:
         doses = self.doses
@@ -136,17 +142,39 @@ class Policy:
                 "Ask about them apart."
             )
         elif isinstance(rule, str) and not (isinstance(column, Levels) and rule in column.labels):
-            factor = expression(normalized(rule), table.names)
-            if isinstance(column, Levels) and not factor.plain and not {*"'\""} & {*rule}:
-                table = table.with_columns({dose: self._ranks(dose, column)[column.codes]})
-            return evaluate(factor, table, capture([factor], table.names))
+            return self._evaluated(normalized(rule), dose, table)
         if np.ndim(rule) > 1 or np.size(rule) not in (1, len(table)):
             raise TmlepyError(f"The regime {self.name!r} must give one dose for each row.")
         series = pd.Series(np.broadcast_to(np.asarray(rule), len(table))).infer_objects()
         if (missing := series.isna()).any():
             rows = count(int(missing.sum()), "row")
             raise TmlepyError(f"The regime {self.name!r} gives no dose in {rows}.")
-        return not_dates(read_column(series, self.name), self.name)
+        given = not_dates(read_column(series, self.name), self.name)
+        if _in_words(column) and not isinstance(given, Levels):
+            raise TmlepyError(
+                f"The regime {self.name!r} gives numbers, but {dose!r} has levels. Give those, or "
+                f"an expression such as '{dose} - 1'."
+            )
+        return given
+
+    def _evaluated(self, rule: str, dose: str, table: Frame) -> Floats | Levels:
+        """Ordered levels count as numbers, and so do their names."""
+        factor, column = expression(rule, table.names), table[dose]
+        if isinstance(column, Levels) and not factor.plain:
+            alone = all(
+                name == dose or not isinstance(table[name], Levels) for name in factor.columns
+            )
+            if not QUOTED.search(rule) or (alone and _in_words(column) and column.ordered):
+                ranks = dict(zip(column.labels, self._ranks(dose, column, table), strict=True))
+                for level in (one[2] for one in QUOTED.finditer(rule) if one[2] not in ranks):
+                    raise unknown(f"level of {dose!r} in the regime {self.name!r}:", level, ranks)
+                factor = expression(QUOTED.sub(lambda one: f"{ranks[one[2]]:g}", rule), table.names)
+                table = table.with_columns({dose: np.array([*ranks.values()])[column.codes]})
+        try:
+            return evaluate(factor, table, capture([factor], table.names))
+        except TmlepyError as error:
+            hint = " For each row's least or greatest, write pmin() or pmax()."
+            raise TmlepyError(f"{error}{hint * bool(re.match(r'm(in|ax)[(]', rule))}") from error
 
     def _call(self, rule: Any, table: Frame, *name: str) -> Any:
         frame = Rows(table).frame([*self.known, *self.doses])
@@ -158,14 +186,14 @@ class Policy:
                 given = given.loc[frame.index]
         except Exception as error:  # The user's function can raise anything.
             raise TmlepyError(
-                f"The regime {self.name!r} failed ({reason(error)}). It gets a frame of the "
+                f"The regime {self.name!r} failed ({reason(error)}). It gets a pandas frame of the "
                 f"covariates and the dose ({listing(frame)}), and must return each row's new dose."
             ) from error
         return given
 
-    def _ranks(self, dose: str, column: Levels) -> Floats:
+    def _ranks(self, dose: str, column: Levels, table: Frame) -> Floats:
         """What arithmetic sees of levels: their own numbers, or else 1, 2, ... in their order."""
-        if not any(isinstance(level, str) for level in column.levels):
+        if not _in_words(column):
             return np.array(column.levels, dtype=float)
         if not column.ordered:
             raise TmlepyError(
@@ -173,10 +201,17 @@ class Policy:
                 f"({listing(column.labels)}) have no order. Make them ordered categories, or name "
                 f"them, as in ifelse({dose} == {column.labels[0]!r}, {column.labels[1]!r}, {dose})."
             )
+        declared = getattr(table.stored(dose).dtype, "categories", column.levels)
+        if len(declared) > len(column.levels):
+            raise TmlepyError(
+                f"{dose!r} has categories that nobody has, so it is not clear how the regime "
+                f"{self.name!r} counts them. Remove them with .cat.remove_unused_categories()."
+            )
         return np.arange(len(column.levels)) + 1.0
 
-    def _matched(self, dose: str, given: Floats | Levels, own: Floats | Levels) -> Floats | Levels:
+    def _matched(self, dose: str, given: Floats | Levels, table: Frame) -> Floats | Levels:
         """As the same kind of column. A step beyond the first or last level stays there."""
+        own = table[dose]
         if not isinstance(own, Levels):
             if isinstance(given, Levels):
                 raise TmlepyError(
@@ -186,12 +221,16 @@ class Policy:
             return given
         labels = own.labels
         if not isinstance(given, Levels):
-            ranks = self._ranks(dose, own)
+            ranks = self._ranks(dose, own, table)
             given, labels = given.clip(ranks.min(), ranks.max()), [*map(label, ranks)]
         given = as_levels(given)
         for level in (one for one in given.labels if one not in labels):
             raise unknown(f"level of {dose!r} in the regime {self.name!r}:", level, labels)
         return replace(own, codes=np.array([*map(labels.index, given.labels)])[given.codes])
+
+
+def _in_words(column: Column) -> bool:
+    return isinstance(column, Levels) and any(isinstance(level, str) for level in column.levels)
 
 
 def _as_stored(column: Floats | Levels, stored: pd.Series) -> Any:
@@ -218,10 +257,11 @@ def pile_note(name: str, move: Move, doses: Sequence[str]) -> str:
     """What a cap on a continuous dose rests on."""
     for number, piles in enumerate(move.piles):
         for pile in (one for one in piles if one.radius):
+            radius = float(f"{pile.radius:.2g}")
             return (
                 f"{name!r} moves {count(int((move.piece == number).sum()), 'row')} to "
                 f"{doses[pile.dose]} = {pile.value:.4g}, which few or none had exactly, so it has "
                 "no density ratio. It rests on the outcome model at that dose, and on the "
-                f"{count(int(move.reach[number].sum()), 'row')} within {pile.radius:.2g} of it."
+                f"{count(int(move.reach[number].sum()), 'row')} within {radius:g} of it."
             )
     return ""

@@ -141,7 +141,7 @@ def odds_times(factor: float | Sequence[float] = ODDS) -> Any:
     >>> model.fit("glm").params.index.tolist()
     ['mean[observed]', 'mean[more]', 'ate[more vs observed]']
     """
-    if np.ndim(factor):
+    if np.ndim(factor) and np.size(factor):
         each = map(odds_times, np.ravel(factor).tolist())
         return {name: one for regime in each for name, one in check_regimes(regime).items()}
     check_between("The factor in odds_times", factor, 0, np.inf)
@@ -202,6 +202,17 @@ def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Fram
             variables = variables.adjusting_for(main_terms(new))
             variables = replace(variables, defining=(*variables.defining, *read))
     return variables
+
+
+def names_treatment(regime: Any, variables: Variables, table: Frame) -> bool:
+    """Whether it is the treatment's own expression, which leaves everyone as they were."""
+    if not isinstance(alone(regime), str):
+        return False
+    try:
+        factor = expression(normalized(alone(regime)), table.names)
+    except TmlepyError:
+        return False
+    return _is_treatment(factor, variables.treatments)
 
 
 def _is_treatment(factor: Factor, treatments: Sequence[Factor]) -> bool:

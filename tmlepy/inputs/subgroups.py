@@ -1,5 +1,9 @@
 """The groups within which an effect is estimated."""
 
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 
 from tmlepy.arrays import Floats
@@ -9,6 +13,7 @@ from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.frame import Frame
+from tmlepy.inputs.variables import variable
 from tmlepy.record import record
 
 MOST_SUBGROUPS = 50
@@ -22,9 +27,30 @@ class Subgroups:
     levels: list[str]
     members: Floats
 
+
+@record
+class Groupings:
+    """The subgroups of `each` variable in turn."""
+
+    each: Sequence[Subgroups]
+
+    @property
+    def name(self) -> str:
+        return ", ".join(one.name for one in self.each)
+
+    @cached_property
+    def members(self) -> Floats:
+        return np.concatenate([one.members for one in self.each])
+
     @property
     def descriptions(self) -> list[str]:
-        return [f"{self.name} = {level}" for level in self.levels]
+        return [f"{one.name} = {level}" for one in self.each for level in one.levels]
+
+
+def read_by(by: Any, names: tuple[str, ...]) -> list[Factor]:
+    """One variable, or a list of them."""
+    listed = [] if by is None else by if isinstance(by, list | tuple) else [by]
+    return [*dict.fromkeys(variable(one, names, "by") for one in listed)]
 
 
 def read_subgroups(factor: Factor, encoded: EncodedData) -> Subgroups:

@@ -35,7 +35,7 @@ class Variables:
 
     @property
     def doses(self) -> list[str]:
-        return [factor.columns[0] for factor in self.treatments] if self.lines else []
+        return self.reserved[self.arms_role] if self.lines else []
 
     @property
     def reserved(self) -> dict[str, list[str]]:
@@ -76,7 +76,7 @@ def variable(text: object, names: tuple[str, ...], argument: str) -> Factor:
     if isinstance(node := factor.outermost, ast.BinOp) and isinstance(node.op, ast.Add):
         raise TmlepyError(
             f"{argument}={text!r} could mean a sum or several variables. Put a sum inside I(); "
-            "give several mediators as a list, and several groupings as interaction(a, b)."
+            "give several as a list or, for their combinations, as interaction(a, b)."
         )
     return factor
 

@@ -42,6 +42,7 @@ ONLY_TMLE = {
     },
     "permutation_test": "permutation_test() is only for the results of tp.tmle.",
     "explain": "explain() follows the TMLE of tp.tmle. For this fit, see methods_text().",
+    "support": "support() is for a dose. For arms, see diagnostics().",
     "eta_bias": "eta_bias draws data from Q and g, and this question has more models.",
 }
 
@@ -381,6 +382,7 @@ def _without_idle_options(analysis: Analysis, options: Options, idle: list[str])
     if options.truncation and all(isinstance(model, Known) for model in weighting):
         warn("truncation has no effect, as a known probability is never truncated.")
     plan, searches = analysis.plan, any(one.kind.searches for one in analysis.estimators.values())
+    searches |= analysis.estimand.splits_rows
     plain = plan.folds in (None, 1) and plan.repeats == 1 and not plan.nested
     if (searches and not plan.nested) or analysis.adaptive() or plain:
         return analysis

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
-from tmlepy.core.intervention import Intervention
+from tmlepy.core.intervention import InOverlap, Intervention
 from tmlepy.core.move import Move
 from tmlepy.core.nuisance import Fits
 from tmlepy.errors import TmlepyError, check_choice
@@ -19,33 +19,40 @@ from tmlepy.inputs.regimes import (
     OddsTimes,
     alone,
     check_regimes,
+    names_treatment,
     read_regime,
     with_observed,
     with_tailoring,
 )
 from tmlepy.inputs.source import DataOptions
-from tmlepy.inputs.subgroups import Subgroups, grouping, read_subgroups
-from tmlepy.inputs.treatment import Arms
+from tmlepy.inputs.subgroups import Groupings, grouping, read_subgroups
+from tmlepy.inputs.treatment import Arms, is_continuous
 from tmlepy.inputs.variables import Variables
 from tmlepy.questions.base import read, usual_assumptions
 from tmlepy.record import record
 from tmlepy.results import policies
 
-DIFFERENCES = {"all": "ate", "treated": "att", "untreated": "atc"}
+DIFFERENCES = {"all": "ate", "treated": "att", "untreated": "atc", "overlap": "ato"}
 ODDS_NOTE = "An effect of multiplied odds needs a right treatment model: it is not doubly robust."
 
 
 def needed_for(
-    variables: Variables, source: DataOptions, by: Factor | None, regimes: Any
+    variables: Variables, source: DataOptions, by: Sequence[Factor], regimes: Any
 ) -> Variables:
     """Adjust for whatever defines the subgroups and the rules."""
-    if by is not None:
-        variables = variables.adjusting_for([(grouping(by, source.table),)], modifiers=True)
+    if by:
+        terms = [(grouping(one, source.table),) for one in by]
+        variables = variables.adjusting_for(terms, modifiers=True)
     if regimes is None or not variables.treatments:
         return variables
     regimes, doses = check_regimes(regimes), variables.reserved["treatment"]
-    plain = all(factor.plain for factor in variables.treatments)
-    if plain and any(changes_dose(one, doses, source.table) for one in regimes.values()):
+    rules = [one for one in regimes.values() if not names_treatment(one, variables, source.table)]
+    numbers = (
+        source.table[f.columns[0]] for f in variables.treatments if f.plain and not f.declared
+    )
+    if any(changes_dose(one, doses, source.table) for one in rules) or any(
+        map(is_continuous, numbers)
+    ):
         variables = replace(variables, lines=1)
     return with_tailoring(variables, regimes, source.table)
 
@@ -62,7 +69,7 @@ class Compared:
     rules: Sequence[Intervention]
     fitted: Mapping[int, Feasible | OddsTimes]
     population: str
-    subgroups: Subgroups | None
+    subgroups: Groupings | None
     moves: Sequence[Move] = ()
 
     @classmethod
@@ -72,7 +79,7 @@ class Compared:
         variables: Variables,
         reference: Any,
         population: str,
-        by: Factor | None,
+        by: Sequence[Factor],
         regimes: Any,
     ) -> Self:
         check_choice("population", population, DIFFERENCES)
@@ -95,13 +102,15 @@ class Compared:
                     for number, one in enumerate(map(alone, regimes.values()))
                     if isinstance(one, Feasible | OddsTimes)
                 }
-        subgroups = None if by is None else read_subgroups(by, encoded)
+        subgroups = Groupings([read_subgroups(one, encoded) for one in by]) if by else None
         asked = cls(encoded, compared, rules, fitted, population, subgroups, moves)
         if population != "all" and (moves or asked.odds):
             raise TmlepyError(
                 f"population={population!r} is for regimes that set an arm, not for a change to "
                 "what was received. Leave it out, or use by=."
             )
+        if population == "overlap" and any(one.stay_as_observed is not None for one in rules):
+            raise TmlepyError("population='overlap' is for regimes that set everyone's arm.")
         return asked
 
     @property
@@ -123,7 +132,11 @@ class Compared:
             and len(self.rules) <= len(self.odds) + 1
             and OBSERVED in self.labels["regimes"]
         )
-        return confounders if incremental else usual_assumptions(self.encoded)
+        return (
+            confounders
+            if incremental or self.population == "overlap"
+            else usual_assumptions(self.encoded)
+        )
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -146,7 +159,7 @@ class Compared:
 
     @property
     def among(self) -> int | None:
-        if self.population == "all" or self.arms is None:
+        if self.population in ("all", "overlap") or self.arms is None:
             return None
         if len(self.arms.labels) != 2:
             raise TmlepyError(f"population={self.population!r} needs a treatment with two levels.")
@@ -154,6 +167,8 @@ class Compared:
         return 1 - untreated if self.population == "treated" else untreated
 
     def in_population(self, rules: Sequence[Intervention]) -> Sequence[Intervention]:
+        if self.population == "overlap":
+            return [InOverlap(**vars(one)) for one in rules]
         among = self.among
         return rules if among is None else [replace(one, among=among) for one in rules]
 
@@ -177,12 +192,16 @@ class Compared:
             which = "the odds multiplied" if len(self.odds) > 2 else compared.comparison
             title = f"Rules for {self.treatment} ({which}): effect on {outcome}"
         if arms is None or among is None:
-            return title
+            return title + ", in the overlap population" * (self.population == "overlap")
         return f"{title}, among those with {arms.name} = {arms.labels[among]}"
 
     @property
     def intervention(self) -> str:
         """In words: who is given what."""
         who = "everyone" if self.among is None else f"the {self.population}"
+        if self.population == "overlap":
+            who = (
+                "the overlap population (people weighted by how much their treatment was in doubt)"
+            )
         what = f"received each level of {self.treatment}"
         return f"{who} {'followed each rule' if self.of_regimes else what}"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.encoded import EncodedData
-from tmlepy.inputs.subgroups import Subgroups
+from tmlepy.inputs.subgroups import Groupings
 from tmlepy.inputs.treatment import Arms
 
 
@@ -56,22 +56,24 @@ def attributable(observed: int, reference: int, can_divide: bool) -> list[Parame
 
 
 def by_subgroup(
-    overall: Sequence[Parameter], n_means: int, subgroups: Subgroups
-) -> tuple[list[Parameter], dict[str, str], list[str]]:
-    """The parameters overall, in each subgroup, and between each subgroup and the first.
+    overall: Sequence[Parameter], n_means: int, groupings: Groupings
+) -> tuple[list[Parameter], dict[str, dict[str, str]], dict[str, str]]:
+    """The parameters overall, in each subgroup, and between each subgroup and its variable's first.
 
-    Also returns each parameter's level, and the names of the differences between subgroups.
+    Also returns each parameter's level of each variable, and the variable of each difference.
     """
-    members, between = list(overall), []
-    levels: dict[str, str] = {}
-    for number, level in enumerate(subgroups.levels, 1):
-        for one in overall:
-            own = one.moved(number * n_means).suffixed(f" | {subgroups.name}={level}")
-            members.append(own)
-            levels[own.name] = level
-            # Effects are compared or, where there is no treatment, the mean.
-            if number > 1 and not one.over and (one.tested or len(overall) == 1):
-                first = {mean + n_means: -sign for mean, sign in one.terms.items()}
-                gap = replace(own, terms=own.terms | first, tested=True, constant=0.0)
-                between.append(gap.suffixed(f" vs {subgroups.levels[0]}"))
-    return members + between, levels, [one.name for one in between if not one.is_ratio]
+    members, between, start = list(overall), dict[Parameter, str](), n_means
+    levels: dict[str, dict[str, str]] = {}
+    for subgroups in groupings.each:
+        for number, level in enumerate(subgroups.levels):
+            for one in overall:
+                own = one.moved(start + number * n_means).suffixed(f" | {subgroups.name}={level}")
+                members.append(own)
+                levels.setdefault(subgroups.name, {})[own.name] = level
+                # Effects are compared or, where there is no treatment, the mean.
+                if number and not one.over and (one.tested or len(overall) == 1):
+                    first = {mean + start: -sign for mean, sign in one.terms.items()}
+                    gap = replace(own, terms=own.terms | first, tested=True, constant=0.0)
+                    between[gap.suffixed(f" vs {subgroups.levels[0]}")] = subgroups.name
+        start += len(subgroups.levels) * n_means
+    return [*members, *between], levels, {k.name: v for k, v in between.items() if not k.is_ratio}

@@ -11,7 +11,7 @@ from tmlepy.arrays import Flags, Floats
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import Estimator
-from tmlepy.core.intervention import Intervention
+from tmlepy.core.intervention import InOverlap, Intervention
 from tmlepy.core.nuisance import CENSORING, TREATMENT, Fits
 from tmlepy.errors import TmlepyError, checks_keywords
 from tmlepy.inference.calibration import effective_size
@@ -131,7 +131,7 @@ def weight_findings(
 def inverse_weights(nuisances: BoundedFits, question: Labels) -> Floats:
     """Each row's weight in each arm, for the question's population; zero in the other arms."""
     data = nuisances.data
-    every_arm = Intervention.of(np.ones((data.n_arms, 1)))
+    every_arm = (InOverlap if question.in_overlap else Intervention).of(np.ones((data.n_arms, 1)))
     target = replace(every_arm, among=question.among, population=question.trimmed)
     return data.received * data.sampling.weights * target.clever_covariate(nuisances)
 

@@ -34,7 +34,7 @@ def overlap(nuisances: BoundedFits, truncated: Flags, question: Labels) -> str:
         parts.append(f"{'c' if parts else 'C'}hance of an observed outcome at least {least:.3g}")
     if question.periodic:
         parts.append(f"{count(truncated.sum(), 'row')} truncated in some period")
-    elif question.doses:
+    elif question.doses or question.odds or question.in_overlap:
         parts.append(f"{count(truncated.sum(), 'weight')} truncated")
     elif nuisances.floor.any():
         parts.append(

@@ -47,7 +47,7 @@ def over_sets[Member: Callable[..., Any]](
             if not self.sets:
                 return member(self, *args, **options)
             if combine is None:
-                _refuse(member.__name__.strip("_").replace("plot_", "the plot of "))
+                _refuse(member.__name__.strip("_").replace("plot_", "plot of "))
             return combine(self, [member(one, *args, **options) for one in self.sets])
 
         return cast(Member, covering)

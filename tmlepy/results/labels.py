@@ -47,9 +47,10 @@ class Labels:
     # The population: those who received one arm, and the rows left by trimming.
     among: int | None = None
     trimmed: Floats | None = None
-    # The subgroups' name with each parameter's level, and the differences between them.
-    subgroups: tuple[str, Mapping[str, str]] | None = None
-    modification: Sequence[str] = ()
+    in_overlap: bool = False
+    # Each parameter's level of each variable in by=, and the variable of each difference.
+    subgroups: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    modification: Mapping[str, str] = field(default_factory=dict)
     role_names: Mapping[str, str] = field(default_factory=dict)
     # Models in which separation does no harm, and the reason for each member that results lack.
     harmless: Sequence[str] = ()

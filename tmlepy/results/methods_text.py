@@ -104,6 +104,8 @@ def _truncation(question: Labels, estimator: Estimator, answer: Answer) -> Itera
             f"Weights were capped at their {bound.percent:g}th percentile in each arm, which "
             f"affected {affected}"
         )
+    elif question.odds or question.in_overlap:
+        yield f"Weights rested on untruncated propensities; other bounds affected {affected}"
     elif question.doses and not question.periodic:
         level = "by a rule that allows for the sample's size"
         level = f"at {1 / bound:g}" if isinstance(bound, float) and bound else level

@@ -25,7 +25,7 @@ from tmlepy.results.results import Results
 
 LEAST_EFFECTIVE = 0.1
 # A ratio's mean may be this many times 1, or 1 over that.
-MOST_OFF = 1.5
+MOST_OFF = 1.25
 MOST_OUTSIDE = 0.05
 ABSENT = {
     name: f"{name}() is for arms. For a dose, see support() and balance()."

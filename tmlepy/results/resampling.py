@@ -46,7 +46,9 @@ def bootstrap(
     """Each estimator's (samples, means) draws; NaN where they would give no valid interval."""
     estimators = analysis.estimators
     if kept and analysis.estimand.refits:
-        raise TmlepyError("Each regression is fitted to the last targeted one, so use refit='all'.")
+        raise TmlepyError(
+            "These fits cannot be held fixed while the rows change, so use refit='all'."
+        )
     for label, one in estimators.items() if kept else ():
         if one.kind.refits or one.options.winsorize is not None:
             raise TmlepyError(

@@ -33,7 +33,6 @@ from tmlepy.results import (
 )
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.findings import Diagnostics, Finding
-from tmlepy.results.hypotheses import WaldTest
 from tmlepy.results.imputation import Imputation, averaged, gathered, over_sets, pooled, stacked
 from tmlepy.results.labels import Labels
 from tmlepy.results.posterior import Posterior
@@ -142,26 +141,32 @@ class Results(Estimates):
         return size, [note for note in notes if note]
 
     def _modification_note(self) -> list[str]:
-        if self._labels.subgroups is None:
-            return []
-        if np.isnan((test := self.effect_modification()).pvalue):
-            return []
+        tests = {name: self.effect_modification(name) for name in self._labels.subgroups}
         return [
-            f"Test that the subgroups of {self._labels.subgroups[0]} do not differ "
-            f"({self._headings[self._main]}): {test.figures}."
+            f"Test that the subgroups of {name} do not differ ({self._headings[self._main]}): "
+            f"{test.figures}."
+            for name, test in tests.items()
+            if not np.isnan(test.pvalue)
         ]
 
-    def effect_modification(self) -> WaldTest:
-        """Test that the difference of means is the same in every subgroup of `by`."""
-        if not self._labels.modification:
+    def effect_modification(self, by: str | None = None) -> Any:
+        """Test that the difference of means is the same in every subgroup of a variable.
+
+        With several variables in `by=`, name one, or get a frame with a row for each.
+        """
+        names, gaps = [*self._labels.subgroups], self._labels.modification
+        if not gaps:
             raise TmlepyError("There are no subgroups to compare. Ask with by=.")
-        return self.wald_test([f"{name} = 0" for name in self._labels.modification])
+        if by is None and len(names) > 1:
+            return pd.DataFrame(map(self.effect_modification, names), pd.Index(names, name="by"))
+        by = names[0] if by is None else f"({by})" if f"({by})" in names else by
+        check_choice("variable in by", by, names)
+        return self.wald_test([f"{gap} = 0" for gap, name in gaps.items() if name == by])
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Every figure, indexed by parameter and estimator, and with any subgroup's level."""
         frame = super().summary_frame(alpha)
-        if self._labels.subgroups is not None:
-            name, levels = self._labels.subgroups
+        for name, levels in self._labels.subgroups.items():
             frame[name] = frame.index.get_level_values("parameter").map(levels.get)
         return frame
 

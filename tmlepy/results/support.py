@@ -61,6 +61,9 @@ def findings(question: Labels, analysis: Analysis, can_trim: bool) -> Iterator[F
 
 
 def _people(gap: Gap, question: Labels) -> str:
+    if gap.elsewhere:
+        size = count(int(gap.longest.sum()), "row")
+        return f"the population's {size} {who(gap.features, gap.longest)}"
     members = gap.mass[: len(gap.longest)] != 0
     rows = gap.longest & members if (gap.longest & members).any() else gap.longest
     words = f"the {count(int(rows.sum()), 'row')} {who(gap.features, rows)}"
@@ -99,6 +102,10 @@ def who(features: Features, rows: Flags) -> str:
         others &= ~outside[gains.argmax()]
     if not limits or others.sum() > rows.sum():
         return _tendencies(features, rows)
+    for key in [one for one in limits if one.endswith(" at least")]:
+        if limits.get(top := key.replace(" at least", " at most")) == limits[key]:
+            limits[key.replace(" at least", " =")] = limits.pop(key)
+            del limits[top]
     return "with " + " and ".join(f"{key} {', '.join(sorted(own))}" for key, own in limits.items())
 
 
@@ -113,7 +120,7 @@ def _tendencies(features: Features, rows: Flags) -> str:
     """Where no limits fit: the covariates in which these rows differ most from the rest."""
     x, words = features.x.T, []
     shifts = (x[:, rows].mean(axis=1) - x.mean(axis=1)) / (x.std(axis=1) + 1e-300)
-    for column in np.argsort(-np.abs(shifts))[: min(SHOWN, len(x) - 1)]:
+    for column in 1 + np.argsort(-np.abs(shifts[1:]))[: min(SHOWN, len(x) - 1)]:
         name, low = features.columns.names[column], bool(shifts[column] < 0)
         values = np.unique(x[column]) + features.columns.origin[column]
         level = " ".join(_condition(name, values, low, values[0 if low else -1]))

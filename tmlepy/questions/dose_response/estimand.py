@@ -26,8 +26,8 @@ from tmlepy.inference.calibration import error_of_weights, repair
 from tmlepy.questions.dose_response.smoother import Local, best_bandwidth
 from tmlepy.record import record
 
-# In bandwidths: the rows on which the mean at a dose rests.
-REACH = 2
+# The rows that support the mean at a dose: in bandwidths, and in the dose's standard deviations.
+REACH, LEAST_REACH = 2, 0.5
 # Larger weights would let single rows choose the bandwidth.
 STEADY = 4
 
@@ -58,7 +58,9 @@ class DoseMeans(AtKnots):
         return RatioWeighting(nuisances, caution=1 / COMMON_ARM)
 
     def followers(self, data: Data) -> list[Flags]:
-        return [data.observed & (np.abs(self.distances(at)) <= REACH) for at in self.at]
+        assert self.bandwidth is not None
+        reach = max(REACH, LEAST_REACH * float(self._positions.std()) / self.bandwidth)
+        return [data.observed & (np.abs(self.distances(at)) <= reach) for at in self.at]
 
     def gaps(self, analysis: Analysis) -> list[list[Gap]]:
         data = analysis.data
@@ -122,7 +124,7 @@ class _Scores:
         kind, data, means = estimator.kind, self.nuisances.data, self.means
         sampling, distances = data.sampling, means.distances(at)
         if not kind.uses_g:
-            on_knots = shares(means.knots, np.array([at]))[:, 0]
+            on_knots: Floats = shares(means.knots, np.array([at]))[:, 0]
             curve = self._through_q(on_knots, np.zeros(1), variance, True)
             terms = ErrorTerms(curve[None]) if variance else None
             return Solved.of(np.array([on_knots @ self.curve]), 0.0, terms, sampling)
@@ -135,7 +137,7 @@ class _Scores:
             local = Local.of(plain.x[:, 1], self.weights, sampling)
             value, left = local.fit(self.residuals if kind.uses_q else data.y)
             direct, by_log_weight = local.pull, local.pull * left
-        error = local.pull * left
+        error: Floats = local.pull * left
         plug_in: Floats = np.zeros(1)
         if kind.targets:
             smoothed, bends = plain.fit(self.expected)

@@ -15,7 +15,7 @@ CENTRE = (0.05, 0.95)
 BANDWIDTHS = np.geomspace(0.05, 0.8, 24)
 TEMPER = 4
 FEWEST_EFFECTIVE = 15
-WIDENINGS = 1.25 ** np.arange(12)
+WIDENINGS = 1.25 ** np.arange(60)
 
 
 class Local(NamedTuple):

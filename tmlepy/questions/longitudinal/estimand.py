@@ -46,7 +46,7 @@ class Course(NamedTuple):
 class Regimes(Estimand):
     """The mean of each course. `bounds` are the outcome's; `stratified` fits among followers.
 
-    With `survivors`, it is the mean in those who would be alive.
+    With `survivors`, it is the mean in those who would be alive. It may be over only the `judged`.
     """
 
     estimators = (*Estimand.estimators, "sdr")
@@ -60,10 +60,12 @@ class Regimes(Estimand):
     bounds: tuple[float, float]
     stratified: bool = False
     survivors: bool = False
+    judged: Floats | None = None
 
     def take(self, rows: Ints) -> Self:
         regimes = [regime.take(rows) for regime in self.regimes]
-        return replace(self, panel=self.panel.take(rows), regimes=regimes)
+        judged = None if self.judged is None else self.judged[rows]
+        return replace(self, panel=self.panel.take(rows), regimes=regimes, judged=judged)
 
     def roles(self, estimator: Estimator) -> tuple[str, ...]:
         kind = estimator.kind
@@ -178,7 +180,9 @@ class Regimes(Estimand):
 
             def means(fits: Regressions, place: int) -> list[MeanOutcome]:
                 course = self.courses[place]
-                return [fits.mean(weights[r], self.span(course)) for r in course.regimes]
+                return [
+                    fits.mean(weights[r], self.span(course), self.judged) for r in course.regimes
+                ]
 
             asked = [(one, analysis.variance_of(one)) for one in estimators]
             # As in R's ltmle, IPTW's textbook curve takes the weights to average one.

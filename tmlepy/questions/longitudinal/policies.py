@@ -9,6 +9,7 @@ from tmlepy.errors import TmlepyError
 from tmlepy.inputs.doses import Setting, as_numbers, from_numbers, received
 from tmlepy.inputs.policies import Policy, changes_dose, takes_name
 from tmlepy.inputs.regimes import Received, by_dose
+from tmlepy.inputs.treatment import is_continuous
 from tmlepy.questions.longitudinal.doses import DoseRegime
 from tmlepy.questions.longitudinal.foresight import OTHER_ROWS
 from tmlepy.questions.longitudinal.records import Records
@@ -28,7 +29,7 @@ def _rules(name: str, regime: Any, records: Records) -> Iterator[tuple[int, Any]
 
 
 def change_doses(regimes: Mapping[str, Any], records: Records) -> bool:
-    """Whether any rule reads the treatment of its own period."""
+    """Whether the treatment is continuous, or any rule reads that of its own period."""
 
     def now(rule: Any) -> Any:
         if isinstance(rule, tuple):
@@ -36,6 +37,10 @@ def change_doses(regimes: Mapping[str, Any], records: Records) -> bool:
         return LAG.sub("0", with_baselines(rule)) if isinstance(rule, str) else rule
 
     table, treated = records.rows.table, records.roles.treated
+    if any(
+        not f.declared and is_continuous(table[f.columns[0]]) for f in records.roles.treatments[0]
+    ):
+        return True
     rules = (one for name, regime in regimes.items() for one in _rules(name, regime, records))
     distinct = {(id(rule), *treated[period]): (period, rule) for period, rule in rules}
     return any(
@@ -85,7 +90,7 @@ def _policy(name: str, rule: Any, timeline: Timeline, period: int) -> tuple[Poli
 
     known: Sequence[str] = [one for one in known_by(timeline, period) if one in table.keys]
     policy = Policy(name, with_lags(rule), doses, known)
-    if timeline.records.time and policy.probe(table, policy(table)) is None:
+    if timeline.records.time and policy.reads_other_rows(table):
         raise TmlepyError(
             f"The regime {name!r} {OTHER_ROWS} Write a summary, such as sd(x), as a number."
         )

@@ -54,8 +54,9 @@ class Regressions:
     finals: dict[object, Trained] = field(default_factory=dict)
     risks: dict[int, list[Risk]] = field(default_factory=dict)
 
-    def mean(self, weights: CumulativeWeights, span: range) -> MeanOutcome:
-        stages = []
+    def mean(self, weights: CumulativeWeights, span: range, among: Floats | None) -> MeanOutcome:
+        sampling, stages = self.fitter.data.sampling, []
+        share = None if among is None else among / sampling.mean(among)
         for place, number in enumerate(span):
             step, rule, received = self.panel.steps[number], ONE_LINE, ONE_LINE
             if (branches := weights.regime.branches(step)) is not None:
@@ -64,8 +65,9 @@ class Regressions:
             refit = partial(self._regress, weights, place, len(rule), number == span[-1])
             y = steps.unscale(step.y, self.bounds)
             h, drift = weights.values[place][None], weights.drift(place)
+            h = h if share is None else h * share[: step.size]
             stages.append(Stage(y, None, rule, received, h, refit, drift))
-        return MeanOutcome(stages, self.fitter.data.sampling, weights)
+        return MeanOutcome(stages, sampling, weights, 1.0 if share is None else share)
 
     def summary(self, baseline: Floats | None) -> RegressionsSummary:
         risks = [table for _, table in sorted(self.risks.items())]

@@ -54,7 +54,8 @@ class Risks(Estimand):
     They come for everyone and then for each of the `groups`. With `complement`, each is one less
     that: survival, and the share of time lived. That is no survival if events are `competing`, so
     then the same means for `any_cause` may follow in each population, as `event_free`. Before
-    those come the risks of any further causes, each with its number as `cause`.
+    those come the risks of any further causes, each with its number as `cause`. The groups are
+    those of some variables in turn, which have so many `sizes` of them.
     """
 
     estimators = (*Estimand.estimators, "cox", "ctmle", "iptw_ht")
@@ -73,6 +74,7 @@ class Risks(Estimand):
     any_cause: bool = False
     event_free: bool = False
     cause: int = 0
+    sizes: Sequence[int] = ()
 
     @cached_property
     def causes(self) -> list[Risks]:
@@ -249,6 +251,25 @@ class Risks(Estimand):
         return self.curve(hazards)
 
     def estimate(
+        self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
+    ) -> list[Solved]:
+        """A hazard is targeted within one variable's groups at a time."""
+        if len(self.sizes) < 2:
+            return self._estimate(estimators, nuisances, analysis)
+        each = (
+            replace(self, groups=groups)._estimate(estimators, nuisances, analysis)
+            for groups in np.split(self.groups, np.cumsum(self.sizes)[:-1])
+        )
+        overall = len(self.parts) * len(self.rules) * len(self.loadings)
+        return [
+            replace(
+                Solved.join([first, *(one.after(overall) for one in rest)], first.predicted),
+                truncated=first.truncated,
+            )
+            for first, *rest in zip(*each, strict=True)
+        ]
+
+    def _estimate(
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
     ) -> list[Solved]:
         weights = self._weighting(nuisances)

@@ -116,7 +116,7 @@ class PolicyRisks(Risks):
         cut = [one.truncated & self.nodes[0].at_risk for one in self.weights(nuisances)]
         return np.any(cut, axis=(0, 1))
 
-    def estimate(
+    def _estimate(
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
     ) -> list[Solved]:
         weights = self.weights(nuisances)

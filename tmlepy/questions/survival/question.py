@@ -17,7 +17,8 @@ from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.gaps import Gaps, usual_gaps
 from tmlepy.inputs.models import Reader, usual_readers
 from tmlepy.inputs.source import DataOptions
-from tmlepy.inputs.variables import listed, variable
+from tmlepy.inputs.subgroups import read_by
+from tmlepy.inputs.variables import listed
 from tmlepy.learners.glm import GLM
 from tmlepy.questions.base import Question, split_effect
 from tmlepy.questions.compared import Compared, needed_for
@@ -53,7 +54,7 @@ def survival(
     grid: int | Sequence[float] | None = None,
     scale: str = "risk",
     population: str = "all",
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     regimes: Mapping[str, Any] | None = None,
     reference: Any = None,
     weights: str | None = None,
@@ -95,10 +96,15 @@ def survival(
     ['risk[Lev] at 365', 'risk[Lev+5FU] at 365']
     """
     check_choice("scale", scale, ("risk", "survival"))
+    if not isinstance(population, str) or population == "overlap":
+        raise TmlepyError(
+            "tp.survival takes population='treated' or 'untreated'. The overlap population and a "
+            "frame of covariates are for tp.tmle."
+        )
     outcome, treatment, covariates = split_effect(formula, "Surv(time, status) ~ A | W1 + W2")
     source = DataOptions.of(data, weights, cluster, missing, missing_outcome, design)
     treatments = listed(treatment, source.names).factors
-    group = None if by is None else variable(by, source.names, "by")
+    group = read_by(by, source.names)
     person = None if id is None else source.table.find(id, "id")
     events, variables, source = read_events(outcome, treatments, covariates, source, cause, person)
     variables = needed_for(variables, source, group, regimes)
@@ -139,6 +145,7 @@ class Survival(Question):
             pairs,
             scale == "survival",
             event_free=competing,
+            sizes=[len(one.levels) for one in self._subgroups.each] if self._subgroups else (),
         )
         hazards = partial(
             HazardReader, encoded.with_doses([]) if asked.moves else encoded, follow_up

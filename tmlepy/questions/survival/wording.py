@@ -121,10 +121,14 @@ class Wording:
         if self.asked.subgroups:
             n_means = len(asked.rules) * len(times) * len(self.risks.parts)
             members, levels, gaps = contrasts.by_subgroup(members, n_means, self.asked.subgroups)
-            more["subgroups"] = self.asked.subgroups.name, levels
-            more["modification"] = [
-                gap for gap in gaps if gap.startswith(featured) and not gap.startswith(MEAN_TIMES)
-            ]
+            more["subgroups"], more["modification"] = (
+                levels,
+                {
+                    gap: name
+                    for gap, name in gaps.items()
+                    if gap.startswith(featured) and not gap.startswith(MEAN_TIMES)
+                },
+            )
         unadjusted = "Aalen-Johansen" if self.risks.competing else "Kaplan-Meier"
         return labelled(
             self.asked.encoded,

@@ -14,7 +14,7 @@ from tmlepy.core.data import Data
 from tmlepy.core.estimand import Staged, averages
 from tmlepy.core.estimators import MeanEstimate
 from tmlepy.core.fluctuation import FLUCTUATIONS, Part, Submodel, fluctuate
-from tmlepy.core.intervention import Intervention
+from tmlepy.core.intervention import InOverlap, Intervention
 from tmlepy.core.nuisance import OUTCOME, TREATMENT, Nuisance, usual_nuisances
 from tmlepy.core.stage import MeanOutcome
 from tmlepy.core.support import Gap
@@ -54,7 +54,8 @@ class Means(Staged):
         return usual | {ANCOVA: usual[OUTCOME]}
 
     def roles(self, estimator: Estimator) -> tuple[str, ...]:
-        return (ANCOVA,) if estimator.name in LINEAR_ADJUSTMENTS else super().roles(estimator)
+        roles = (ANCOVA,) if estimator.name in LINEAR_ADJUSTMENTS else super().roles(estimator)
+        return (*roles, *[TREATMENT] * isinstance(self.interventions[0], InOverlap))
 
     def means(self, nuisances: BoundedFits) -> list[MeanOutcome]:
         return [one.mean(nuisances) for one in self.interventions]

@@ -17,7 +17,8 @@ from tmlepy.inputs.designs import CaseControl
 from tmlepy.inputs.formula import Term
 from tmlepy.inputs.models import ModelReader, outcome_reader, usual_readers
 from tmlepy.inputs.source import DataOptions
-from tmlepy.inputs.variables import listed, read_variables, variable
+from tmlepy.inputs.subgroups import read_by
+from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import TRIAL_LIBRARY, SuperLearner
 from tmlepy.questions import contrasts
@@ -25,9 +26,11 @@ from tmlepy.questions.base import Question, labelled, split_effect
 from tmlepy.questions.compared import DIFFERENCES, Compared, needed_for
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.tmle.comparators import ANCOVA
+from tmlepy.questions.tmle.elsewhere import ABSENT, Elsewhere, TransportedResults
 from tmlepy.questions.tmle.estimand import Means
 from tmlepy.questions.tmle.policies import Policies, ShiftResults
 from tmlepy.questions.tmle.results import TMLEResults
+from tmlepy.questions.tmle.transport import POPULATION
 from tmlepy.record import record
 from tmlepy.results.labels import Labels
 
@@ -39,8 +42,8 @@ def tmle(
     data: Any,
     *,
     reference: Any = None,
-    population: str = "all",
-    by: str | None = None,
+    population: Any = "all",
+    by: str | Sequence[str] | None = None,
     regimes: Mapping[str, Any] | None = None,
     attributable: bool = False,
     weights: str | None = None,
@@ -63,9 +66,10 @@ def tmle(
     reference
         The level or regime that the others are compared with; by default the first.
     population
-        ``"treated"`` or ``"untreated"`` for the effect in that group.
+        ``"treated"`` or ``"untreated"`` for the effect in that group, ``"overlap"`` for that in
+        people whose treatment was in doubt, or a frame of covariates for that in its rows.
     by
-        A column or an expression, for the effect within each of its levels.
+        A column or an expression, for the effect within each of its levels; or a list of them.
     regimes
         Named rules to compare in place of the levels, such as
         ``{"never": 0, "if old": "age > 60", "half": 0.5}``. One that reads the treatment changes
@@ -99,8 +103,17 @@ def tmle(
     if attributable and not treatments:
         raise TmlepyError("attributable needs a treatment in the formula.")
     variables = read_variables(source.names, outcome, treatments, covariates, source.taken)
-    group = None if by is None else variable(by, source.names, "by")
+    group = read_by(by, source.names)
     variables = needed_for(variables, source, group, regimes)
+    if not isinstance(population, str):
+        if group or regimes is not None or attributable or not treatments:
+            raise TmlepyError(
+                "A frame as the population takes a treatment's own levels, without by=, regimes= "
+                "or attributable=. For a subgroup, give that part of the frame."
+            )
+        return Comparison.read(source, variables, reference, "all", (), None).in_frame(population)
+    if attributable and population == "overlap":
+        raise TmlepyError("attributable compares with the cohort as it was, not with its overlap.")
     asked = Comparison.read(source, variables, reference, population, group, regimes)
     if attributable and asked.moves:
         raise TmlepyError("attributable is for arms. A change of dose is set against 'observed'.")
@@ -132,11 +145,32 @@ class Comparison(Compared):
             readers,
             results=TMLEResults,
             # A trial's reader looks for the unadjusted comparison first.
-            estimators=("unadjusted",) * bool(trial and trial.uniform and not self.odds)
+            estimators=("unadjusted",)
+            * bool(trial and trial.uniform and not (self.odds or self.population == "overlap"))
             + DEFAULT_ESTIMATORS,
             comparators={ANCOVA: Learned(GLM(family="gaussian"), encoded.features)},
             settle=self._settled if self.fitted else None,
         )
+
+    def in_frame(self, frame: Any) -> Question:
+        other, labels = Elsewhere(frame, self.encoded), self._labels()
+        words = labels.words._replace(
+            estimand=labels.words.estimand.replace("had everyone", "had the other population"),
+            assumptions=f"{labels.words.assumptions}; the covariates hold everything that changes "
+            "the outcome and differs between the study and that population, in which every kind "
+            "of person is one that the study has",
+        )
+        labels = replace(
+            labels,
+            title=f"{labels.title}, in another population",
+            words=words,
+            notes=[*other.notes, *labels.notes],
+            absent=ABSENT,
+            takes_regimes=False,
+            harmless=[POPULATION],
+        )
+        readers = usual_readers(self.encoded) | other.readers()
+        return Question(self.encoded, other.estimand(), labels, readers, results=TransportedResults)
 
     @property
     def _plain(self) -> bool:
@@ -146,6 +180,8 @@ class Comparison(Compared):
 
     def _estimators(self) -> list[str]:
         """Every estimator that this question and design allow."""
+        if self.population == "overlap":
+            return [*DEFAULT_ESTIMATORS]
         if not self._plain:
             return [*Estimand.estimators, "iptw_ht", "sdr"]
         design, trial = self.encoded.source.design.sampling, self.encoded.trial
@@ -214,12 +250,15 @@ class Comparison(Compared):
             title, words = self.title(outcome), f"{words} had {self.intervention}"
         parameters, notes = self._parameters()
         more: dict[str, Any] = {"among": among, "reference": compared.reference if compared else 0}
-        more |= self.labels | {"assumptions": self.assumptions}
+        more |= self.labels | {
+            "assumptions": self.assumptions,
+            "in_overlap": self.population == "overlap",
+        }
         if (subgroups := self.subgroups) is not None:
             title += f", by {subgroups.name}"
             words += f", overall and within each level of {subgroups.name}"
             parameters, levels, gaps = contrasts.by_subgroup(parameters, len(self.rules), subgroups)
-            more |= {"subgroups": (subgroups.name, levels), "modification": gaps}
+            more |= {"subgroups": levels, "modification": gaps}
         return labelled(encoded, title, words, parameters, self._means(), notes=notes, **more)
 
 

@@ -1,0 +1,61 @@
+"""The results of `tp.optimal_rule`: the rule itself, and whose value the table gives."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.questions.longitudinal.results import LongitudinalResults
+from tmlepy.questions.optimal_rule.estimand import Values, ValuesOverTime
+from tmlepy.questions.optimal_rule.learning import Learned
+from tmlepy.results.arms import PointResults
+from tmlepy.results.results import Results
+
+
+class RuleResults(Results):
+    """A learned rule's value against other ways of treating, with the `rule` and `predict`."""
+
+    @property
+    def _learned(self) -> Learned:
+        estimand = self._analysis.estimand
+        assert isinstance(estimand, Values | ValuesOverTime) and estimand.learned is not None
+        return estimand.learned
+
+    @property
+    def rule(self) -> Any:
+        """The rule learned from all rows. Print it, or give it as a regime to another fit."""
+        rules = self._learned.rules
+        return rules if rules[1:] else rules[0]
+
+    def predict(self, new_data: Any) -> pd.Series | pd.DataFrame:
+        """The treatment that the rule gives each row. With several decisions there is a column
+        for each, which is missing where a row lacks the covariates of that time."""
+        each = [rule.predict(new_data) for rule in self._learned.rules]
+        return pd.concat(each, axis=1) if each[1:] else each[0]
+
+    def _first_notes(self) -> Iterator[str]:
+        learned = self._learned
+        for rule in learned.rules:
+            yield from rule.lines()
+        source = "the folds before it" if learned.sequential else "the other folds"
+        yield (
+            "That rule was learned from all rows. mean[rule] is the value of rules learned in the "
+            f"same way from fewer: each fold follows the one from {source}. It is not the value of "
+            f"the best possible rule. Every mean is over the same {learned.judged.sum():,.0f} rows."
+        )
+
+
+class PointRuleResults(RuleResults, PointResults):
+    """For one decision."""
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """As for `tp.tmle`, with each judged row's chance of each arm under its ``rule``."""
+        chances = np.where(self._learned.judged, self._learned.chances[0], np.nan)
+        lines = {f"rule{self._labels.suffix(arm)}": one for arm, one in enumerate(chances)}
+        return pd.concat([super().predictions, self._alignment.frame(lines)], axis=1)
+
+
+class RulesOverTimeResults(RuleResults, LongitudinalResults):
+    """For several decisions."""

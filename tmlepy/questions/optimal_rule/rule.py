@@ -1,0 +1,198 @@
+"""A rule for one decision: each arm's learned benefit, and who is treated within a budget."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tmlepy.arrays import Flags, Floats, Ints, take_rows
+from tmlepy.core.analysis import Analysis
+from tmlepy.core.scores import EffectModel, Effects
+from tmlepy.errors import warn
+from tmlepy.inputs.columns import Levels
+from tmlepy.inputs.new_data import NewData
+from tmlepy.inputs.treatment import Arms
+from tmlepy.questions.optimal_rule import tree
+from tmlepy.record import record
+
+
+class Goal(NamedTuple):
+    """Raise the outcome times `sign`, treating at most a `budget`, by a tree of some `depth`."""
+
+    sign: int
+    budget: float | None
+    depth: int | None
+
+
+class Cut(NamedTuple):
+    """Treat those whose benefit is above the `threshold`, and a share of those `tied` with it."""
+
+    threshold: float = 0.0
+    tied: float = 0.0
+
+    @classmethod
+    def within(cls, budget: float | None, gains: Floats, weights: Floats) -> Cut:
+        if budget is None:
+            return cls()
+        threshold = float(np.quantile(gains, 1 - budget, weights=weights, method="inverted_cdf"))
+        if threshold <= 0:
+            return cls()
+        above, tied = (
+            weights @ rows / weights.sum() for rows in (gains > threshold, gains == threshold)
+        )
+        return cls(threshold, float(np.clip((budget - above) / tied, 0, 1)))
+
+
+@record
+class Decision:
+    """A choice among `arms`, which have these `values`. The `base` arm is the one without cost."""
+
+    arms: Arms
+    values: Floats | Levels
+    base: int
+    model: EffectModel
+    new_data: NewData
+
+    @property
+    def others(self) -> list[int]:
+        return [arm for arm in range(len(self.arms.labels)) if arm != self.base]
+
+    def learn(self, scores: Floats, g: Floats, rows: Ints, analysis: Analysis, goal: Goal) -> Rule:
+        """From some rows' (arms, rows) scores."""
+        model, base, weights = self.model, self.base, analysis.data.sampling.weights[rows]
+        effects = [
+            model.train(
+                goal.sign * (scores[arm] - scores[base]),
+                model.precision(g[[arm, base]]),
+                rows,
+                analysis,
+            )
+            for arm in self.others
+        ]
+        x = take_rows(model.features.x, rows)
+        rule = Rule(self, partial(_predicted, effects)).within(goal.budget, x, weights)
+        if goal.depth is None:
+            return rule
+        benefits = rule.benefits(x)
+        worth = np.vstack([benefits, np.full(len(x), rule.cut.threshold)])
+        stakes = np.diff(np.sort(worth, axis=0)[-2:], axis=0)[0]
+        stakes += stakes.mean() / 20  # Those tied with a budget's threshold count too.
+        written = self.written(x)
+        own = tree.grow(written, worth.argmax(axis=0), stakes, benefits, weights, goal.depth)
+        return Rule(self, partial(_by_tree, own, self), shape=own).within(goal.budget, x, weights)
+
+    def written(self, x: Floats) -> Floats:
+        return x + self.model.features.columns.origin
+
+
+def _predicted(effects: Sequence[Effects], x: Floats) -> Floats:
+    return np.array([one(x) for one in effects])
+
+
+def _by_tree(shape: tree.Tree, decision: Decision, x: Floats) -> Floats:
+    return tree.predict(shape, decision.written(x))
+
+
+@record
+class Rule:
+    """A learned rule. Print it to read it, or give it as a regime to a fit on other data.
+
+    `benefits` has a line for each arm but the base.
+    """
+
+    decision: Decision
+    benefits: Callable[[Floats], Floats]
+    cut: Cut = Cut()
+    shape: tree.Tree | None = None
+    # The sampling weights of the rows that it was learned from, once it is final.
+    weights: Floats | None = None
+
+    def within(self, budget: float | None, x: Floats, weights: Floats) -> Rule:
+        """With the threshold that keeps these rows to the budget."""
+        if budget is None:
+            return self
+        return replace(self, cut=Cut.within(budget, self.benefits(x).max(axis=0), weights))
+
+    def chances(self, x: Floats) -> Floats:
+        """Each row's chance of each arm."""
+        benefits, decision, (threshold, tied) = self.benefits(x), self.decision, self.cut
+        gains, chances = benefits.max(axis=0), np.zeros((len(benefits) + 1, len(x)))
+        treated = (gains > threshold) + tied * (gains == threshold)
+        chances[np.array(decision.others)[benefits.argmax(axis=0)], np.arange(len(x))] = treated
+        chances[decision.base] = 1 - treated
+        return chances
+
+    def predict(self, new_data: Any) -> pd.Series:
+        """Each row's treatment. Those tied at a budget's threshold are chosen by lot."""
+        x, alignment = self.decision.new_data.encode(new_data)
+        lots = np.random.default_rng(0).random(len(x))
+        arm = (lots > self.chances(x).cumsum(axis=0)[:-1]).sum(axis=0)
+        values = self.decision.values
+        levels = values.levels if isinstance(values, Levels) else values.tolist()
+        arms = alignment.frame({"": arm * 1.0})[""].rename(self.decision.arms.name)
+        return arms.map(dict(enumerate(levels)))
+
+    def __call__(self, frame: Any) -> pd.Series:
+        x, own = self.decision.new_data.encode(frame)[0], self._x
+        if x.shape == own.shape and np.allclose(np.sort(x, axis=0), np.sort(own, axis=0)):
+            warn(
+                "This rule was learned from these very rows, so it will look better than it is. "
+                "Its honest value is in the results of tp.optimal_rule."
+            )
+        return self.predict(frame)
+
+    @cached_property
+    def _x(self) -> Floats:
+        assert self.weights is not None
+        return self.decision.model.features.x[: len(self.weights)]
+
+    def _given(self, rows: Flags) -> str:
+        """What some rows get."""
+        assert self.weights is not None
+        shares = np.average(self.chances(self._x[rows]), axis=1, weights=self.weights[rows])
+        arms, shares = self.decision.arms, shares.round(9)
+        parts = (
+            f"{arms.name} = {label}" + f" for {share:.0%}" * bool(share < 1)
+            for label, share in zip(arms.labels, shares, strict=True)
+            if share
+        )
+        return ", ".join(parts)
+
+    def lines(self) -> Iterator[str]:
+        assert self.weights is not None
+        if self.shape is None:
+            yield f"The rule gives {self._given(self.weights > 0)}."
+            return
+        written, columns = self.decision.written(self._x), self.decision.model.features.columns
+        found: list[tuple[list[str], Flags, str]] = []
+        for conditions, rows in tree.leaves(self.shape, written, columns):
+            found.append((conditions, rows, self._given(rows)))
+            # Two sides of a split that get the same are one.
+            while (
+                found[1:]
+                and found[-2][0][:-1] == found[-1][0][:-1]
+                and found[-2][2] == found[-1][2]
+            ):
+                (conditions, one, given), (_, other, _) = found.pop(), found.pop()
+                found.append((conditions[:-1], one | other, given))
+        for conditions, rows, given in found:
+            share = self.weights[rows].sum() / self.weights.sum()
+            who = (
+                f"If {' and '.join(conditions)} ({share:.0%} of people)"
+                if conditions
+                else "Everyone"
+            )
+            yield f"{who}: {given}."
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines())
+
+
+class Rules(list[Rule]):
+    """A rule for each decision in turn, which together are a regime of `tp.longitudinal`."""
+
+    def __repr__(self) -> str:
+        return "\n".join(map(repr, self))
