@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,13 @@ def glm_fit(formula, data, **question):
 def assert_same(one, other, rtol=1e-7):
     """Every estimator's estimates, errors, intervals and p-values agree, whatever the labels."""
     np.testing.assert_allclose(one.summary_frame(), other.summary_frame(), rtol=rtol, atol=1e-10)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Who benefits: conditional effects, and learned rules."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -112,16 +114,17 @@ def test_a_few_modifiers_average_over_everyone_though_overlap_varies():
 
 
 def test_a_conditional_effect_on_a_risk_under_censoring():
-    data, rng = cohort(5000), np.random.default_rng(1)
-    rates = [np.exp(0.4 * data.W - 1 + arm * 0.6 * data.V) for arm in (0, 1)]
-    wait, lost = (
-        rng.exponential(1 / np.where(data.A, *rates[::-1])),
-        rng.exponential(np.exp(1 - data.V / 2)),
-    )
-    data = data.assign(time=np.minimum(wait, lost), status=1 * (wait < lost))
-    true = np.polyfit(data.V, np.exp(-rates[0]) - np.exp(-rates[1]), 1)[::-1]
-    results = tp.cate("Surv(time, status) ~ A | W", data, modifiers="V", times=1).fit("glm")
-    assert (np.abs(results.params - true) < 2.5 * results.bse).all() and results.bse.max() < 0.025
+    errors = []
+    for seed in range(8):
+        data, rng = cohort(2000, seed), np.random.default_rng(100 + seed)
+        rates = [np.exp(0.4 * data.W - 1 + arm * 0.6 * data.V) for arm in (0, 1)]
+        wait = rng.exponential(1 / np.where(data.A, *rates[::-1]))
+        lost = rng.exponential(np.exp(1 - data.V / 2))
+        data = data.assign(time=np.minimum(wait, lost), status=1 * (wait < lost))
+        true = np.polyfit(data.V, np.exp(-rates[0]) - np.exp(-rates[1]), 1)[::-1]
+        results = tp.cate("Surv(time, status) ~ A | W", data, modifiers="V", times=1).fit("glm")
+        errors.append((results.params - true) / results.bse)
+    assert np.abs(np.mean(errors, axis=0)).max() < 0.9 and results.bse.max() < 0.04
 
 
 def test_groups_without_support_get_no_narrow_interval():
@@ -201,7 +204,7 @@ def test_a_tree_prints_the_rule_that_it_applies_within_a_budget():
     )
     rationed = model.fit("glm")
     assert rationed.predictions["rule[1]"].mean() == pytest.approx(0.2)
-    assert rationed.predict(data).groupby(data.site).mean().tolist() == pytest.approx(
+    assert rationed.predict(data, seed=0).groupby(data.site).mean().tolist() == pytest.approx(
         [0.4, 0], abs=0.04
     )
     assert rationed.params["ate[rule vs none]"] == pytest.approx(0.2, abs=0.05)
@@ -216,6 +219,31 @@ def test_a_rule_chooses_among_three_arms_with_missing_outcomes_and_clusters():
     results = tp.optimal_rule("Y ~ A | V", data, better="higher", cluster="clinic").fit("glm")
     assert results.predict(pd.DataFrame({"V": [-2, 0, 2]})).tolist() == ["c", "a", "b"]
     assert results.params["ate[rule vs a]"] == pytest.approx(0.4, abs=0.1)
+
+
+def test_a_budget_spares_the_reference_whatever_the_order_of_the_levels():
+    data = cohort(600)
+    data["A"] = pd.Categorical.from_codes(np.arange(600) % 3, ["pill", "usual", "diet"])
+    data["Y"] += (data.A != "usual") * (1 + data.V)
+    model = tp.optimal_rule("Y ~ A | V", data, better="higher", budget=0.2, reference="usual")
+    assert (model.fit("glm").predict(data) == "usual").mean() == pytest.approx(0.8, abs=0.01)
+
+
+def test_a_tree_needs_only_what_it_asks_and_says_where_gaps_go():
+    data = cohort(2000, effect=lambda d: 2.0 * (d.V > -0.5) - 1)
+    data.loc[::4, "V"] = np.nan
+    model = tp.optimal_rule("Y ~ A | V + W", data, better="higher", depth=1, missing="indicator")
+    results = model.fit("glm")
+    assert re.search(r"If V > -0.\d+ or missing .*: A = 1", str(results.rule))
+    assert results.predict(pd.DataFrame({"V": [-2, None, 2]})).tolist() == [0, 1, 1]
+
+
+def test_rankings_with_few_clusters_and_named_arms():
+    data = cohort(900, effect=lambda d: -d.V).assign(site=np.arange(900) % 6)
+    data["A"] = data.A.map({0: "placebo", 1: "drug"})
+    results = tp.cate("Y ~ A | V + W", data, cluster="site").fit("glm")
+    assert results.params["V"] < -0.8 and results.rate().bse.min() > 0.005
+    assert results.heterogeneity_test(priority="V").pvalue < 0.05
 
 
 def smart(n, seed):

@@ -213,7 +213,7 @@ REFUSED = {
     r"outcome is missing in all .* with A = 0": column("Y", lambda d: d["Y"].where(d["A"] == 1)),
     r"'Y' is constant": column("Y", lambda d: 3),
     r"'Y' is coded 1 and 2": column("Y", lambda d: d["B"] + 1),
-    r"'A' looks continuous.*use tp.semiparametric": column("A", lambda d: d["W"].round(1) + d["K"]),
+    r"'A' looks continuous.*tp.dose_response": column("A", lambda d: d["W"].round(1) + d["K"]),
     r"2 columns are named 'W'": lambda d: d.rename(columns={"B": "W"}),
     r"no rows": lambda d: d[:0],
     r"must be a pandas or polars data frame": lambda d: d.to_numpy(),

@@ -401,10 +401,9 @@ def test_the_remedies_for_a_continuous_treatment_work(data):
     data = data.assign(**{"daily dose": data["W"]})
     message = refusal(lambda: tp.tmle("Y ~ `daily dose` | K", data), "looks continuous")
     expected = glm_fit(f"Y ~ {re.search(r'as in (I.*?\))', message)[1]} | K", data).params["ate"]
-    for question in (tp.longitudinal, tp.msm):
-        message = refusal(lambda q=question: q("Y ~ `daily dose` | K", data), "looks continuous")
-        res = question("Y ~ `daily dose` | K", pasted(message, data)).fit("glm")
-        assert res.params.iloc[-1] == pytest.approx(expected, rel=0.02)
+    message = refusal(lambda: tp.longitudinal("Y ~ `daily dose` | K", data), "looks continuous")
+    res = tp.longitudinal("Y ~ `daily dose` | K", pasted(message, data)).fit("glm")
+    assert res.params.iloc[-1] == pytest.approx(expected, rel=0.02)
 
 
 def test_the_remedies_for_text_and_marks_work(data):

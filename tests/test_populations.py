@@ -91,6 +91,16 @@ def test_a_trial_is_carried_with_learners_weights_and_the_bootstrap():
     assert learned.diagnostics() is not None
 
 
+def test_the_frames_weights_count_however_they_are_named():
+    study, other = cohort().assign(k=1.0), cohort(400, 1).assign(k=lambda d: np.exp(d.W / 2))
+    each = {"weights": "k"}, {"population_weights": "k"}, {"design": tp.Survey("k")}, {}
+    *weighted, plain = (
+        tp.tmle("Y ~ A | W", study, population=other, **one).fit("glm").params["ate"]
+        for one in each
+    )
+    assert np.ptp(weighted) < 1e-9 and weighted[0] > plain + 0.3
+
+
 def test_people_whom_the_study_lacks_get_no_narrow_interval():
     study, other = cohort(1500, slope=0).query("W < 0.3"), cohort(500, 1)
     with pytest.warns(tp.TmlepyWarning, match=r"the population's \d+ rows with W at least 0.3"):

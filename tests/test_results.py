@@ -124,6 +124,7 @@ def test_tab_completion_shows_only_useful_names(res):
             "sets",
             "learners",
             "nobs",
+            "odds_curve",
             "params",
             "plot",
         ),

@@ -54,7 +54,7 @@ def forests(run):
 
 @study("acic", "econml")
 def acic_effects(run):
-    """The RMSE of each child's effect, over the outcome's SD, in every tenth setting of ACIC 2016."""
+    """The RMSE of each child's effect over the outcome's SD, in every tenth ACIC 2016 setting."""
     yield "Setting", "tmlepy", "econml's forest", "econml's DR-learner", "One effect for all"
     if not (run.acic and run.econml):
         return

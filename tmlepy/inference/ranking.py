@@ -59,8 +59,7 @@ def group_effects(scores: Floats, members: Floats, sampling: Sampling) -> Sums:
 
 def rates(scores: Floats, parts: Sequence[Ranked], sampling: Sampling) -> Sums:
     """The AUTOC and the Qini coefficient (Yadlowsky et al. 2025)."""
-    values, (curves, pulls) = np.zeros(2), np.zeros((2, 2, sampling.n_rows))
-    total = sum(sampling.weights[part.rows].sum() for part in parts)
+    (curves, pulls), judged = np.zeros((2, 2, sampling.n_rows)), np.zeros(sampling.n_rows)
     for part in parts:
         order = np.argsort(-part.priority, kind="stable")
         rows, ties = part.rows[order], np.unique(part.priority[order], return_inverse=True)[1]
@@ -72,11 +71,13 @@ def rates(scores: Floats, parts: Sequence[Ranked], sampling: Sampling) -> Sums:
             for one in (1, centred)
         )
         loads -= np.average(loads, axis=1, weights=weights)[:, None]
-        values += (loads * centred) @ weights / total
         own = loads * centred - later
-        own -= np.average(own, axis=1, weights=weights)[:, None]
-        curves[:, rows], pulls[:, rows] = np.array([own, loads]) * sampling.n_rows / total
-    return Sums(values, curves, pulls)
+        # Each part's curve has its own estimate as its mean. Centred, one cluster would have none.
+        own += np.average(later, axis=1, weights=weights)[:, None]
+        curves[:, rows], pulls[:, rows], judged[rows] = own, loads, 1
+    share = judged / sampling.mean(judged)
+    values = sampling.mean(curves * share)
+    return Sums(values, (curves - values[:, None]) * share, pulls * share)
 
 
 def pooled_z(lines: Floats, parts: Sequence[Ranked], sampling: Sampling) -> float:

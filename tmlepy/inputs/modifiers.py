@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from tmlepy.core.scores import EFFECT_LIBRARY, EffectModel
 from tmlepy.errors import TmlepyError
+from tmlepy.inputs.columns import Column
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.models import ModelReader
@@ -46,6 +49,12 @@ class Modifiers:
     @property
     def labels(self) -> Sequence[str]:
         return self.encoded.covariates.labels
+
+    @property
+    def examples(self) -> dict[str, Column]:
+        """One row's value of each column."""
+        table = self.encoded.rows.table
+        return {name: table[name][np.arange(1)] for name in self.encoded.covariates.columns}
 
     def model(self, given: Any, learners: Any) -> tuple[EffectModel, NewData]:
         """The user's own, or else the `learners` of the other models, or else the default."""

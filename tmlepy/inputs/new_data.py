@@ -9,7 +9,7 @@ import pandas as pd
 
 from tmlepy.arrays import Floats, evenly_spaced
 from tmlepy.errors import TmlepyError
-from tmlepy.inputs.columns import Levels, as_levels, as_series, not_dates
+from tmlepy.inputs.columns import Column, Levels, as_levels, as_series, not_dates
 from tmlepy.inputs.encoding import Direct, Encoder
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.rows import Alignment, Rows, describe_missing, fill, typical
@@ -23,15 +23,20 @@ class NewData:
     """With `drop`, a row that lacks a covariate gets no prediction; otherwise it is refused.
 
     `periods` has the columns that describe each period, if a row is to be repeated for each.
+    Columns that do not matter are `given` one value, so that new rows need not have them.
     """
 
     encoders: Sequence[Encoder]
     fills: Mapping[str, Any]
     drop: bool
     periods: Mapping[str, Floats] = field(default_factory=dict)
+    given: Mapping[str, Column] = field(default_factory=dict)
 
     def encode(self, data: Any) -> tuple[Floats, Alignment]:
-        rows = Rows(fill(Frame.of(data), self.fills))
+        table = Frame.of(data)
+        first = np.zeros(len(table), dtype=np.intp)
+        table = table.with_columns({name: one[first] for name, one in self.given.items()})
+        rows = Rows(fill(table, self.fills))
         names = [*dict.fromkeys(name for encoder in self.encoders for name in encoder.sources)]
         names = [name for name in names if name not in self.periods]
         if holed := [name for name in names if rows.table.missing(name).any()]:

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 from tmlepy.core.analysis import Analysis
@@ -120,6 +121,9 @@ def listed_covariates(labels: Sequence[str]) -> str:
 class Described(Displayed):
     """A checked question about a data frame. Nothing is fitted until `fit`."""
 
+    # Arguments that were taken from the data, and that all imputed sets must share.
+    _chosen: Mapping[str, Any] = MappingProxyType({})
+
     @abstractmethod
     def _statement(self) -> Iterator[str]: ...
 
@@ -155,8 +159,7 @@ class Question(Described):
         """`readers` has each model by the stem of its keyword, or the reason that it is not needed.
 
         `estimators` are the default ones, and `comparators` the models that others bring with
-        them. `settle` finishes an estimand that is defined by the fitted models. `chosen` has
-        arguments that were taken from the data, and that all imputed sets must share.
+        them. `settle` finishes an estimand that is defined by the fitted models.
         """
         self._encoded, self._estimand, self._labels = encoded, estimand, labels
         self._readers = usual_readers(encoded) if readers is None else readers

@@ -106,13 +106,15 @@ class Cate(Question):
                 f"{listing(arms.labels)}. Give the rows of two, or use tp.optimal_rule to choose "
                 "among them all."
             )
+        if not arms.chosen and arms.untreated is not None:  # Drug against placebo, not the reverse.
+            arms = replace(arms, reference=arms.untreated)
         self._modifiers = Modifiers(encoded, terms, encoded.covariates)
         design, notes = self._design()
         pair = [stride * arms.others[0], stride * arms.reference]
         super().__init__(
             encoded,
             Projected(means._estimand, pair, design),
-            self._labelled(means._labels, design, what, notes),
+            self._labelled(replace(means._labels, arms=arms), design, what, notes),
             means._readers,
             results=CateResults,
             estimators=["aiptw"],

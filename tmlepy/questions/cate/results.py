@@ -47,7 +47,7 @@ class Learning(NamedTuple):
 
 
 class HeterogeneityTest(NamedTuple):
-    """A one-sided test that those ranked higher have larger effects."""
+    """Its statistic is positive if those ranked higher have larger effects."""
 
     statistic: float
     pvalue: float
@@ -162,7 +162,7 @@ class CateResults(ArmResults):
         members = (group == found[:, None]) * 1.0
         if len(found) < 2 or members.sum(axis=1).min() < 2:
             raise TmlepyError(f"There are too few rows, or priorities, for {n} groups.")
-        names = [f"group {one:.0f}" for one in found]
+        names = [f"group {number + 1}" for number in range(len(found))]
         each = np.eye(len(found))
         sums = ranking.group_effects(self._scores, members, sampling)
         return self._estimates(
@@ -196,8 +196,15 @@ class CateResults(ArmResults):
         return sign * self._scores, parts
 
     def heterogeneity_test(self, priority: str | None = None) -> HeterogeneityTest:
-        """Test that the effect is the same for everyone, against its rising with the ranking."""
-        return self._agreement(self._ranked(priority))
+        """Test that the effect is the same for everyone.
+
+        The alternative is that it rises with the learned effect, or that it either rises or falls
+        with a given `priority`.
+        """
+        z, p_value = self._agreement(self._ranked(priority))
+        return HeterogeneityTest(
+            z, p_value if priority is None else float(2 * special().ndtr(-abs(z)))
+        )
 
     def _agreement(self, parts: Sequence[Ranked]) -> HeterogeneityTest:
         sampling, lines = self._analysis.data.sampling, np.zeros(self.nobs)

@@ -129,6 +129,8 @@ class _Scores:
             terms = ErrorTerms(curve[None]) if variance else None
             return Solved.of(np.array([on_knots @ self.curve]), 0.0, terms, sampling)
         plain = Local.wide_enough(distances, sampling)
+        direct: Floats
+        by_log_weight: Floats
         if kind.uses_q and not kind.targets:
             local, direct = plain, plain.pull * self.weights
             value, left = plain.fit(self.expected + self.weights * self.residuals)

@@ -107,8 +107,8 @@ def optimal_rule(
     outcome, parts = split(formula, "Y ~ A | W1 + W2")
     if read_surv(outcome, source.names):
         raise TmlepyError(
-            "A rule needs an outcome at one time, which may be missing for those lost before it. "
-            "tp.cate takes Surv()."
+            "A rule takes no Surv(), and an event that censoring hides is not missing at random. "
+            "For who benefits under censoring, use tp.cate."
         )
     if len(parts) > 2:
         if budget is not None or reference is not None:
@@ -158,8 +158,12 @@ class OptimalRule(Question):
         decisions = []
         for treatment, modifiers in self._choices:
             arms, (values,) = treatment.arms, treatment.values.values()
-            base = arms.reference if arms.untreated is None else arms.untreated
-            decisions.append(Decision(arms, values, base, *modifiers.model(effect_model, learners)))
+            base = arms.reference if (untreated := _untreated(arms)) is None else untreated
+            decisions.append(
+                Decision(
+                    arms, values, base, *modifiers.model(effect_model, learners), modifiers.examples
+                )
+            )
         chosen = copy.copy(self)
         learning = Learning(decisions, self._goal, evaluation == "sequential")
         chosen._settle = partial(self._values.settled, learning)
@@ -191,10 +195,14 @@ class OptimalRule(Question):
         )
 
 
+def _untreated(arms: Arms) -> int | None:
+    return arms.reference if arms.chosen else arms.untreated
+
+
 def _fixed(arms: Arms) -> Mapping[str, int]:
     """The regimes that give everyone one arm."""
-    if len(arms.labels) == 2 and arms.untreated is not None:
-        return {"all": 1 - arms.untreated, "none": arms.untreated}
+    if len(arms.labels) == 2 and (untreated := _untreated(arms)) is not None:
+        return {"all": 1 - untreated, "none": untreated}
     return {label: arm for arm, label in enumerate(arms.labels)}
 
 
@@ -245,8 +253,8 @@ class RulesOverTime(OptimalRule, Longitudinal):  # type: ignore[misc]
         values = ValuesOverTime(**vars(self._regimes))
         arms = [one.arms for one, _ in self._choices]
         rules: dict[str, list[Floats | None]] = {"rule": [None] * len(arms)}
-        for name in ("all", "none") * all("all" in _fixed(one) for one in arms):
-            rules[name] = [np.eye(2)[:, [_fixed(one)[name]]] for one in arms]
+        for name in (name for name in _fixed(arms[0]) if all(name in _fixed(one) for one in arms)):
+            rules[name] = [np.eye(len(one.labels))[:, [_fixed(one)[name]]] for one in arms]
         rules[OBSERVED] = rules["rule"]
         panel, span = timeline.panel, timeline.panel.span(0, ends[0])
         asked = (values.regime(name, 0, chances) for name, chances in rules.items())

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tmlepy.inputs.frame import Frame
 from tmlepy.questions.longitudinal.results import LongitudinalResults
 from tmlepy.questions.optimal_rule.estimand import Values, ValuesOverTime
 from tmlepy.questions.optimal_rule.learning import Learned
@@ -28,11 +29,15 @@ class RuleResults(Results):
         rules = self._learned.rules
         return rules if rules[1:] else rules[0]
 
-    def predict(self, new_data: Any) -> pd.Series | pd.DataFrame:
-        """The treatment that the rule gives each row. With several decisions there is a column
-        for each, which is missing where a row lacks the covariates of that time."""
-        each = [rule.predict(new_data) for rule in self._learned.rules]
-        return pd.concat(each, axis=1) if each[1:] else each[0]
+    def predict(self, new_data: Any, seed: int | None = None) -> pd.Series | pd.DataFrame:
+        """The treatment that the rule gives each row, with any ties at a budget settled by lot.
+
+        With several decisions there is a column for each, as far as the data have its covariates.
+        """
+        (first, *later), known = self._learned.rules, Frame.of(new_data).keys.keys()
+        each = [first, *(rule for rule in later if known >= {*rule.columns})]
+        found = [rule.predict(new_data, seed) for rule in each]
+        return pd.concat(found, axis=1) if later else found[0]
 
     def _first_notes(self) -> Iterator[str]:
         learned = self._learned

@@ -1,6 +1,6 @@
 """A rule for one decision: each arm's learned benefit, and who is treated within a budget."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -12,8 +12,9 @@ from tmlepy.arrays import Flags, Floats, Ints, take_rows
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.scores import EffectModel, Effects
 from tmlepy.errors import warn
-from tmlepy.inputs.columns import Levels
+from tmlepy.inputs.columns import Column, Levels
 from tmlepy.inputs.new_data import NewData
+from tmlepy.inputs.rows import Alignment, marker
 from tmlepy.inputs.treatment import Arms
 from tmlepy.questions.optimal_rule import tree
 from tmlepy.record import record
@@ -55,6 +56,8 @@ class Decision:
     base: int
     model: EffectModel
     new_data: NewData
+    # A value of each of the modifiers' columns.
+    examples: Mapping[str, Column]
 
     @property
     def others(self) -> list[int]:
@@ -125,24 +128,43 @@ class Rule:
         chances[decision.base] = 1 - treated
         return chances
 
-    def predict(self, new_data: Any) -> pd.Series:
-        """Each row's treatment. Those tied at a budget's threshold are chosen by lot."""
-        x, alignment = self.decision.new_data.encode(new_data)
-        lots = np.random.default_rng(0).random(len(x))
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those that it reads. A tree reads only what it asks about."""
+        encoders = self.decision.new_data.encoders
+        terms = [
+            term for one in encoders for term in [(), *(t for b in one.blocks for t in b.terms)]
+        ]
+        used = terms if self.shape is None else [terms[k] for k in tree.columns(self.shape)]
+        names = (name for term in used for factor in term for name in factor.columns)
+        return [*dict.fromkeys(name.removesuffix(marker("")) for name in names)]
+
+    def _encode(self, data: Any) -> tuple[Floats, Alignment]:
+        examples = self.decision.examples.items()
+        given = {k: one for k, one in examples if k.removesuffix(marker("")) not in self.columns}
+        return replace(self.decision.new_data, given=given).encode(data)
+
+    def predict(self, new_data: Any, seed: int | None = None) -> pd.Series:
+        """Each row's treatment. Those tied at a budget's threshold are chosen by a new lottery,
+        which a `seed` makes repeatable."""
+        x, alignment = self._encode(new_data)
+        lots = np.random.default_rng(seed).random(len(x))
         arm = (lots > self.chances(x).cumsum(axis=0)[:-1]).sum(axis=0)
         values = self.decision.values
-        levels = values.levels if isinstance(values, Levels) else values.tolist()
+        levels = pd.Series(values.levels if isinstance(values, Levels) else values).convert_dtypes()
         arms = alignment.frame({"": arm * 1.0})[""].rename(self.decision.arms.name)
-        return arms.map(dict(enumerate(levels)))
+        return arms.map(dict(enumerate(levels.tolist())))
 
     def __call__(self, frame: Any) -> pd.Series:
-        x, own = self.decision.new_data.encode(frame)[0], self._x
-        if x.shape == own.shape and np.allclose(np.sort(x, axis=0), np.sort(own, axis=0)):
+        x = self._encode(frame)[0]
+        read = np.ptp(x, axis=0) > 0
+        own, new = (np.sort(one[:, read], axis=0) for one in (self._x, x))
+        if own.shape == new.shape and read.any() and np.allclose(own, new):
             warn(
                 "This rule was learned from these very rows, so it will look better than it is. "
                 "Its honest value is in the results of tp.optimal_rule."
             )
-        return self.predict(frame)
+        return self.predict(frame, seed=0)
 
     @cached_property
     def _x(self) -> Floats:
@@ -167,7 +189,7 @@ class Rule:
             yield f"The rule gives {self._given(self.weights > 0)}."
             return
         written, columns = self.decision.written(self._x), self.decision.model.features.columns
-        found: list[tuple[list[str], Flags, str]] = []
+        found: list[tuple[list[tree.Condition], Flags, str]] = []
         for conditions, rows in tree.leaves(self.shape, written, columns):
             found.append((conditions, rows, self._given(rows)))
             # Two sides of a split that get the same are one.
@@ -181,7 +203,7 @@ class Rule:
         for conditions, rows, given in found:
             share = self.weights[rows].sum() / self.weights.sum()
             who = (
-                f"If {' and '.join(conditions)} ({share:.0%} of people)"
+                f"If {tree.joined(conditions)} ({share:.0%} of people)"
                 if conditions
                 else "Everyone"
             )

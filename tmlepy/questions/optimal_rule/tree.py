@@ -1,12 +1,13 @@
 """A shallow tree that follows a learned rule, and reads as a few lines."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.inputs.rows import marker
 from tmlepy.lazy import load
 from tmlepy.learners.features import Columns
 from tmlepy.results.support import DUMMY
@@ -61,22 +62,60 @@ def predict(tree: Tree, x: Floats) -> Floats:
     """The (arms, rows) benefits."""
     if not isinstance(tree, Split):
         return np.tile(tree[:, None], len(x))
-    # The columns' origins have been added back, so a limit that is a value needs some slack.
-    below = x[:, tree.column] <= tree.limit + 1e-12 * abs(tree.limit)
-    return np.where(below, predict(tree.below, x), predict(tree.above, x))
+    return np.where(_below(tree, x), predict(tree.below, x), predict(tree.above, x))
 
 
-def leaves(tree: Tree, x: Floats, columns: Columns) -> Iterator[tuple[list[str], Flags]]:
+def _below(split: Split, x: Floats) -> Flags:
+    """The columns' origins have been added back, so a limit that is a value needs some slack."""
+    return x[:, split.column] <= split.limit + 1e-12 * abs(split.limit)
+
+
+def columns(tree: Tree) -> list[int]:
+    """Those that it asks about."""
+    return (
+        [tree.column, *columns(tree.below), *columns(tree.above)] if isinstance(tree, Split) else []
+    )
+
+
+class Condition(NamedTuple):
+    subject: str
+    relation: str
+    value: str
+    or_missing: bool
+
+    def __str__(self) -> str:
+        return " ".join(self[:3]) + " or missing" * self.or_missing
+
+
+def joined(conditions: Sequence[Condition]) -> str:
+    """Without those that a later one implies."""
+    kept = [
+        one
+        for place, one in enumerate(conditions, 1)
+        if not any(
+            later.subject == one.subject
+            and later.relation in ("is", one.relation)
+            and later.relation != "is not"
+            for later in conditions[place:]
+        )
+    ]
+    return " and ".join(map(str, kept))
+
+
+def leaves(tree: Tree, x: Floats, design: Columns) -> Iterator[tuple[list[Condition], Flags]]:
     """Each leaf's conditions, with its rows."""
     if not isinstance(tree, Split):
         yield [], np.ones(len(x), dtype=bool)
         return
-    name, line = columns.names[tree.column], x[:, tree.column]
-    words = f"{name} <= {tree.limit:.10g}", f"{name} > {tree.limit:.10g}"
+    name, line = design.names[tree.column], x[:, tree.column]
+    words = ("<=", f"{tree.limit:.10g}"), (">", f"{tree.limit:.10g}")
     if level := DUMMY.fullmatch(name):
-        words = f"{level[1]} is not {level[2]}", f"{level[1]} is {level[2]}"
+        name, words = level[1], (("is not", level[2]), ("is", level[2]))
     elif len(values := np.unique(line)) == 2:
-        words = f"{name} is {values[0]:g}", f"{name} is {values[1]:g}"
-    below = line <= tree.limit + 1e-12 * abs(tree.limit)
+        words = ("is", f"{values[0]:g}"), ("is", f"{values[1]:g}")
+    below = _below(tree, x)
+    # A gap was given a typical value, and goes where that does.
+    gaps = x[:, design.names.index(marker(name))] > 0 if marker(name) in design.names else np.False_
     for side, word, rows in zip(tree[2:], words, (below, ~below), strict=True):
-        yield from (([word, *rest], rows & own) for rest, own in leaves(side, x, columns))
+        condition = Condition(name, *word, bool((gaps & rows).any()))
+        yield from (([condition, *rest], rows & own) for rest, own in leaves(side, x, design))

@@ -11,6 +11,7 @@ from tmlepy.arrays import Floats
 from tmlepy.core.nuisance import OUTCOME, Model
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inference.calibration import effective_size
+from tmlepy.inputs.designs import Survey
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.encoding import Encoder
 from tmlepy.inputs.formula import Term
@@ -34,16 +35,21 @@ ABSENT = {
 class Elsewhere:
     """The other population's rows, with weights and clusters if it has the study's columns."""
 
-    def __init__(self, frame: Any, encoded: EncodedData) -> None:
+    def __init__(self, frame: Any, encoded: EncodedData, weights: str | None) -> None:
         source, table = encoded.source, Frame.of(frame)
         needed = [name for name in encoded.covariates.columns if name in source.table.keys]
         if absent := [name for name in needed if name not in table.keys]:
             raise TmlepyError(
                 f"The population lacks {listing(absent)}. It needs every covariate of the formula."
             )
-        weights, cluster = (
-            one if one in table.keys else None for one in (source.weights, source.cluster)
+        survey = source.design.sampling
+        own = (
+            (survey.weights, survey.psu)
+            if isinstance(survey, Survey)
+            else (source.weights, source.cluster)
         )
+        shared, cluster = (one if one in table.keys else None for one in own)
+        weights = shared if weights is None else table.find(weights, "population_weights")
         rows = Rows(fill(table, encoded.rows.fills)).without_idle(
             (needed or table.names)[0], weights
         )
@@ -59,9 +65,9 @@ class Elsewhere:
             rows.table,
             rows.sampling(weights, cluster),
         )
-        how = f" weighted by {weights}" * bool(weights) + f" in clusters of {cluster}" * bool(
-            cluster
-        )
+        how = (
+            f" weighted by {weights}" if weights else " without weights"
+        ) + f" in clusters of {cluster}" * bool(cluster)
         size = count(len(self.table), "row")
         self.notes = [
             f"The population is a sample of {size}{how}, whose error counts too.",

@@ -43,6 +43,7 @@ def tmle(
     *,
     reference: Any = None,
     population: Any = "all",
+    population_weights: str | None = None,
     by: str | Sequence[str] | None = None,
     regimes: Mapping[str, Any] | None = None,
     attributable: bool = False,
@@ -68,6 +69,8 @@ def tmle(
     population
         ``"treated"`` or ``"untreated"`` for the effect in that group, ``"overlap"`` for that in
         people whose treatment was in doubt, or a frame of covariates for that in its rows.
+    population_weights
+        That frame's column of sampling weights; by default the study's own, if it has that.
     by
         A column or an expression, for the effect within each of its levels; or a list of them.
     regimes
@@ -111,7 +114,11 @@ def tmle(
                 "A frame as the population takes a treatment's own levels, without by=, regimes= "
                 "or attributable=. For a subgroup, give that part of the frame."
             )
-        return Comparison.read(source, variables, reference, "all", (), None).in_frame(population)
+        return Comparison.read(source, variables, reference, "all", (), None).in_frame(
+            population, population_weights
+        )
+    if population_weights is not None:
+        raise TmlepyError("population_weights is for a frame given as population=.")
     if attributable and population == "overlap":
         raise TmlepyError("attributable compares with the cohort as it was, not with its overlap.")
     asked = Comparison.read(source, variables, reference, population, group, regimes)
@@ -152,8 +159,8 @@ class Comparison(Compared):
             settle=self._settled if self.fitted else None,
         )
 
-    def in_frame(self, frame: Any) -> Question:
-        other, labels = Elsewhere(frame, self.encoded), self._labels()
+    def in_frame(self, frame: Any, weights: str | None) -> Question:
+        other, labels = Elsewhere(frame, self.encoded, weights), self._labels()
         words = labels.words._replace(
             estimand=labels.words.estimand.replace("had everyone", "had the other population"),
             assumptions=f"{labels.words.assumptions}; the covariates hold everything that changes "
