@@ -53,6 +53,14 @@ def glm_fit(formula, data, **question):
     return tp.tmle(formula, data, **question).fit("glm")
 
 
+def assert_influence(fit, data, name, rows=range(5), atol=0.05):
+    """The influence curve is the estimate's derivative in each row's weight, the column `k`."""
+    whole = fit(data.assign(k=1.0))
+    nudged = [fit(data.assign(k=1 + 1e-3 * (data.index == row))).params[name] for row in rows]
+    slopes = (nudged - whole.params[name]) * len(data) / 1e-3
+    np.testing.assert_allclose(whole.influence[name][rows], slopes, atol=atol)
+
+
 def assert_same(one, other, rtol=1e-7):
     """Every estimator's estimates, errors, intervals and p-values agree, whatever the labels."""
     np.testing.assert_allclose(one.summary_frame(), other.summary_frame(), rtol=rtol, atol=1e-10)

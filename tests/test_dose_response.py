@@ -5,7 +5,8 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import R, reference
+import statsmodels.formula.api as smf
+from conftest import R, assert_influence, reference
 from scipy.special import expit
 
 import tmlepy as tp
@@ -63,6 +64,26 @@ def test_errors_are_the_spread_over_samples_with_a_wrong_dose_model():
     values, errors = (np.array([one[name] for one in fits]) for name in ("estimate", "std_err"))
     np.testing.assert_allclose(values.mean(axis=0), 2, atol=0.04)
     np.testing.assert_allclose(errors.mean(axis=0), values.std(axis=0), rtol=0.2)
+
+
+def test_the_influence_curve_counts_the_fitted_mean_of_the_dose():
+    """It takes the spread as known, so the rows are those that leave the spread as it is."""
+
+    def fit(data):
+        model = tp.dose_response("Y ~ A | W", data, at=[-1, 1], bandwidth=1, weights="k")
+        return model.fit(treatment_model="~ W", estimators="iptw", truncation=0)
+
+    data = doses(3000, curve=np.positive)
+    squares = smf.ols("A ~ W", data).fit().resid ** 2
+    assert_influence(fit, data, "ate[1 vs -1]", (squares - squares.mean()).abs().nsmallest().index)
+
+
+def test_without_confounding_a_point_has_the_hc3_error_of_its_local_fit():
+    data = doses(60).assign(x=lambda d: d.A - 1.5)
+    local = smf.wls("Y ~ x + I(x**2)", data, weights=np.exp(-((data.x / 2) ** 2) / 2))
+    model = tp.dose_response("Y ~ A | W", data, at=[1.5], bandwidth=2)
+    results = model.fit(treatment_model="~ 1", estimators="iptw")
+    assert results.bse.iloc[0] == pytest.approx(local.fit(cov_type="HC3").bse.iloc[0], rel=0.02)
 
 
 def test_names_balance_and_plots():

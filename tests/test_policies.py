@@ -334,6 +334,16 @@ def test_one_period_of_survival_is_a_binary_outcome(regime):
     np.testing.assert_allclose(found.std_err, expected.std_err, rtol=0.02)
 
 
+def test_survival_under_a_policy_is_targeted_not_augmented():
+    data = dosed(300).assign(Y=lambda d: 1 * (d.Y > 4), time=1)
+    options = {"outcome_model": "~ W", "estimators": ["aiptw", "tmle"]}
+    once = policy(data, "A + 1", "Y ~ A | W").fit("glm", **options)
+    model = tp.survival("Surv(time, Y) ~ A | W", data, times=1, regimes={"p": "A + 1"})
+    augmented, targeted = (once[one].params["mean[p]"] for one in options["estimators"])
+    found = model.fit("glm", **options).params["risk[p] at 1"]
+    assert abs(found - targeted) < 0.1 * abs(augmented - targeted)
+
+
 def test_long_and_wide_frames_agree_on_a_policy_that_reads_the_past():
     wide = reference("periods")
     rules = [f"ifelse(A{t} > {f'A{t - 1}' if t > 1 else 0}, A{t} - 0.3, A{t})" for t in (1, 2, 3)]

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from conftest import confounded
+from conftest import assert_influence, confounded
 from scipy.special import expit
 
 import tmlepy as tp
@@ -46,6 +46,22 @@ def test_the_overlap_effect_counts_the_error_in_its_weights(outcome_model):
     means, deviations, errors = spread(fits, "ato")
     np.testing.assert_allclose(means, true, atol=0.03)
     np.testing.assert_allclose(errors, deviations, rtol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("population", "name", "options"),
+    [
+        ("overlap", "ato", {"outcome_model": "~ A"}),
+        ("overlap", "ato", {"outcome_model": "~ A * W", "variance": "ic"}),
+        (cohort(1500, 1, 0.5), "ate", {"outcome_model": "~ A", "truncation": 0}),
+    ],
+)
+def test_the_influence_curve_counts_the_fitted_weights(population, name, options):
+    def fit(data):
+        model = tp.tmle("Y ~ A | W", data, population=population, weights="k")
+        return model.fit("glm", estimators="tmle", **options)
+
+    assert_influence(fit, cohort(3000, slope=2), name)
 
 
 def test_a_carried_effect_is_standardized_to_the_frame_with_both_samples_errors():
