@@ -93,7 +93,7 @@ def populations(run):
     for name, models, reps in (
         ("right GLMs", {"learners": "glm", "outcome_model": "~ A * W"}, 1000),
         ("Q wrong", {"learners": "glm", "outcome_model": "~ A"}, 1000),
-        ("learners", {}, 120),
+        ("learners", {}, 400),
     ):
         each = (partial(one_population, overlap, models) for overlap in (True, False))
         found = [run.map(one, range(run.count(reps))) for one in each]
