@@ -41,12 +41,12 @@ DESIGNS = {
     "subgroup": normal(lambda x: 1.5 * (x[3] > 0) * (x[4] < 0.5) - 0.5),
     "wave": normal(lambda x: np.sin(1.5 * x[3]) + 0.3 * x[0]),
     "sparse": lambda rng, n: normal(lambda x: np.maximum(x[3], 0) + 0.3 * x[0] * x[4])(rng, n, 15),
+    "three-way": normal(lambda x: 2.0 * (x[3] > -0.5) * (x[4] > -0.5) * (x[5] < 0.5)),
 }
 # These played no part in choosing the default library.
 UNSEEN = {
     "slanted edge": normal(lambda x: 1.0 * (x[3] + x[4] > 0)),
     "bump": normal(lambda x: 2 * np.exp(-(x[3] ** 2 + x[4] ** 2) / 2)),
-    "three-way": normal(lambda x: 2.0 * (x[3] > -0.5) * (x[4] > -0.5) * (x[5] < 0.5)),
     "weak": normal(lambda x: 0.3 + 0.2 * np.abs(x[3])),
 }
 

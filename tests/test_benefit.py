@@ -87,6 +87,12 @@ def test_the_default_learner_finds_a_box_and_says_which_modifiers_make_it():
     assert results.plot(modifier="X").get_xlabel() == "X"
 
 
+def test_the_default_learner_finds_a_box_with_three_sides():
+    data = cohort(2000, effect=lambda d: 2.0 * (d.V > -0.5) * (d.W > -0.5) * (d.X < 0.5))
+    results = tp.cate("Y ~ A | V + W + X", data).fit(outcome_model="~ W + A", treatment_model="glm")
+    assert (results.predictions.effect - data.tau).std() < 0.3
+
+
 def test_an_effect_is_out_of_fold():
     data = cohort(300)
     options = {"outcome_model": tp.known({0: 0, 1: 0}), "treatment_model": tp.known(0.5)}

@@ -17,7 +17,7 @@ from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
 from tmlepy.learners.glm import Mean
 from tmlepy.record import record
 
-BINS, MOST_TERMS, MOST_PARENTS = 64, 14, 5
+BINS, MOST_TERMS, MOST_PARENTS = 64, 14, 7
 # On the scale of ranks, from 0 to 1.
 PLACES, WIDTHS = np.arange(2, 39) / 40, (0.004, 0.03, 0.09)
 # The prior weight of a straight line among a column's shapes.
@@ -27,7 +27,7 @@ DOUBT = 2.0
 
 
 class Term(NamedTuple):
-    """A `shape` of one `column`, perhaps times an earlier term or, if `flipped`, 1 less that."""
+    """A `shape` of one `column`, perhaps times an earlier term or, if `flipped`, its other side."""
 
     column: int
     shape: Floats
@@ -87,14 +87,24 @@ def _binned(x: Floats, columns: Ints, edges: Floats) -> Ints:
 def _design(terms: list[Term], codes: Ints) -> Floats:
     lines = np.ones((len(terms) + 1, codes.shape[1]))
     for line, term in zip(lines[1:], terms, strict=True):
-        line *= term.shape[codes[term.column]] * _parent(term, lines)
+        line *= term.shape[codes[term.column]] * _parent(term, terms, lines)
     return lines
 
 
-def _parent(term: Term, lines: Floats) -> Floats:
+def _parent(term: Term, terms: list[Term], lines: Floats) -> Floats:
     if term.parent is None:
         return lines[0]
-    return 1 - lines[term.parent + 1] if term.flipped else lines[term.parent + 1]
+    line = lines[term.parent + 1]
+    return _parent(terms[term.parent], terms, lines) - line if term.flipped else line
+
+
+def _descendants(number: int, terms: list[Term]) -> list[int]:
+    """A term, and all that have it as a factor."""
+    found = [number]
+    for later, term in enumerate(terms):
+        if term.parent in found:
+            found.append(later)
+    return found
 
 
 def _search(bins: _Bins, task: Task, model: int) -> _Sum:
@@ -128,9 +138,9 @@ def _search(bins: _Bins, task: Task, model: int) -> _Sum:
 
     while len(terms) < MOST_TERMS:
         lines = _design(terms, bins.codes)
-        mains = [k for k, one in enumerate(terms) if one.parent is None][:MOST_PARENTS]
-        kinds = [Term(0, y), *(Term(0, y, k, flip) for k in mains for flip in (False, True))]
-        logs = np.array(evidence(lines, [_parent(one, lines) for one in kinds]))
+        parents = range(min(len(terms), MOST_PARENTS))
+        kinds = [Term(0, y), *(Term(0, y, k, flip) for k in parents for flip in (False, True))]
+        logs = np.array(evidence(lines, [_parent(one, terms, lines) for one in kinds]))
         totals: Any = special().logsumexp(logs, axis=2) - np.log(logs.shape[1])
         totals[1:] -= np.log(len(kinds))
         kind, column = map(int, np.unravel_index(totals.argmax(), totals.shape))
@@ -143,7 +153,7 @@ def _search(bins: _Bins, task: Task, model: int) -> _Sum:
         )
         for number, term in enumerate(terms):  # Each shape again, given all the others.
             lines, coef = fitted()
-            own = [number, *(k for k, one in enumerate(terms) if one.parent == number)]
+            own = _descendants(number, terms)
             at_0, at_1 = (
                 _design(
                     [
