@@ -103,6 +103,16 @@ def test_an_effect_is_out_of_fold():
     assert one[7] == pytest.approx(other[7]) and (one - other).abs().median() > 0.1
 
 
+def test_a_column_of_folds_keeps_each_folds_outcomes_from_its_effects():
+    data = cohort(300).assign(fold=np.arange(300) % 3)
+    options = {"outcome_model": tp.known({0: 0, 1: 0}), "treatment_model": tp.known(0.5)}
+    one, other = (
+        tp.cate("Y ~ A | V", d).fit("glm", folds="fold", **options).predictions.effect
+        for d in (data, data.assign(Y=data.Y + 100 * (data.index == 7)))
+    )
+    assert (np.isclose(one, other) == (data.fold == 1)).all()
+
+
 def test_the_test_keeps_its_size():
     """With every fold training the others, its statistic's variance would be about 2."""
     asked = (tp.cate("Y ~ A | W", cohort(200, k, lambda d: 1), modifiers="V") for k in range(200))

@@ -148,11 +148,7 @@ class Intervention:
 class InOverlap(Intervention):
     """Each row counts by 1 / sum(1 / g), which for two arms is g (1 - g) (Li and Li 2019)."""
 
-    def gaps_by(self, data: Data, find: Callable[[int, bool], Sequence[Gap]]) -> list[Gap]:
-        return Intervention.gaps_by(replace(self, needs_overlap=False), data, find)
-
-    def bounding(self, nuisances: BoundedFits) -> BoundedFits:
-        return nuisances.with_whole_g
+    needs_overlap: bool = False
 
     def _weights(self, nuisances: BoundedFits) -> tuple[Floats, Floats]:
         """Each row's weight in H, and in the mean. With a fitted g, the second is the first plus

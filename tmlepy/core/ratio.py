@@ -97,7 +97,7 @@ def fit_ratio(fitter: Fitter, model: Learned, line: int, move: Move) -> Ratio:
     if not move.moved.any():
         return Ratio(move.seen)
     written, features = has_formula(model), model.features
-    move, parts = move.whole if written else move, []
+    move, columns, parts = move.whole if written else move, features.columns, []
     for number, (rows, piles) in enumerate(zip(move.reach, move.piles, strict=True)):
         reached, copied = np.flatnonzero(rows), np.flatnonzero(move.piece == number)
         if not (len(reached) and len(copied)):
@@ -105,7 +105,7 @@ def fit_ratio(fitter: Fitter, model: Learned, line: int, move: Move) -> Ratio:
         person = np.r_[reached, copied]
         if written:
             x = np.hstack([features.x.T[:, reached], features.under(line).T[:, copied]]).T
-            own = Learned(model.learner, Features.fixed(x, *_columns(features, slice(None))))
+            own = Learned(model.learner, Features.fixed(x, columns.names, columns.origin))
         else:
             own = _Stack(move, covariates(features), reached, copied).model(model, piles)
         is_copy = (np.arange(len(person)) >= len(reached)) * 1.0
@@ -124,14 +124,9 @@ def is_skewed(doses: Floats) -> bool:
     return bool(abs(np.mean((doses - doses.mean()) ** 3)) > SKEWED * doses.std() ** 3)
 
 
-def _columns(features: Features, kept: Ints | slice) -> tuple[list[str], Floats]:
-    return np.array(features.columns.names)[kept].tolist(), features.columns.origin[kept]
-
-
 def covariates(features: Features) -> Features:
     """A design without the columns that hold a dose."""
-    kept = np.setdiff1d(np.arange(features.x.shape[1]), features.columns.varying)
-    return Features.fixed(features.x.T[kept].T, *_columns(features, kept))
+    return features.only(np.setdiff1d(np.arange(features.x.shape[1]), features.columns.varying))
 
 
 def expected_doses(move: Move, x: Floats) -> Floats:
@@ -155,7 +150,7 @@ class _Stack(NamedTuple):
         lines = [*zip(self.covariates.columns.names, x.T[:, person], strict=True)]
         origin = self.covariates.columns.origin
         if rows < FEWEST_ROWS:
-            return Learned(GLM(), Features.fixed(x[person, :1], ["Intercept"], np.zeros(1)))
+            return Learned(GLM(), Features.intercept(len(person)))
         few, products = is_glm and rows < PER_TERM * len(lines), lines[1:]
         roomy = is_glm and rows >= PER_PRODUCT * len(lines) * len(move.before)
         if few:

@@ -62,6 +62,11 @@ class Arms:
         return self.untreated
 
     @property
+    def control(self) -> int:
+        """What a benefit is measured against: the level named, or the untreated, or the first."""
+        return self.reference if self.chosen or self.untreated is None else self.untreated
+
+    @property
     def shown(self) -> int:
         """Of two arms, the one whose probability a note or a plot gives, under its name."""
         return 1 - (self.reference if self.untreated is None else self.untreated)

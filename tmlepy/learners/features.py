@@ -71,6 +71,10 @@ class Features:
         return cls(x, Columns(tuple(names), origin, np.arange(0)), np.empty((1, 0, 1)))
 
     @classmethod
+    def intercept(cls, rows: int) -> Features:
+        return cls.fixed(np.ones((rows, 1)), ["Intercept"], np.zeros(1))
+
+    @classmethod
     def join(cls, parts: Sequence[Features]) -> Features:
         """Set designs side by side, each with its own intercept."""
         if len(parts) == 1:
@@ -90,6 +94,11 @@ class Features:
     def is_fixed(self) -> bool:
         """Whether it has no arms, only the rows as they were observed."""
         return not len(self.columns.varying) and len(self.settings) == 1
+
+    def only(self, kept: Ints) -> Features:
+        """Some of its columns, as they were observed."""
+        columns = self.columns.take(kept)
+        return Features.fixed(self.x.T[kept].T, columns.names, columns.origin)
 
     def varied(self, varying: Ints, settings: Floats) -> Features:
         """The same design, with these columns set to other values."""

@@ -62,12 +62,12 @@ class _Bins:
         self._sums = load("scipy.sparse").csr_array(entries, shape=(BINS * len(self.codes), rows))
         sizes = self.sums(np.ones((1, rows)))[..., 0]
         ranks = (sizes.cumsum(axis=1) - sizes / 2) / rows
-        lines = np.array(
-            [*map(partial(np.bincount, minlength=BINS), self.codes, x.T[self.columns], strict=True)]
+        values = x.T[self.columns]
+        sums = np.array(
+            [*map(partial(np.bincount, minlength=BINS), self.codes, values, strict=True)]
         )
-        lines = (lines / np.maximum(sizes, 1) - x.T[self.columns].mean(axis=1)[:, None]) / x.T[
-            self.columns
-        ].std(axis=1)[:, None]
+        centred = sums / np.maximum(sizes, 1) - values.mean(axis=1, keepdims=True)
+        lines = centred / values.std(axis=1, keepdims=True)
         steps = [special().expit((ranks[:, None] - PLACES[:, None]) / width) for width in WIDTHS]
         self.shapes = np.concatenate([lines[:, None], *steps], axis=1)
         others = self.shapes.shape[1] - 1

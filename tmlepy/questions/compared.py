@@ -168,7 +168,7 @@ class Compared:
 
     def in_population(self, rules: Sequence[Intervention]) -> Sequence[Intervention]:
         if self.population == "overlap":
-            return [InOverlap(**vars(one)) for one in rules]
+            return [replace(InOverlap(**vars(one)), needs_overlap=False) for one in rules]
         among = self.among
         return rules if among is None else [replace(one, among=among) for one in rules]
 

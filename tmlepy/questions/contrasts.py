@@ -7,6 +7,7 @@ from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.subgroups import Groupings
 from tmlepy.inputs.treatment import Arms
+from tmlepy.learners.features import Columns
 
 
 def scales(encoded: EncodedData, difference: str = "ate") -> dict[str, str]:
@@ -53,6 +54,12 @@ def attributable(observed: int, reference: int, can_divide: bool) -> list[Parame
     excess = {observed: 1.0, reference: -1.0}
     members = [Parameter("mean", {observed: 1}, tested=False), Parameter("par", excess)]
     return members + [Parameter("paf", excess, over={observed: 1})] * can_divide
+
+
+def coefficients(columns: Columns, order: Sequence[int]) -> list[Parameter]:
+    """A design is stored less its origin, which the intercept takes back."""
+    intercept = {0: 1.0} | {i: -float(columns.origin[i]) for i in order[1:]}
+    return [Parameter(columns.names[i], {i: 1} if i else intercept) for i in order]
 
 
 def by_subgroup(

@@ -116,8 +116,9 @@ class PolicyResults(Results):
         fitter, frames = Fitter(self._analysis.data, self._analysis.plan, Threads()), {}
         for key, shift in self._shifts.items():
             weights, (move, ratio, covariates) = self._weights(shift), shift
-            nothing = Features.fixed(covariates.x[:, :1], ["Intercept"], np.zeros(1))
-            crude = fit_ratio(fitter, Learned(GLM(), nothing), 0, move).values
+            crude = fit_ratio(
+                fitter, Learned(GLM(), Features.intercept(len(ratio))), 0, move
+            ).values
             x = np.vstack([np.hstack([move.before, move.after]), np.tile(covariates.x.T[1:], 2)])
             before, after = (
                 np.block([[own * weights + 1e-300, 0 * own], [0 * own, weights]])

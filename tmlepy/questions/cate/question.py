@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tmlepy.errors import TmlepyError, checks_keywords, listing
-from tmlepy.inference.parameters import Parameter, Parameters
+from tmlepy.inference.parameters import Parameters
 from tmlepy.inputs.formula import Terms
 from tmlepy.inputs.modifiers import UNIMPUTED, Modifiers, read_modifiers
 from tmlepy.inputs.source import DataOptions
@@ -15,6 +15,7 @@ from tmlepy.inputs.surv import read_surv
 from tmlepy.inputs.variables import one_treatment, read_variables
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import invert
+from tmlepy.questions import contrasts
 from tmlepy.questions.base import ONLY_TMLE, Question, abridged, split_effect
 from tmlepy.questions.cate.estimand import Projected
 from tmlepy.questions.cate.results import CateResults, Learning
@@ -106,8 +107,7 @@ class Cate(Question):
                 f"{listing(arms.labels)}. Give the rows of two, or use tp.optimal_rule to choose "
                 "among them all."
             )
-        if not arms.chosen and arms.untreated is not None:  # Drug against placebo, not the reverse.
-            arms = replace(arms, reference=arms.untreated)
+        arms = replace(arms, reference=arms.control)  # Drug against placebo, not the reverse.
         self._modifiers = Modifiers(encoded, terms, encoded.covariates)
         design, notes = self._design()
         pair = [stride * arms.others[0], stride * arms.reference]
@@ -129,14 +129,11 @@ class Cate(Question):
             kept = invert(x.T @ x).diagonal() != 0
         why = "they repeat its other terms" if roomy else "there are too few rows for them all"
         note = f"The projection leaves out {listing(names[~kept].tolist())}, as {why}."
-        design = Features.fixed(x.T[kept].T, names[kept].tolist(), features.columns.origin[kept])
-        return design, [note] * (not kept.all())
+        return features.only(np.flatnonzero(kept)), [note] * (not kept.all())
 
     def _labelled(self, labels: Labels, design: Features, what: str, notes: list[str]) -> Labels:
         assert labels.arms is not None
-        names, origin = design.columns.names, design.columns.origin
-        # The design is stored less its origin, which the intercept takes back.
-        intercept = {0: 1.0} | {i: -float(origin[i]) for i in range(1, len(names))}
+        names = design.columns.names
         effect = f"effect of {labels.arms.name} ({labels.arms.comparison}) on {what}"
         estimand = (
             f"the {effect} as a function of {abridged(self._modifiers.labels, 8)}, by a super "
@@ -145,9 +142,7 @@ class Cate(Question):
         return replace(
             labels,
             title=f"Best linear projection of the {effect}",
-            parameters=Parameters(
-                [Parameter(k, {i: 1} if i else intercept) for i, k in enumerate(names)]
-            ),
+            parameters=Parameters(contrasts.coefficients(design.columns, range(len(names)))),
             means=[f"the term {name}" for name in names],
             notes=[*notes, *labels.notes],
             words=labels.words._replace(estimand=estimand),

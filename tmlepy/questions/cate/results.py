@@ -81,14 +81,13 @@ class CateResults(ArmResults):
     @cached_property
     def _effects(self) -> Effects:
         plan = self._analysis.plan
-        folds = (
-            plan.given
-            if plan.given is not None
-            else FOLDS
-            if plan.folds in (None, 1)
-            else plan.folds
-        )
-        return self._trained(self._learning.model, np.arange(self.nobs), folds or FOLDS)
+        number = plan.folds if plan.folds and plan.folds > 1 else FOLDS
+        folds = number if plan.given is None else plan.given
+        return self._trained(self._learning.model, np.arange(self.nobs), folds)
+
+    @cached_property
+    def _held_out(self) -> Floats:
+        return self._effects.held_out(self._learning.model.features.x)
 
     @cached_property
     def _sequence(self) -> list[tuple[Ints, Effects]]:
@@ -133,8 +132,7 @@ class CateResults(ArmResults):
     @property
     def predictions(self) -> pd.DataFrame:
         """Each row's `effect`, from a model that never saw it, and its doubly robust `score`."""
-        effect = self._effects.held_out(self._learning.model.features.x)
-        return self._alignment.frame({"effect": effect, "score": self._scores})
+        return self._alignment.frame({"effect": self._held_out, "score": self._scores})
 
     def predict(self, new_data: Any) -> pd.Series:
         """The effect in new people. A single person's has no valid interval."""
@@ -144,8 +142,8 @@ class CateResults(ArmResults):
     @property
     def learners(self) -> pd.DataFrame:
         """Each super learner's candidates, with their cross-validated risks and weights."""
-        own = risk_frame({"effect": self._effects.fit.risks})
-        return pd.concat([super().learners, own]) if len(super().learners) else own
+        others, own = super().learners, risk_frame({"effect": self._effects.fit.risks})
+        return pd.concat([others, own]) if len(others) else own
 
     @checks_keywords
     def groups(self, n: int = 5, *, priority: str | None = None) -> Estimates:
@@ -223,10 +221,10 @@ class CateResults(ArmResults):
         `change` is the typical shift in a person's effect, and `share` its part in the total of
         their squares. `p_value` is for the modifier's adding to the ranking.
         """
-        (model, new_data, table), sampling = self._learning, self._analysis.data.sampling
+        (_, new_data, table), sampling = self._learning, self._analysis.data.sampling
         names = [*dict.fromkeys(name for one in new_data.encoders for name in one.sources)]
         order = np.random.default_rng(self._analysis.plan.seed).permutation(self.nobs)
-        effect, ranked, rows = self._effects.held_out(model.features.x), self._ranked(None), {}
+        effect, ranked, rows = self._held_out, self._ranked(None), {}
         for name in names:
             shuffled = table.with_columns({name: table[name][order]})
             x = np.hstack([one.encode(shuffled) for one in new_data.encoders])
@@ -244,7 +242,7 @@ class CateResults(ArmResults):
 
     def _first_notes(self) -> Iterator[str]:
         sampling, test = self._analysis.data.sampling, self.heterogeneity_test()
-        low, high = np.quantile(self.predictions["effect"].dropna(), [0.05, 0.95])
+        low, high = np.quantile(self._held_out, [0.05, 0.95])
         mean = float(sampling.mean(self._scores))
         write = numbers.formatter([mean], [self._scores.std() / self.nobs**0.5])
         yield (
@@ -302,9 +300,9 @@ class CateResults(ArmResults):
         frame = found.summary_frame(alpha).assign(
             at=sampling.mean(members * along) / sampling.mean(members)
         )
-        effect = self._effects.held_out(self._learning.model.features.x)
+        people = np.array([along, self._held_out])
         title = f"Along {modifier}{found._title.removeprefix('Effect')}"
-        return plots.along(ax, frame, np.array([along, effect]), labels, title, modifier, alpha)
+        return plots.along(ax, frame, people, labels, title, modifier, alpha)
 
     def _plot_gain(self, ax: Any, alpha: float, better: str = "higher") -> Any:
         sampling, (scores, parts) = self._analysis.data.sampling, self._benefits(None, better)

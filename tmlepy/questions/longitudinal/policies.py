@@ -52,7 +52,7 @@ def read_policy(name: str, regime: Any, timeline: Timeline) -> tuple[DoseRegime,
     """The regime, and the columns of the table had it been followed in each row's own period."""
     records, panel, treated = timeline.records, timeline.panel, timeline.records.roles.treated
     _check_wide(name, regime, records)
-    table, moves, lines = timeline.studies[0].rows.table, {}, {}
+    table, moves = timeline.studies[0].rows.table, {}
     like = received([dose for own in treated for dose in own], table)
     columns, policies = dict(zip(like, as_numbers(like), strict=True)), dict[int, Any]()
     rules = dict(_rules(name, regime, records))

@@ -12,7 +12,6 @@ from tmlepy.core.knots import shares
 from tmlepy.core.nuisance import TREATMENT, usual_nuisances
 from tmlepy.core.working_model import Cells, Projection
 from tmlepy.errors import TmlepyError, check_choice, checks_keywords
-from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.encoding import Encoder, Settings, check_distinct, encode
@@ -26,7 +25,7 @@ from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import is_continuous
 from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
-from tmlepy.questions import at_knots
+from tmlepy.questions import at_knots, contrasts
 from tmlepy.questions.base import Question, labelled, read, split_effect
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.msm.estimand import Coefficients, DoseCoefficients
@@ -139,14 +138,12 @@ class _Working:
     def labels(self, encoder: Encoder, grid: Grid, weights: str, **more: Any) -> Labels:
         columns, order = encoder.columns, encoder.in_order_of(self.terms)
         outcome, new_data = self.encoded.outcome.description, NewData([encoder], {}, drop=False)
-        # The design is stored less its origin, which the intercept takes back.
-        intercept = {0: 1.0} | {i: -float(columns.origin[i]) for i in order[1:]}
         return labelled(
             self.encoded,
             f"Marginal structural model: {outcome} ~ {self.text}",
             f"the working model's best fit to the mean of {outcome} under each level of "
             f"{grid.treatment}",
-            [Parameter(columns.names[i], {i: 1} if i else intercept) for i in order],
+            contrasts.coefficients(columns, order),
             [f"the term {name}" for name in columns.names],
             notes=[f"Working model with the {self.link} link and {weights}."],
             shown=[columns.names[i] for i in order if i in columns.varying],

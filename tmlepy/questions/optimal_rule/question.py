@@ -158,12 +158,8 @@ class OptimalRule(Question):
         decisions = []
         for treatment, modifiers in self._choices:
             arms, (values,) = treatment.arms, treatment.values.values()
-            base = arms.reference if (untreated := _untreated(arms)) is None else untreated
-            decisions.append(
-                Decision(
-                    arms, values, base, *modifiers.model(effect_model, learners), modifiers.examples
-                )
-            )
+            model, new_data = modifiers.model(effect_model, learners)
+            decisions.append(Decision(arms, values, model, new_data, modifiers.examples))
         chosen = copy.copy(self)
         learning = Learning(decisions, self._goal, evaluation == "sequential")
         chosen._settle = partial(self._values.settled, learning)
@@ -195,14 +191,10 @@ class OptimalRule(Question):
         )
 
 
-def _untreated(arms: Arms) -> int | None:
-    return arms.reference if arms.chosen else arms.untreated
-
-
 def _fixed(arms: Arms) -> Mapping[str, int]:
     """The regimes that give everyone one arm."""
-    if len(arms.labels) == 2 and (untreated := _untreated(arms)) is not None:
-        return {"all": 1 - untreated, "none": untreated}
+    if len(arms.labels) == 2 and (arms.chosen or arms.untreated is not None):
+        return {"all": 1 - arms.control, "none": arms.control}
     return {label: arm for arm, label in enumerate(arms.labels)}
 
 

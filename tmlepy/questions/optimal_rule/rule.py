@@ -49,15 +49,19 @@ class Cut(NamedTuple):
 
 @record
 class Decision:
-    """A choice among `arms`, which have these `values`. The `base` arm is the one without cost."""
+    """A choice among `arms`, which have these `values`."""
 
     arms: Arms
     values: Floats | Levels
-    base: int
     model: EffectModel
     new_data: NewData
     # A value of each of the modifiers' columns.
     examples: Mapping[str, Column]
+
+    @property
+    def base(self) -> int:
+        """The arm without cost."""
+        return self.arms.control
 
     @property
     def others(self) -> list[int]:

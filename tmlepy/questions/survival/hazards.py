@@ -186,6 +186,5 @@ def _recalibrated(data: Data, node: Node, fit: NuisanceFit) -> Hazard:
     """Give a learner's hazards each arm's own number of events in each period."""
     values = np.broadcast_to(fit.values, (max(data.n_arms, len(fit.values)), node.at_risk.size))
     offsets = BINOMIAL.link(values.clip(1e-6, 1 - 1e-6)).reshape(-1, *node.at_risk.shape)
-    nothing = Features.fixed(np.ones((len(data.arm), 1)), ["Intercept"], np.zeros(1))
-    hazard = with_baselines(data, node, nothing, offsets=offsets)
+    hazard = with_baselines(data, node, Features.intercept(len(data.arm)), offsets=offsets)
     return Hazard(hazard.values, risks=fit.risks)

@@ -50,7 +50,7 @@ def read_hazard(
         )
     learner = as_learner(given)
     if isinstance(learner, Mean):
-        return Learned(GLM(), Features.fixed(encoded.features.x[:, :1], ["Intercept"], np.zeros(1)))
+        return Learned(GLM(), Features.intercept(len(encoded.features.x)))
     if isinstance(learner, GLM) and learner.formula is None:
         return Learned(learner, encoded.features)
     name = {DROPOUT: CENSORING, ENTRY: ENTRY}.get(role, OUTCOME)

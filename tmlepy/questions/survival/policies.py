@@ -113,8 +113,10 @@ class PolicyRisks(Risks):
         return [inverse_weights(one, self.horizon, 0, None) for one in each]
 
     def truncated(self, nuisances: BoundedFits) -> Flags:
-        cut = [one.truncated & self.nodes[0].at_risk for one in self.weights(nuisances)]
-        return np.any(cut, axis=(0, 1))
+        return self._cut(self.weights(nuisances))
+
+    def _cut(self, weights: Sequence[Weights]) -> Flags:
+        return np.any([one.truncated & self.nodes[0].at_risk for one in weights], axis=(0, 1))
 
     def _estimate(
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
@@ -135,12 +137,8 @@ class PolicyRisks(Risks):
         sampling, ratios = nuisances.data.sampling, nuisances.fits.get(RATIO)
         lines, converged = [list[Solved]() for _ in self.populations], True
         for part, number in product(self.parts, range(len(self.moves))):
-            line, own, targeted, moved = (
-                number + 1,
-                partial(weights.__getitem__, number),
-                None,
-                None,
-            )
+            line, own = number + 1, partial(weights.__getitem__, number)
+            targeted = moved = None
             if estimator.kind.targets:
                 (targeted, moved), done = part.target(
                     estimator, nuisances, [0, line], sampling.weights, own()
@@ -158,7 +156,7 @@ class PolicyRisks(Risks):
         )
         if variance is None:
             return replace(solved, curves=None)
-        return replace(solved, truncated=self.truncated(nuisances) if weights else None)
+        return replace(solved, truncated=self._cut(weights) if weights else None)
 
 
 class PolicyRiskResults(PolicyResults, RiskResults):
