@@ -262,6 +262,12 @@ def test_rankings_with_few_clusters_and_named_arms():
     assert results.heterogeneity_test(priority="V").pvalue < 0.05
 
 
+def test_a_code_for_a_missing_priority_is_refused():
+    data = cohort(200).assign(score=lambda d: d.X.mask(d.index < 5, -999))
+    with pytest.raises(tp.TmlepyError, match="'score' holds -999"):
+        tp.cate("Y ~ A | V", data).fit("glm").groups(priority="score")
+
+
 def smart(n, seed):
     """The first treatment harms at once, but raises L, from which the second draws its benefit."""
     rng = np.random.default_rng(seed)

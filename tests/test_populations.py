@@ -64,6 +64,12 @@ def test_the_influence_curve_counts_the_fitted_weights(population, name, options
     assert_influence(fit, cohort(3000, slope=2), name)
 
 
+@pytest.mark.parametrize("regime", ["A", tp.intention_to_treat(1, alpha=0.3)])
+def test_the_overlap_population_refuses_a_regime_that_keeps_the_arm_received(regime):
+    with pytest.raises(tp.TmlepyError, match="regimes that set everyone's arm"):
+        tp.tmle("Y ~ A | W", cohort(200), population="overlap", regimes={"no": 0, "own": regime})
+
+
 def test_a_carried_effect_is_standardized_to_the_frame_with_both_samples_errors():
     study, other = (one.assign(W=1 * (one.W > 0)) for one in (cohort(), cohort(300, 1, 0.8)))
     cells = study.groupby(["A", "W"]).Y.agg(["mean", "size", lambda y: y.var(ddof=0)])
@@ -131,6 +137,7 @@ def test_people_whom_the_study_lacks_get_no_narrow_interval():
         (pd.DataFrame({"W": [0, 1]}), "lacks 'group'"),
         (pd.DataFrame({"W": [0, None], "group": "west"}), "lacks values in 'W'"),
         (pd.DataFrame({"W": [0, 1], "group": "east"}), "In the population: 'group' has 'east'"),
+        (pd.DataFrame({"W": [0, 1, 2, -999], "group": "west"}), "population: 'W' holds -999"),
     ],
 )
 def test_a_frame_that_cannot_be_read_is_refused(frame, message):

@@ -109,7 +109,9 @@ class Compared:
                 f"population={population!r} is for regimes that set an arm, not for a change to "
                 "what was received. Leave it out, or use by=."
             )
-        if population == "overlap" and any(one.stay_as_observed is not None for one in rules):
+        staying = [one.stay_as_observed is not None for one in rules]
+        staying += [isinstance(one, Feasible) and one.stays for one in fitted.values()]
+        if population == "overlap" and any(staying):
             raise TmlepyError("population='overlap' is for regimes that set everyone's arm.")
         return asked
 

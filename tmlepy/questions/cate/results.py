@@ -17,6 +17,7 @@ from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inference.ranking import Ranked
 from tmlepy.inference.reported import Reported
+from tmlepy.inputs.codes import check_codes
 from tmlepy.inputs.columns import Levels, as_levels, not_dates
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import capture, expression
@@ -109,6 +110,7 @@ class CateResults(ArmResults):
             raise TmlepyError("priority must be the name of a column, or an expression.")
         table = self._learning.table
         factor = expression(normalized(priority), table.names)
+        check_codes([factor], table)
         column = evaluate(factor, table, capture([factor], table.names))
         if isinstance(column, Levels):
             raise TmlepyError(f"The priority {priority!r} must be numbers.")

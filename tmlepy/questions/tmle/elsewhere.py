@@ -11,6 +11,7 @@ from tmlepy.arrays import Floats
 from tmlepy.core.nuisance import OUTCOME, Model
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inference.calibration import effective_size
+from tmlepy.inputs.codes import check_codes
 from tmlepy.inputs.designs import Survey
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.encoding import Encoder
@@ -60,11 +61,12 @@ class Elsewhere:
                     "them in, or give missing='drop'."
                 )
             rows = rows.without(rows.missing_any(holed), "of the population, with a gap,")
-        self.encoded, self.table, self.sampling = (
-            encoded,
-            rows.table,
-            rows.sampling(weights, cluster),
-        )
+        try:
+            check_codes(encoded.covariates.factors, rows.table)
+        except TmlepyError as error:
+            raise TmlepyError(f"In the population: {error}") from error
+        self.encoded, self.table = encoded, rows.table
+        self.sampling = rows.sampling(weights, cluster)
         how = (
             f" weighted by {weights}" if weights else " without weights"
         ) + f" in clusters of {cluster}" * bool(cluster)
