@@ -3,11 +3,12 @@
 import platform
 import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import Field, fields, is_dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
-from tmlepy.errors import joined, prose
+from tmlepy.errors import count, joined, prose
+from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.english import English
 from tmlepy.inputs.formula import split_model
 from tmlepy.lazy import load
@@ -57,12 +58,39 @@ class Prose(str):
         return "\n\n".join(each)
 
 
+class Study(NamedTuple):
+    """What a methods section says of some data, without the data."""
+
+    english: English
+    outcome: str
+    size: int
+    terms: Sequence[str]
+    design: Sequence[str]
+    notes: Sequence[str]
+
+    @classmethod
+    def of(cls, encoded: EncodedData, notes: Sequence[str]) -> Study:
+        terms, design = encoded.covariates.labels, encoded.baseline.columns.names
+        size = len(encoded.data.y)
+        return cls(encoded.english, encoded.outcome.description, size, terms, design, notes)
+
+    def sentences(self) -> list[str]:
+        return [
+            f"The analysis included {count(self.size, 'observation')}",
+            covariates(self.english.terms(self.terms, self.design)),
+            *noted(self.notes, self.english),
+        ]
+
+
+type Paragraph = Callable[[], Iterable[str]]
+
+
 class Written:
-    """Results whose methods are put into words as they are fitted."""
+    """Results that keep a function for each paragraph of their methods, to be called on demand."""
 
-    _methods: Sequence[Sequence[str]] = ()
+    _methods: Sequence[Paragraph] = ()
 
-    def _with_methods(self, *paragraphs: Sequence[str]) -> Self:
+    def _with_methods(self, *paragraphs: Paragraph) -> Self:
         self._methods = paragraphs
         return self
 
@@ -76,7 +104,7 @@ class Written:
         >>> res.methods_text()[:16]
         'We predicted fev'
         """
-        return section(self._methods)
+        return section(write() for write in self._methods)
 
 
 def section(paragraphs: Iterable[Iterable[str]]) -> Prose:

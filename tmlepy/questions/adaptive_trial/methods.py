@@ -1,14 +1,15 @@
 """What a methods section says of an adaptive trial."""
 
+from collections.abc import Sequence
+
 from tmlepy.errors import count, joined
-from tmlepy.inputs.encoded import EncodedData
 from tmlepy.questions.adaptive_trial.allocation import Allocation
 from tmlepy.questions.adaptive_trial.enrolment import Layout, written
-from tmlepy.results.prose import BOOK, TMLE, noted
+from tmlepy.results.prose import BOOK, TMLE, Study, noted
 
 
-def about_design(layout: Layout, rule: Allocation, encoded: EncodedData) -> list[str]:
-    english, (control, treated) = encoded.english, map(written, layout.arms)
+def about_design(layout: Layout, rule: Allocation, study: Study, binary: bool) -> list[str]:
+    english, (control, treated) = study.english, map(written, layout.arms)
     within = f" within each stratum of {english.term(layout.strata)}" if layout.strata else ""
     if rule.fixed is None:
         how = (
@@ -19,20 +20,22 @@ def about_design(layout: Layout, rule: Allocation, encoded: EncodedData) -> list
     else:
         how = f"fixed at {joined(f'{p:.3g}' for p in rule.fixed)}"
     return [
-        f"We estimated the {'risk' if encoded.data.binary else 'mean'} of "
-        f"{english.spelled(encoded.outcome.description)} under each arm of {layout.treatment} "
+        f"We estimated the {'risk' if binary else 'mean'} of "
+        f"{english.spelled(study.outcome)} under each arm of {layout.treatment} "
         f"({treated} versus {control}) in a randomized trial",
         f"Under the protocol, the probability of treatment{within} was {how}",
-        f"The analysis included {count(len(encoded.data.y), 'patient')}",
-        *noted(encoded.rows.notes, english),
+        f"The analysis included {count(study.size, 'patient')}",
+        *noted(study.notes, english),
         "Leaving out missing outcomes assumes that they were missing completely at random"
-        * any("missing outcome" in note for note in encoded.rows.notes),
+        * any("missing outcome" in note for note in study.notes),
     ]
 
 
-def about_analysis(layout: Layout, encoded: EncodedData, calibrated: bool) -> list[str]:
-    english, form = encoded.english, "logistic" if encoded.data.binary else "linear"
-    terms = f"terms for {joined([layout.treatment, *english.terms(encoded.covariates.labels)])}"
+def about_analysis(
+    layout: Layout, study: Study, binary: bool, calibrated: bool, looks: Sequence[int]
+) -> list[str]:
+    english, form = study.english, "logistic" if binary else "linear"
+    terms = f"terms for {joined([layout.treatment, *english.terms(study.terms)])}"
     terms = english.formula(layout.outcome_model) if layout.outcome_model else terms
     return [
         f"We used {TMLE} for adaptive designs ({BOOK})",
@@ -42,4 +45,8 @@ def about_analysis(layout: Layout, encoded: EncodedData, calibrated: bool) -> li
         "recorded randomization probability, which was not truncated",
         "Standard errors were estimated from the influence curve, whose terms form a martingale"
         + ", with corrections for small samples" * calibrated,
+        f"Analyses were planned at {joined(map(str, looks))} patients. The intervals and p-values "
+        "of this one were not adjusted for them"
+        if len(looks) > 1
+        else "",
     ]

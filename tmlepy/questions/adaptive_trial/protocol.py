@@ -15,7 +15,6 @@ from tmlepy.errors import (
     check_count,
     checks_keywords,
     count,
-    joined,
     listing,
 )
 from tmlepy.inference.parameters import Parameters
@@ -42,6 +41,7 @@ from tmlepy.questions.adaptive_trial.results import (
 from tmlepy.questions.adaptive_trial.retelling import retold
 from tmlepy.questions.base import Described, split_effect
 from tmlepy.results import numbers
+from tmlepy.results.prose import Study
 
 NEW = "(new)"
 # The least share of the trial between looks, which keeps the boundaries' grid small.
@@ -193,15 +193,11 @@ class Protocol(Described):
             "without an outcome are like the others.",
         )
         results._retold = partial(retold, patients, self._allocation, self._arms, variance)
-        looks = ""
-        if self._plan is not None and len(self._plan) > 1:
-            looks = (
-                f"Analyses were planned at {joined(map(str, self._plan['n']))} patients. The "
-                "intervals and p-values of this one were not adjusted for them"
-            )
+        study, binary = Study.of(encoded, encoded.rows.notes), encoded.data.binary
+        looks = [] if self._plan is None else [*self._plan["n"]]
         return results._with_methods(
-            about_design(self._layout, self._allocation, encoded),
-            [*about_analysis(self._layout, encoded, variance == "calibrated"), looks],
+            partial(about_design, self._layout, self._allocation, study, binary),
+            partial(about_analysis, self._layout, study, binary, variance == "calibrated", looks),
         )
 
     @checks_keywords

@@ -1,6 +1,7 @@
 """What a methods section says of a scan of many exposures."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -9,17 +10,54 @@ from tmlepy.errors import count
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.known import KnownValue
 from tmlepy.inputs.models import as_model
+from tmlepy.learners.base import Learner
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner
 from tmlepy.questions.base import at_random
 from tmlepy.questions.importance.exposures import Correlated, Flanking
 from tmlepy.questions.importance.results import FDR_METHODS, INSEPARABLE
-from tmlepy.results.prose import BOOK, TMLE, covariates, learner_words, library_words, noted
+from tmlepy.results.prose import BOOK, TMLE, Paragraph, Study, learner_words, library_words
 
 CITATIONS = {"fdr_bh": "Benjamini and Hochberg, 1995", "fdr_by": "Benjamini and Yekutieli, 2001"}
+MODELS = {
+    "outcome": "outcome",
+    "treatment": "exposure",
+    "censoring": "probability of an observed outcome",
+}
 
 
-def about_scan(encoded: EncodedData, n: int, rule: Correlated | Flanking, link: str) -> list[str]:
+def paragraphs(
+    encoded: EncodedData,
+    n: int,
+    rule: Correlated | Flanking,
+    link: str,
+    gaps: bool,
+    options: Mapping[str, Any],
+    frame: pd.DataFrame,
+    screen: float | None,
+    method: str,
+) -> list[Paragraph]:
+    """From the `options` of the fit, since each exposure has models of its own."""
+    data, missing = encoded.data, encoded.missing_outcomes
+    study = Study.of(encoded, [*encoded.effect_notes, *[at_random(missing)] * bool(missing)])
+    models: dict[str, Learner | None] = {}
+    for stem in [*MODELS][: 2 if data.complete else 3]:
+        given = options.get(f"{stem}_model")
+        given = options["learners"] if given is None else given
+        models[stem] = None if isinstance(given, KnownValue) else as_model(given)
+    level = options.get("truncation", "a level set from the sample size")
+    level = "the level that was specified" if "max_weight" in options else level
+    folds = options.get("folds") or data.sampling.default_folds()
+    folds = folds if isinstance(folds, int) else "prespecified"
+    return [
+        partial(about_scan, study, n, rule, link),
+        partial(about_data, study, gaps),
+        partial(about_fit, study, link, models, level, folds, options.get("seed", 0)),
+        partial(about_tests, frame, data.sampling.clusters is None, link, screen, method),
+    ]
+
+
+def about_scan(study: Study, n: int, rule: Correlated | Flanking, link: str) -> list[str]:
     others = f"{rule} on the genetic map"
     if isinstance(rule, Correlated):
         others = (
@@ -29,7 +67,7 @@ def about_scan(encoded: EncodedData, n: int, rule: Correlated | Flanking, link: 
     return [
         f"For each of {count(n, 'exposure')}, we estimated the "
         f"{'ratio of' if link == 'log' else 'difference in'} the mean of "
-        f"{encoded.english.spelled(encoded.outcome.description)} per unit of the exposure, in a "
+        f"{study.english.spelled(study.outcome)} per unit of the exposure, in a "
         f"partially linear model with the {link} link",
         f"Each was adjusted for any covariates and for {others}",
         "These are adjusted associations, and are causal only if that adjustment removes all "
@@ -37,56 +75,54 @@ def about_scan(encoded: EncodedData, n: int, rule: Correlated | Flanking, link: 
     ]
 
 
-def about_data(encoded: EncodedData, gaps: bool) -> list[str]:
-    english, missing = encoded.english, encoded.missing_outcomes
+def about_data(study: Study, gaps: bool) -> list[str]:
     return [
-        f"The analysis included {count(len(encoded.data.y), 'observation')}",
-        covariates(english.terms(encoded.covariates.labels, encoded.baseline.columns.names)),
-        *noted([*encoded.effect_notes, *[at_random(missing)] * bool(missing)], english),
+        *study.sentences(),
         "Each fit left out the observations that lacked one of its exposures" * gaps,
     ]
 
 
-def about_fit(encoded: EncodedData, link: str, options: Mapping[str, Any]) -> list[str]:
-    """From the `options` of the fit, since each exposure has models of its own."""
+def about_fit(
+    study: Study,
+    link: str,
+    models: Mapping[str, Learner | None],
+    level: Any,
+    folds: int | str,
+    seed: int,
+) -> list[str]:
+    """A model that is None was known."""
     sentences = [f"We used {TMLE} ({BOOK}), with a fluctuation that is linear on the {link} scale"]
-    models = {"outcome": "outcome", "treatment": "exposure"}
-    models |= {} if encoded.data.complete else {"censoring": "probability of an observed outcome"}
     adaptive = False
-    for stem, name in models.items():
-        given = options.get(f"{stem}_model")
-        if isinstance(given := options["learners"] if given is None else given, KnownValue):
+    for stem, learner in models.items():
+        name = MODELS[stem]
+        if learner is None:
             sentences.append(f"The {name} was taken as known")
             continue
-        if isinstance(learner := as_model(given), GLM):
+        if isinstance(learner, GLM):
             family = {
                 "outcome": "poisson" if link == "log" else "gaussian",
                 "censoring": "binomial",
             }
             learner = GLM(learner.formula, family=learner.family or family.get(stem))
-        how = learner_words(learner, encoded.english)
+        how = learner_words(learner, study.english)
         if isinstance(learner, SuperLearner):
-            how = library_words(learner, (), encoded.english)
+            how = library_words(learner, (), study.english)
         adaptive |= not isinstance(learner, GLM)
         seen = f", given the {'exposure and the ' * (stem != 'treatment')}adjustment variables,"
         written = isinstance(learner, GLM) and learner.formula
         sentences.append(f"The {name}{seen * (not written)} was modelled by {how}")
     if "censoring" in models:
-        level = options.get("truncation", "a level set from the sample size")
-        level = "the level that was specified" if "max_weight" in options else level
         sentences.append(f"Any estimated probability of that kind was truncated at {level}")
     if adaptive:
-        folds = options.get("folds") or encoded.data.sampling.default_folds()
-        how = f"cross-fitted in {folds if isinstance(folds, int) else 'prespecified'} folds"
-        how = "refitted on all the data" if isinstance(folds, int) and folds == 1 else how
-        sentences.append(f"The learners were {how} (seed {options.get('seed', 0)})")
+        how = "refitted on all the data" if folds == 1 else f"cross-fitted in {folds} folds"
+        sentences.append(f"The learners were {how} (seed {seed})")
     return sentences
 
 
 def about_tests(
-    encoded: EncodedData, frame: pd.DataFrame, link: str, screen: float | None, method: str
+    frame: pd.DataFrame, pooled: bool, link: str, screen: float | None, method: str
 ) -> list[str]:
-    failed, pooled = int((frame["error"] != "").sum()), encoded.data.sampling.clusters is None
+    failed = int((frame["error"] != "").sum())
     return [
         "Standard errors were estimated from the influence curve, and confidence intervals were "
         "not adjusted for multiplicity",

@@ -42,7 +42,7 @@ from tmlepy.questions.importance.least_squares import (
     standardized,
     univariate,
 )
-from tmlepy.questions.importance.methods import about_data, about_fit, about_scan, about_tests
+from tmlepy.questions.importance.methods import paragraphs
 from tmlepy.questions.importance.one_exposure import FIGURES, fit_alone
 from tmlepy.questions.importance.results import (
     FDR_METHODS,
@@ -266,11 +266,10 @@ class Importance(Described):
         results = ImportanceResults(
             frame, self._link == "log", fdr_method, self._title, size_note, notes
         )._about(Cohort.of(encoded))
+        asked = self._n, self._rule, self._link, bool(self._gaps.any())
+        options = {"learners": learners, **options}
         return results._with_methods(
-            about_scan(encoded, self._n, self._rule, self._link),
-            about_data(encoded, bool(self._gaps.any())),
-            about_fit(encoded, self._link, {"learners": learners, **options}),
-            about_tests(encoded, frame, self._link, self._screen, fdr_method),
+            *paragraphs(encoded, *asked, options, frame, self._screen, fdr_method)
         )
 
     def _blocks(self, size: int) -> list[Ints]:

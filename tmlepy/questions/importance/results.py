@@ -1,6 +1,7 @@
 """The results of `tp.importance`: a ranked table, and its two pictures."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,7 +25,7 @@ from tmlepy.results import numbers, plots
 from tmlepy.results.explanation import Explanation
 from tmlepy.results.imputation import Imputation
 from tmlepy.results.page import Block
-from tmlepy.results.prose import Written
+from tmlepy.results.prose import Paragraph, Written
 from tmlepy.results.report import Reportable, pictured
 from tmlepy.results.table import Table
 
@@ -38,6 +39,10 @@ def adjusted(p_values: Any, method: str) -> Floats:
     """q-values. An exposure without a test still counts, with a p-value of 1."""
     tests = load("statsmodels.stats.multitest")
     return tests.multipletests(np.nan_to_num(p_values, nan=1), method=method)[1]
+
+
+def _and_then(paragraph: Paragraph, note: str) -> list[str]:
+    return [*paragraph(), prose(note)]
 
 
 class ImportanceResults(Reportable, Written):
@@ -96,7 +101,7 @@ class ImportanceResults(Reportable, Written):
         whole = ImportanceResults(frame, self._ratios, method, self._title, self._size, notes)
         whole._asked, whole._imputation = self._asked, imputation
         question, data, *rest = self._methods
-        return whole._with_methods(question, [*data, prose(imputation.note)], *rest)
+        return whole._with_methods(question, partial(_and_then, data, imputation.note), *rest)
 
     def _serious(self) -> list[str]:
         """A scan's warnings are given as it runs."""

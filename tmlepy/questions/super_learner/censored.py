@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,6 @@ from tmlepy.errors import (
     count,
     joined,
     listing,
-    prose,
 )
 from tmlepy.inputs.cohort import Cohort
 from tmlepy.inputs.columns import label
@@ -55,7 +55,7 @@ from tmlepy.questions.survival.hazards import learn_hazards
 from tmlepy.questions.survival.models import BASELINE, by_period, read_hazard
 from tmlepy.questions.survival.periods import read_periods
 from tmlepy.record import record
-from tmlepy.results.prose import learner_words, library_words
+from tmlepy.results.prose import Study, learner_words, library_words
 
 TARGETS = {
     "hazard": "hazard of",
@@ -188,9 +188,10 @@ class CensoredPrediction(Described):
         )._on(Cohort.of(self._encoded, self._follow_up.lives.fates()))
         what = f"the {TARGETS[target]} the event ({self._events.name.strip('()')})"
         what += ", and from it the risk" * (target == "hazard")
+        study, risks = Study.of(self._encoded, self._notes()), ensembles[0].risks
         return results._with_methods(
-            about_data(f"{what} by time {joined(self._periods)}", self._encoded, self._notes()),
-            [*about_fit(library, ensembles[0].risks, people, nested, encoded), prose(note)],
+            partial(about_data, f"{what} by time {joined(self._periods)}", study),
+            partial(about_fit, library, risks, people.n_folds, people.seed, nested, study, note),
         )
 
     def _by_period(self) -> tuple[EncodedData, dict[str, Floats]]:

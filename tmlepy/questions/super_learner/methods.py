@@ -2,32 +2,31 @@
 
 from collections.abc import Sequence
 
-from tmlepy.errors import count
-from tmlepy.inputs.encoded import EncodedData
-from tmlepy.learners.base import Task
+from tmlepy.errors import prose
 from tmlepy.learners.ensemble import Risk
 from tmlepy.learners.library import SuperLearner
-from tmlepy.results.prose import covariates, library_words, noted
+from tmlepy.results.prose import Study, library_words
 
 
-def about_data(what: str, encoded: EncodedData, notes: Sequence[str]) -> list[str]:
-    english = encoded.english
-    return [
-        f"We predicted {english.spelled(what)}",
-        f"The analysis included {count(len(encoded.data.y), 'observation')}",
-        covariates(english.terms(encoded.covariates.labels, encoded.baseline.columns.names)),
-        *noted(notes, english),
-    ]
+def about_data(what: str, study: Study) -> list[str]:
+    return [f"We predicted {study.english.spelled(what)}", *study.sentences()]
 
 
 def about_fit(
-    library: SuperLearner, risks: Sequence[Risk], task: Task, nested: bool, encoded: EncodedData
+    library: SuperLearner,
+    risks: Sequence[Risk],
+    folds: int,
+    seed: int,
+    nested: bool,
+    study: Study,
+    note: str = "",
 ) -> list[str]:
     return [
-        f"We used {library_words(library, risks, encoded.english)}",
-        f"Cross-validation was in {task.n_folds} folds (seed {task.seed})",
+        f"We used {library_words(library, risks, study.english)}",
+        f"Cross-validation was in {folds} folds (seed {seed})",
         "Performance was measured on each fold, after repeating the whole fit without it"
         if nested or not library.tunes
         else "Performance was measured on the folds that also served to tune and weight the "
         "learners, and so is slightly optimistic",
+        prose(note),
     ]

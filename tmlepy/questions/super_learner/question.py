@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ from tmlepy.questions.base import Described, listed_covariates
 from tmlepy.questions.super_learner.discrimination import rankings
 from tmlepy.questions.super_learner.methods import about_data, about_fit
 from tmlepy.questions.super_learner.results import SuperLearnerResults
+from tmlepy.results.prose import Study
 
 EXAMPLE = "Y ~ W1 + W2"
 
@@ -190,9 +192,10 @@ class OutcomePrediction(Described):
             (self._title(), f"{count(len(rows), 'row')}, {task.n_folds} folds"),
             notes,
         )._on(Cohort.of(encoded))
+        study = Study.of(encoded, self._notes())
         return results._with_methods(
-            about_data(encoded.outcome.description, encoded, self._notes()),
-            about_fit(library, ensemble.risks, task, nested, encoded),
+            partial(about_data, study.outcome, study),
+            partial(about_fit, library, ensemble.risks, task.n_folds, task.seed, nested, study),
         )
 
     def _title(self) -> str:
