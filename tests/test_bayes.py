@@ -248,3 +248,12 @@ def test_the_plotted_prior_is_its_density():
     prior = stats.norm(2, 1)
     x, density = res.posterior(prior).plot().lines[1].get_data()
     assert density == pytest.approx(prior.pdf(x), rel=1e-3)
+
+
+@pytest.mark.parametrize("prior", [stats.norm(3, 1), stats.lognorm(0.3, scale=3)])
+def test_the_plot_holds_the_whole_prior(prior):
+    res = glm_fit("Y ~ A | W", confounded(100))
+    x, density = res.posterior(prior).plot().lines[1].get_data()
+    assert np.trapezoid(density, x) > 0.99
+    # A vague prior must not shrink the posterior to a spike.
+    assert np.ptp(res.posterior(stats.norm(0, 1e3)).plot().get_xlim()) < 70 * res.bse["ate"]

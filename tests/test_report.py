@@ -112,12 +112,18 @@ def test_diagnostics_flag_imbalance_but_not_chance():
     data = confounded()
     assert "imbalance in 'W'" in check(data)["finding"] and check(data)["advice"]
     assert not check(data, "glm")["advice"]
-    small = check(data[:40].assign(A=np.arange(40) % 2))
-    assert "by chance" in small["finding"] and not small["advice"]
-    assert not check(data, None, design=tp.Randomized())["advice"]
+    # In 40 people, chance excuses a modest imbalance but not a large one.
+    few = data[:40].assign(A=np.arange(40) % 2, K=np.arange(40) // 2 % 3)
+    few = few.assign(group=few["K"].astype(str).to_numpy()[::-1], W=np.arange(40) // 2 / 5.766)
+    for shift, flagged in ((0.15, False), (0.4, False), (0.9, True)):
+        small = check(few.assign(W=few["W"] + shift * few["A"]))
+        assert f"is {shift:.2f} (W)" in small["finding"]
+        assert bool(small["advice"]) == flagged != ("by chance" in small["finding"])
+    modest = data.assign(A=data.index % 2, W=data.index // 2 / 57.7 + 0.4 * (data.index % 2))
+    assert check(modest)["advice"] and not check(modest, None, design=tp.Randomized())["advice"]
+    assert "check the allocation" in check(data, None, design=tp.Randomized())["advice"]
     # Ten sites differ far more by chance than 400 people do.
-    sites = data.assign(site=data.index % 10, A=data.index % 2, W=data.index % 10 * 1.0, K=1)
-    sites["K"] = sites["site"].map(dict(enumerate([1, 9, 5, 2, 3, 8, 2, 4, 7, 6])))
+    sites = data.assign(site=data.index % 10, A=data.index % 2, W=data.index % 10 * 1.0)
     assert check(sites)["advice"] and not check(sites, cluster="site")["advice"]
 
 

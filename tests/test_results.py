@@ -179,3 +179,18 @@ def test_a_note_on_the_bootstrap_goes_with_its_intervals():
     held = res.bootstrap(5, refit="targeting")
     assert "held Q and g" in str(held)
     assert "held Q and g" not in str(held.bootstrap(5)) + str(held.trim(0.05))
+
+
+def test_intervals_are_described_only_if_there_are_some():
+    model = tp.longitudinal("Y ~ A + B | W | K", confounded(200))
+    for estimators in (["gcomp_likelihood"], ["gcomp_likelihood", "tmle"]):
+        with tp.errors.collecting():
+            text = " ".join(model.fit("glm", estimators=estimators).summary().notes)
+        assert ("Intervals:" in text) == ("are widened" in text) == ("tmle" in estimators)
+
+
+def test_editing_one_answer_leaves_the_next_alone():
+    res = tp.tmle("Y ~ A | W", confounded()).fit("glm")
+    frame, params = res.summary_frame(), res.params
+    frame.columns.name = params.index.name = "mine"
+    assert res.summary_frame().columns.name is res.bse.index.name is None

@@ -25,6 +25,8 @@ from tmlepy.results.table import Table
 from tmlepy.results.table_one import decimal, moments, standardized
 
 MOST_IMBALANCE = 0.1
+# Beyond this a regression cannot be trusted to adjust (Rubin, 2001), whatever the cause.
+LARGE_IMBALANCE = 0.5
 # How often a randomized trial of the same size would have some covariate flagged.
 FALSE_ALARMS = 0.01
 LONGEST_TABLE = 70
@@ -160,22 +162,25 @@ class Balanced(Results):
         # One over the squared error is about the size of the smaller group.
         error = frame["chance"].to_numpy()
         by_chance = -special().stdtrit(error**-2, FALSE_ALARMS / 2 / len(frame)) * error
-        faulty = size[size.to_numpy() > np.fmax(by_chance, MOST_IMBALANCE)]
+        limit = np.fmin(np.fmax(by_chance, MOST_IMBALANCE), LARGE_IMBALANCE)
+        faulty = size[size.to_numpy() > (LARGE_IMBALANCE if self._randomized else limit)]
         row = int(size.argmax())
         name = frame.index.get_level_values("covariate")[row]
         where = ", ".join(filter(None, [name, _where(frame, frame.index[row])]))
         finding = (
             f"After weighting, the largest {self._imbalance} is {size.iloc[row]:.2f} ({where})."
         )
-        if self._randomized:
+        if self._randomized and faulty.empty:
             return Finding("Balance", f"{finding} In a randomized trial, that is chance.")
         if faulty.empty:
             small = " A study of this size can show that by chance."
             return Finding("Balance", finding + small * bool(size.max() > MOST_IMBALANCE))
         names = faulty.sort_values(ascending=False).index.unique("covariate")
+        remedy = "Look for a lack of overlap, or let the model behind the weights bend more."
+        if self._randomized:
+            remedy = "Chance can do this in a small trial. In a large one, check the allocation."
         return Finding(
             "Balance",
             f"{finding} The weights leave imbalance in {listing(names, 4)}.",
-            "The estimate leans on the outcome model there. Look for a lack of overlap, or let "
-            "the model behind the weights bend more.",
+            "The estimate leans on the outcome model there. " + remedy,
         )

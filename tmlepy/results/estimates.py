@@ -1,7 +1,8 @@
 """Estimates side by side, with the members that statsmodels' results have."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,19 @@ from tmlepy.results.table import Summarized, Table, under_headings
 
 FIGURES = ["estimate", "std_err", "ci_lower", "ci_upper", "p_value"]
 OF_IMPUTATION = ["df", "fmi", "mc_error"]
+
+# By parameter and estimator.
+type Figures = dict[str, dict[str, Any]]
+
+
+def name_index(names: Iterable[str]) -> pd.Index:
+    """An index of text is slow to build. A view of one can be renamed without harm."""
+    return _index(tuple(names)).view()
+
+
+@lru_cache(maxsize=64)
+def _index(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names, dtype="str")
 
 
 class Estimates(Summarized):
@@ -63,7 +77,7 @@ class Estimates(Summarized):
         return self._columns[self._main]
 
     def _series(self, values: Any) -> pd.Series:
-        return pd.Series(values, index=self._reported.parameters.names, copy=True)
+        return pd.Series(values, index=name_index(self._reported.parameters.names), copy=True)
 
     @property
     def estimators(self) -> list[str]:
@@ -100,7 +114,9 @@ class Estimates(Summarized):
     def cov_params(self) -> pd.DataFrame:
         """The covariance of the estimates, on the natural scale."""
         names = self._reported.parameters.names
-        return pd.DataFrame(self._reported.natural.covariance, names, names, copy=True)
+        return pd.DataFrame(
+            self._reported.natural.covariance, name_index(names), name_index(names), copy=True
+        )
 
     def conf_int(
         self, alpha: float = 0.05, *, simultaneous: bool | Sequence[str] = False
@@ -119,7 +135,8 @@ class Estimates(Summarized):
             for name in chosen:
                 check_choice("parameter", name, names)
             alpha = simultaneous_alpha(reported.working, np.isin(names, chosen), alpha)
-        return pd.DataFrame(reported.interval(alpha).T, names).loc[chosen]
+        frame = pd.DataFrame(reported.interval(alpha).T, name_index(names))
+        return frame if chosen is names else frame.loc[chosen]
 
     def t_test(self, hypotheses: Any) -> Tests:
         """Test linear hypotheses one by one, written as ``"ate = 2"`` or as a matrix."""
@@ -147,22 +164,29 @@ class Estimates(Summarized):
         return Estimates(columns, self._main, self._alignment, self._title, self._headings, notes)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Every figure, indexed by parameter and estimator. Keep results in this form."""
-        figures = self._figures(alpha)
+        """Every figure, indexed by parameter and estimator. Keep results in this form.
+
+        Further columns hold any time, and any subgroup's level.
+        """
+        return self._frame_of(self._figures(alpha))
+
+    def _frame_of(self, figures: Figures) -> pd.DataFrame:
         rows, labels = list(figures.values()), self.estimators
         codes = [(i, labels.index(label)) for i, row in enumerate(rows) for label in row]
         # Levels in their own order, not the alphabet's, keep the index sorted for lookups.
         index = pd.MultiIndex(
-            [pd.Index(list(figures), dtype="str"), pd.Index(labels, dtype="str")],
-            np.transpose(codes),
+            [name_index(figures), name_index(labels)],
+            np.array(codes).T,
             names=["parameter", "estimator"],
             verify_integrity=False,
         )
         lines = np.array([line for row in rows for line in row.values()])
-        return pd.DataFrame(lines, index, (FIGURES + OF_IMPUTATION)[: lines.shape[1]])
+        return pd.DataFrame(
+            lines, index, name_index((FIGURES + OF_IMPUTATION)[: lines.shape[1]]), copy=False
+        )
 
-    def _figures(self, alpha: float) -> dict[str, dict[str, Any]]:
-        figures: dict[str, dict[str, Any]] = {}
+    def _figures(self, alpha: float) -> Figures:
+        figures: Figures = {}
         imputed = any(isinstance(one.working, Pooled) for one in self._columns.values())
         for label, reported in self._columns.items():
             lines = reported.figures(alpha)
@@ -182,7 +206,7 @@ class Estimates(Summarized):
         )
         header = ["", *(self._headings[label] for label in self._columns)]
         subtitle, notes = self._describe()
-        frame, main = self.summary_frame(alpha), self._headings[self._main]
+        frame, main = self._frame_of(figures), self._headings[self._main]
         return Table(self._title, header, rows, notes, subtitle, frame, main=main)
 
     def _shown(self, name: str) -> bool:
@@ -199,19 +223,17 @@ class Estimates(Summarized):
     def _rows(self, name: str, figures: dict[str, Any], alpha: float) -> Iterator[list[str]]:
         absent = np.nan * next(iter(figures.values()))
         lines = np.array([figures.get(label, absent) for label in self._columns])
-        values, errors, lower, upper, p_values, *imputed = lines.T
+        values, errors, lower, upper, p_values, *imputed = lines.T.tolist()
         write = numbers.formatter(values, errors)
         yield [name, *(write(value) or "-" for value in values)]
-        if not np.isnan(lower).all():
-            pairs = zip(map(write, lower), map(write, upper), strict=True)
-            yield [
-                f"  {numbers.level(alpha)} CI",
-                *(low and f"({low}, {high})" for low, high in pairs),
-            ]
-        if not np.isnan(p_values).all():
-            yield ["  p-value", *map(numbers.p_value, p_values)]
-        if imputed and not np.isnan(imputed[1]).all():
-            yield ["  missing information", *(f"{x:.0%}" if x >= 0 else "" for x in imputed[1])]
+        pairs = zip(map(write, lower), map(write, upper), strict=True)
+        below = {
+            f"{numbers.level(alpha)} CI": [low and f"({low}, {high})" for low, high in pairs],
+            "p-value": [*map(numbers.p_value, p_values)],
+        }
+        if imputed:
+            below["missing information"] = [f"{x:.0%}" if x >= 0 else "" for x in imputed[1]]
+        yield from ([f"  {what}", *cells] for what, cells in below.items() if any(cells))
 
     def _describe(self) -> tuple[str, Sequence[str]]:
         """The subtitle and the footnotes."""

@@ -12,10 +12,12 @@ from tmlepy.arrays import Floats
 
 def formatter(values: ArrayLike, errors: ArrayLike = ()) -> Callable[[Any], str]:
     """One format for figures that are read together: two digits of the smallest error, or more."""
-    sizes, errors = (np.abs(np.asarray(given, dtype=float)) for given in (values, errors))
-    largest = sizes[np.isfinite(sizes)].max(initial=0) or 1
-    smallest = errors[np.isfinite(errors) & (errors > 1e-9 * largest)].min(initial=np.inf)
-    step = smallest if np.isfinite(smallest) else largest / 100
+    sizes, spreads = (
+        [abs(one) for one in np.asarray(given, dtype=float).ravel().tolist() if math.isfinite(one)]
+        for given in (values, errors)
+    )
+    largest = max(sizes, default=0) or 1
+    step = min((one for one in spreads if one > 1e-9 * largest), default=largest / 100)
     decimals = max(1 - math.floor(math.log10(step)), 2 if largest < 100 else 0)
     style = f".{decimals}f" if decimals <= 7 and largest < 1e9 else ".3e"
 

@@ -15,7 +15,7 @@ from tmlepy.inference.parameters import Parameters
 from tmlepy.inference.rubin import Pooled
 from tmlepy.results import numbers, plots
 from tmlepy.results.bands import banded
-from tmlepy.results.estimates import Estimates
+from tmlepy.results.estimates import Estimates, Figures
 from tmlepy.results.results import Results
 from tmlepy.results.table import Table
 
@@ -84,9 +84,8 @@ class OverTime(Results):
             return replace(table, notes=[*table.notes, note])
         return table
 
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Every figure, indexed by parameter and estimator, with its `time`."""
-        frame = super().summary_frame(alpha)
+    def _frame_of(self, figures: Figures) -> pd.DataFrame:
+        frame = super()._frame_of(figures)
         if times := self._labels.times:
             frame["time"] = frame.index.get_level_values("parameter").map(times.get)
         return frame

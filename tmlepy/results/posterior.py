@@ -22,6 +22,8 @@ from tmlepy.results.table import Summarized, Table
 WIDEST_GAP = 0.05
 # More of a ratio's prior below zero suggests that it was meant for the logarithm.
 MOST_BELOW_ZERO = 0.05
+# How many times its own width a picture may grow on each side, to show a wide prior.
+MOST_WIDENING = 3
 
 
 def own_likelihood(reported: Reported, row: int) -> Likelihood:
@@ -164,12 +166,20 @@ class Posterior(Summarized):
             "The posterior column has the mean and the equal-tailed credible interval.",
         ]
 
+    def _in_view(self, low: float, high: float) -> tuple[float, float]:
+        """A range, widened to take in the prior as far as the posterior stays legible."""
+        reach = MOST_WIDENING * (high - low)
+        x = np.linspace(low - reach, high + reach, 1001).clip(*self._likelihood.limits)
+        with np.errstate(all="ignore"):
+            inside = x[np.abs(self._prior.cdf(x) - 0.5) < 0.499]
+        return float(inside.min(initial=low)), float(inside.max(initial=high))
+
     def plot(self, *, ax: Any = None, alpha: float = 0.05) -> Any:
         """Draw the prior, the likelihood and the posterior, and return the matplotlib axes."""
         (lower, upper), cells = self.credible_interval(alpha), self._cells
         near = self._likelihood.values(np.linspace(-4, 4, 201))
         own = np.linspace(cells.quantile(0.0005), cells.quantile(0.9995), 201)
-        whole = np.linspace(min(near[0], own[0]), max(near[-1], own[-1]), 201)
+        whole = np.linspace(*self._in_view(min(near[0], own[0]), max(near[-1], own[-1])), 401)
         # The finer edges replace the coarser, so that each density is an average over a step.
         coarse = np.union1d(near, whole)
         edges = np.union1d(coarse[(coarse < own[0]) | (coarse > own[-1])], own)

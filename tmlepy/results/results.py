@@ -33,7 +33,7 @@ from tmlepy.results import (
     subgroup_forest,
     support,
 )
-from tmlepy.results.estimates import Estimates
+from tmlepy.results.estimates import Estimates, Figures
 from tmlepy.results.explanation import Explanation
 from tmlepy.results.findings import Diagnostics, Finding
 from tmlepy.results.imputation import Imputation, averaged, gathered, over_sets, pooled, stacked
@@ -109,6 +109,10 @@ class Results(Reportable, Estimates):
     def _estimator(self) -> Estimator:
         return self._analysis.estimators[self._main]
 
+    @property
+    def _has_intervals(self) -> bool:
+        return any(np.isfinite(one.working.std_err).any() for one in self._columns.values())
+
     @cached_property
     def _nuisances(self) -> BoundedFits:
         """Q and g under the main estimator's options, also any that no estimator needed."""
@@ -139,7 +143,7 @@ class Results(Reportable, Estimates):
             f"Assumes: {question.words.assumptions}." * question.strong_assumptions,
             *question.notes,
             *(f"First set: {note}" if self.sets else note for note in fitted if note),
-            footnotes.intervals(analysis, self._reported),
+            footnotes.intervals(analysis, self._reported) * self._has_intervals,
             footnotes.HELD * bool(self._resampled and self._resampled.held),
             *footnotes.repeats(self._reported, question, self._headings[self._main]),
             *footnotes.estimators(analysis, self._answers, self._columns, self._headings),
@@ -179,9 +183,8 @@ class Results(Reportable, Estimates):
         check_choice("variable in by", by, names)
         return self.wald_test([f"{gap} = 0" for gap, name in gaps.items() if name == by])
 
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Every figure, indexed by parameter and estimator, and with any subgroup's level."""
-        frame = super().summary_frame(alpha)
+    def _frame_of(self, figures: Figures) -> pd.DataFrame:
+        frame = super()._frame_of(figures)
         for name, levels in self._labels.subgroups.items():
             frame[name] = frame.index.get_level_values("parameter").map(levels.get)
         return frame
@@ -364,7 +367,7 @@ class Results(Reportable, Estimates):
 
     def _support_findings(self) -> Iterable[Finding]:
         can_trim = hasattr(type(self), "trim") and self._labels.trimmed is None
-        return support.findings(self._labels, self._analysis, can_trim)
+        return support.findings(self._labels, self._analysis, can_trim, self._has_intervals)
 
     @over_sets(gathered)
     def _serious(self) -> list[Finding]:

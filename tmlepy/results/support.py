@@ -22,7 +22,9 @@ LEAST_GAIN, NEAR_ENOUGH = 0.2, 0.05
 DUMMY = re.compile(r"(?:C\()?([^:]*?)\)?\[T\.([^:]*)\]")
 
 
-def findings(question: Labels, analysis: Analysis, can_trim: bool) -> Iterator[Finding]:
+def findings(
+    question: Labels, analysis: Analysis, can_trim: bool, has_intervals: bool
+) -> Iterator[Finding]:
     """One finding on the largest gaps, if any estimator adjusts for anything."""
     if not analysis.roles:
         return
@@ -57,7 +59,7 @@ def findings(question: Labels, analysis: Analysis, can_trim: bool) -> Iterator[F
             else "an error in extending the models to them."
         )
     advice = _advice(question, can_trim and question.arms is not None) * bool(material)
-    yield Finding("Support", " ".join([*sentences, widened]), advice)
+    yield Finding("Support", " ".join(sentences + [widened] * has_intervals), advice)
 
 
 def _people(gap: Gap, question: Labels) -> str:

@@ -6,7 +6,8 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import field, replace
-from itertools import groupby, takewhile
+from itertools import groupby, takewhile, zip_longest
+from typing import Any
 
 import pandas as pd
 
@@ -33,6 +34,13 @@ class Displayed(ABC):
 
     @abstractmethod
     def as_html(self) -> str: ...
+
+
+def wrapped(text: str, width: int = WIDTH, **options: Any) -> list[str]:
+    """As `textwrap.wrap`, which is slow to find that most cells fit on one line."""
+    if len(text) <= width and text.isprintable() and "initial_indent" not in options:
+        return [text.rstrip()] if text.strip() else []
+    return textwrap.wrap(text, width, **options)
 
 
 def plain_html(tag: str, inside: str) -> str:
@@ -81,14 +89,14 @@ class Table(Displayed):
         panels = list(self._panels())
         width = max(len(line) for panel in panels for line in panel)
         width = min(WIDTH, max(width, 72, len(self.title) + GAP + len(self.subtitle)))
-        lines = [*textwrap.wrap(self.title, width), *textwrap.wrap(self.subtitle, width)]
+        lines = [*wrapped(self.title, width), *wrapped(self.subtitle, width)]
         if len(self.title) + GAP + len(self.subtitle) <= width:
             lines = [(self.title + self.subtitle.rjust(width - len(self.title))).rstrip()]
         lines.append("=" * width)
         for panel in panels:
             lines += [*panel, "-" * width]
         for note in self.notes:
-            lines += textwrap.wrap(note, width, subsequent_indent="  ", break_on_hyphens=False)
+            lines += wrapped(note, width, subsequent_indent="  ", break_on_hyphens=False)
         return "\n".join(lines)
 
     def _panels(self) -> Iterator[list[str]]:
@@ -125,13 +133,11 @@ class Table(Displayed):
             lines.append(" " * stub + "".join(ruled))
         for row in [self.header, *self.rows]:
             if len(row) == 1:
-                lines += textwrap.wrap(row[0], WIDTH) or [""]
+                lines += wrapped(row[0], WIDTH) or [""]
                 continue
-            cells = [_wrapped(row[0], stub)]
-            cells += [_lines(row[i], widths[i] - GAP) for i in columns]
-            for depth in range(max(map(len, cells))):
-                first, *rest = (cell[depth] if depth < len(cell) else "" for cell in cells)
-                aligned = (cell.rjust(widths[i]) for cell, i in zip(rest, columns, strict=True))
+            cells = [_lines(row[i], widths[i] - GAP) for i in columns]
+            for first, *rest in zip_longest(_stub_lines(row[0], stub), *cells, fillvalue=""):
+                aligned = map(str.rjust, rest, map(widths.__getitem__, columns), strict=True)
                 lines.append((first.ljust(stub) + "".join(aligned)).rstrip())
         return lines
 
@@ -191,17 +197,17 @@ def under_headings(blocks: Iterable[tuple[str, Iterable[list[str]]]]) -> list[li
 def _lines(cell: str, width: int) -> list[str]:
     """textwrap would not break "g-computation" at its hyphen."""
     if len(cell) > width and len(parts := re.split("(?<=[a-z]-)", cell)) == 2:
-        return [line for part in parts for line in textwrap.wrap(part, width)]
-    return textwrap.wrap(cell, width)
+        return [line for part in parts for line in wrapped(part, width)]
+    return wrapped(cell, width)
 
 
-def _wrapped(label: str, width: int) -> list[str]:
+def _stub_lines(label: str, width: int) -> list[str]:
     """A name that must break does so before its bracket."""
     if len(label) <= width:
         return [label]
     if max(map(len, label.split()), default=0) > width:
         label = label.replace("[", " [")
-    return textwrap.wrap(label, width) or [""]
+    return wrapped(label, width) or [""]
 
 
 class Summarized:
