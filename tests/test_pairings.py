@@ -18,7 +18,14 @@ def cohort(n=800, seed=0):
     y = rng.binomial(1, expit(a + w + 0.5 * m - 1))
     columns = {"Y": y, "A": a, "W": w, "Z": z, "M": m, "T": rng.integers(1, 4, n)}
     extra = {"X": rng.normal(size=n), "A2": rng.integers(0, 2, n), "times": rng.integers(1, 4, n)}
-    return pd.DataFrame({**columns, **extra, "person": np.arange(n)})
+    dose = a + 0.5 * w + rng.normal(size=n)
+    entry = {"start": rng.integers(0, 2, n), "cause": y * rng.integers(1, 3, n)}
+    numbers = {"person": np.arange(n), "fold": np.arange(n) % 5}
+    return pd.DataFrame({**columns, **extra, **entry, **numbers, "D": dose})
+
+
+ELSEWHERE = pd.DataFrame({"W": np.linspace(-0.5, 1, 4000)})
+MORE = {"more": "D + 0.5"}
 
 
 QUESTIONS = {
@@ -35,29 +42,67 @@ QUESTIONS = {
     "longitudinal": lambda d, **k: tp.longitudinal(
         "Y ~ A + A2 | W | M", d, regimes={"never": 0, "always": 1}, **k
     ),
+    "overlap": lambda d, **k: tp.tmle("Y ~ A | W", d, population="overlap", **k),
+    "elsewhere": lambda d, **k: tp.tmle("Y ~ A | W", d, population=ELSEWHERE, **k),
+    "odds": lambda d, **k: tp.tmle("Y ~ A | W", d, regimes={"up": tp.odds_times(4)}, **k),
+    "policy": lambda d, **k: tp.tmle("Y ~ D | W", d, regimes=MORE, **k),
+    "curve": lambda d, **k: tp.dose_response("Y ~ D | W", d, at=[0, 1], bandwidth=1, **k),
+    "dose_msm": lambda d, **k: tp.msm("Y ~ D | W", d, **k),
+    "cate": lambda d, **k: tp.cate("Y ~ A | W", d, **k),
+    "rule": lambda d, **k: tp.optimal_rule("Y ~ A | W", d, better="higher", budget=0.5, **k),
+    "competing": lambda d, **k: tp.survival("Surv(T, cause) ~ A | W", d, times=2, cause=1, **k),
+    "delayed": lambda d, **k: tp.survival("Surv(start, T + 1, Y) ~ A | W", d, times=3, **k),
+    "survival_policy": lambda d, **k: tp.survival(
+        "Surv(T, Y) ~ D | W", d, times=2, regimes=MORE, **k
+    ),
+    "survival_cate": lambda d, **k: tp.cate("Surv(T, Y) ~ A | W", d, times=2, **k),
+    "policy_over_time": lambda d, **k: tp.longitudinal(
+        "Y ~ X + D | W | M", d, regimes={"more": lambda dose: dose + 0.3}, **k
+    ),
+    "rules_over_time": lambda d, **k: tp.optimal_rule(
+        "Y ~ A + A2 | W | M", d, better="higher", **k
+    ),
+    "prediction": lambda d, **k: tp.super_learner("Y ~ A + W", d, **k),
 }
+DOSES = ["policy", "curve", "dose_msm", "survival_policy", "policy_over_time"]
+TIMES = ["survival", "competing", "delayed", "survival_policy", "survival_cate"]
+RANKINGS = ["cate", "survival_cate", "rule", "rules_over_time"]
+# These estimate something that depends on the folds, so each person keeps one.
+BY_FOLD = ["rule", "rules_over_time", "prediction"]
 # The pairings that are refused, and what the message says.
 REFUSED = {
     ("importance", "bootstrap"): "no bootstrap",
     ("importance", "randomized"): "tp.Randomized describes one treatment",
-    ("survival", "missing_outcomes"): "missing in 'Y'",
     ("importance", "impute"): "does not impute",
+    **{(question, "randomized"): "tp.Randomized describes arms" for question in DOSES},
+    **{(question, "missing_outcomes"): "missing in '(Y|cause)'" for question in TIMES},
+    **{(question, "impute"): "does not impute" for question in RANKINGS},
+    **{(question, "imputed"): "takes no imputed sets" for question in RANKINGS},
 }
 
 
 def figures(res):
+    if hasattr(res, "cv_risk"):
+        return tuple(res.summary_frame()[["cv_risk", "std_err"]].to_numpy().T)
     return np.asarray(res.params, dtype=float), np.asarray(res.bse, dtype=float)
 
 
 def fitted(question, data, **options):
-    return figures(QUESTIONS[question](data, **options).fit("glm"))
+    folds = {"folds": "fold"} if question in BY_FOLD else {}
+    return figures(QUESTIONS[question](data, **options).fit("glm", **folds))
+
+
+def slack(question, share):
+    """In standard errors. A dose's density has a spread and a cap that depend on the row count."""
+    return 0.05 if question in ("curve", "dose_msm") else share
 
 
 def weights(question, data):
     """A weight of 3 counts as three rows."""
     copies = data.loc[data.index.repeat(data["times"])]
     expected, error = fitted(question, copies)
-    assert (abs(fitted(question, data, weights="times")[0] - expected) < 0.01 * error).all()
+    estimate, _ = fitted(question, data, weights="times")
+    assert (abs(estimate - expected) < slack(question, 0.01) * error).all()
 
 
 def cluster(question, data):
@@ -73,7 +118,7 @@ def missing_outcomes(question, data):
     data = cohort(12_000)
     seen = np.random.default_rng(1).random(len(data)) < expit(0.5 + 1.5 * data["W"] * data["A"])
     expected, error = fitted(question, data)
-    estimate, wider = fitted(question, data.assign(Y=data["Y"].where(seen)))
+    estimate, wider = fitted(question, data.assign(Y=data["Y"].where(seen), cause=data["cause"].where(seen)))
     assert (wider > 0.99 * error).all()
     assert (wider > 1.05 * error).any()
     assert (abs(estimate - expected) < 2.5 * wider).all()
@@ -122,7 +167,7 @@ def survey(question, data):
     copies = pd.concat([data] * 2).assign(stratum=lambda d: d["person"] % 4)
     design = tp.Survey("times", strata="stratum", psu="person")
     estimate, surveyed = fitted(question, copies, design=design)
-    assert (abs(estimate - expected) < 0.02 * error).all()
+    assert (abs(estimate - expected) < slack(question, 0.02) * error).all()
     np.testing.assert_allclose(surveyed, error, rtol=0.06)
 
 

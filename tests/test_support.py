@@ -187,3 +187,18 @@ def test_a_regime_that_some_can_never_follow(words):
     with pytest.warns(tp.TmlepyWarning, match=f"regime always.* {words}"):
         res = tp.longitudinal("Y ~ A1 + A2 | W | L", data).fit("glm")
     assert covered(res, "ate[always vs never]", 1 - 3 * 0.3) == [True] * 4
+
+
+def test_stretches_between_the_villages_of_a_trial_are_no_holes_in_another_population():
+    rng, village = np.random.default_rng(0), np.repeat(np.arange(60), 20)
+    height, a = rng.uniform(size=60)[village], village % 2
+    trial = pd.DataFrame({"village": village, "height": height, "A": a})
+    trial["Y"] = a + height + rng.normal(size=len(trial))
+
+    def summary(highest):
+        others = pd.DataFrame({"height": rng.uniform(0, highest, 2000)})
+        model = tp.tmle("Y ~ A | height", trial, cluster="village", population=others)
+        return str(model.fit("glm").summary())
+
+    assert "without support" not in summary(1)
+    assert "without support" in summary(2)

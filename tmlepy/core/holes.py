@@ -172,7 +172,7 @@ def _stretches(
                 continue
             worth: float = end - start
             if clusters is not None:
-                worth /= _design_effect(hits, clusters[order], slice(start, end))
+                worth /= _design_effect(line, hits, clusters[order], slice(start, end))
             half = (end - start) // 2
             beside = min(rate(start - half, start), rate(end, end + half))
             # On a slope the run would have had fewer followers than the rows beside it.
@@ -183,10 +183,19 @@ def _stretches(
                 yield marks[place], marks[place + step], bool(sharp)
 
 
-def _design_effect(hits: Flags, clusters: Ints, run: slice) -> float:
+def _design_effect(line: Floats, hits: Flags, clusters: Ints, run: slice) -> float:
     """How many of a run's rows make one independent observation of who follows."""
-    error, sizes, own = hits - hits.mean(), np.bincount(clusters), np.bincount(clusters[run])
-    totals = np.bincount(clusters, error)
+    # Where a value is one cluster's own, followers come in clumps, with long stretches between.
+    firsts = line.searchsorted(line)
+    mixed = np.bincount(firsts, clusters != clusters[firsts]) > 0
+    clumps = np.where(mixed[firsts], np.arange(len(line)), firsts)
+    return max(_inflation(hits, clusters, run), _inflation(hits, clumps, hits))
+
+
+def _inflation(hits: Flags, groups: Ints, rows: slice | Flags) -> float:
+    """Kish's factor for groups of the sizes that they have among these `rows`."""
+    error, sizes, own = hits - hits.mean(), np.bincount(groups), np.bincount(groups[rows])
+    totals = np.bincount(groups, error)
     pairs = float(error.var() * sizes @ (sizes - 1))
     shared = float(totals @ totals - error @ error) / max(pairs, 1e-300)
     return 1 + (own @ own / own.sum() - 1) * min(max(shared, 0), 1)
