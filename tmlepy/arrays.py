@@ -40,8 +40,9 @@ def over_lines(values: Floats) -> Floats:
 
 def scaled(values: Floats, factor: Floats | float) -> Floats:
     """Their product. Most often the factor is a lone 1, which needs no copy."""
-    alone = np.size(factor) == 1 and np.ndim(factor) <= values.ndim
-    return values if alone and factor == 1 else values * factor
+    if isinstance(factor, np.ndarray) and factor.size == 1 and factor.ndim <= values.ndim:
+        factor = float(factor.item())
+    return values if isinstance(factor, float) and factor == 1 else values * factor
 
 
 def evenly_spaced(size: int, most: int) -> Ints:

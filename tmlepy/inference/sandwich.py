@@ -36,17 +36,16 @@ class FittedGLM:
 
     @property
     def weights(self) -> Floats:
-        return self.sampling.weights * self.row_weights
+        return scaled(self.sampling.weights, self.row_weights)
 
     @cached_property
     def root(self) -> GLMSolution:
         x, offset = self.features.x, self.features.offset
         if offset is not None:
             return newton(x, self.y, self.weights, self.family, offset=offset)
-        start = (
-            quick_start(x, self.y, self.weights, self.family) if self.start is None else self.start
-        )
-        return newton(x, self.y, self.weights, self.family, start=start)
+        data = x, self.y, self.weights, self.family
+        start, information = quick_start(*data) if self.start is None else (self.start, None)
+        return newton(*data, start=start, information=information)
 
     @cached_property
     def predictions(self) -> Floats:
@@ -93,7 +92,7 @@ class FittedGLM:
     @cached_property
     def _inverse(self) -> Floats:
         x, root = self.features.x, self.root
-        if root.inverse is not None:
+        if root.inverse is not None and not self.unsteady:
             return root.inverse
         information = self.family.information(x, self.y, self.weights, root.eta, root.mean)
         if self.unsteady:  # A weak prior stands in for the information that is not there.

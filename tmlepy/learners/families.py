@@ -58,7 +58,14 @@ class Binomial(Family):
         return np.log(mean / (1 - mean))
 
     def mean(self, eta: Floats) -> Floats:
-        return special().expit(eta)
+        if np.size(eta) < 500:
+            return special().expit(eta)
+        # On longer lines numpy's exponential is several times as fast as scipy's expit.
+        odds = np.negative(eta, dtype=float)
+        with np.errstate(over="ignore"):
+            np.exp(odds, out=odds)
+        odds += 1
+        return np.divide(1, odds, out=odds)
 
     def slope(self, mean: Floats) -> Floats:
         return mean * (1 - mean)

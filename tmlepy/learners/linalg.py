@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -12,8 +13,11 @@ from tmlepy.designs.sampling import Sampling
 # A column is aliased when the others leave less than this share of its sum of squares.
 ALIASED = 1e-12
 ABSORBED = 0.95
-BLOCK_CELLS = 2**16
-SMALL_CELLS = 2**13
+# No column is near that while the variance inflation factors are below this.
+MOST_INFLATION = 1e7
+BLOCK_CELLS = 2**15
+# With fewer columns, a plain product is faster than the symmetric one that does half the work.
+WIDE = 32
 
 
 class ImplicitDesign(ABC):
@@ -40,7 +44,7 @@ type Matrix = Floats | ImplicitDesign
 
 
 def predictor(x: Matrix, coef: Floats) -> Floats:
-    return x.times(coef) if isinstance(x, ImplicitDesign) else coef @ x.T
+    return x.times(coef) if isinstance(x, ImplicitDesign) else coef.dot(x.T)
 
 
 def _blocks(x: Floats) -> Iterator[slice]:
@@ -53,8 +57,10 @@ def gram(x: Matrix, weights: Floats) -> Floats:
     """X'WX for weights that are not negative."""
     if isinstance(x, ImplicitDesign):
         return x.gram(weights)
-    if x.size <= SMALL_CELLS:
-        return (x.T * weights) @ x
+    if x.shape[1] < WIDE:
+        if x.size <= BLOCK_CELLS:
+            return (x.T * weights).dot(x)
+        return np.sum([(x[rows].T * weights[rows]) @ x[rows] for rows in _blocks(x)], axis=0)
     root = np.sqrt(weights)
     total = np.zeros((x.shape[1], x.shape[1]))
     for rows in _blocks(x):
@@ -68,6 +74,9 @@ def invert(matrix: Floats) -> Floats:
     if matrix.size == 1:
         return 1 / matrix if matrix[0, 0] > 1e-300 else 0 * matrix
     diagonal = matrix.diagonal()
+    _, inverse, failed = lapack.dposv(matrix, _identity(len(matrix)))
+    if not failed and diagonal.dot(inverse.diagonal()) < MOST_INFLATION:
+        return inverse
     scale = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
     scaling = scale[:, None] * scale
     factor, pivots, rank, _ = lapack.dpstrf(matrix * scaling, tol=ALIASED)
@@ -77,6 +86,11 @@ def invert(matrix: Floats) -> Floats:
     half = np.zeros((len(matrix), rank))
     half[pivots[:rank] - 1] = lapack.dtrtrs(factor[:rank, :rank], np.eye(rank))[0]
     return half @ half.T * scaling
+
+
+@lru_cache(maxsize=16)
+def _identity(size: int) -> Floats:
+    return np.eye(size, order="F")
 
 
 def leverage(
@@ -89,8 +103,12 @@ def leverage(
     """
     inverse = invert(gram(x, weights)) if inverse is None else inverse
     if sampling is None or sampling.clusters is None:
-        squares = [np.einsum("pn,pn->n", inverse @ x[rows].T, x[rows].T) for rows in _blocks(x)]
-        return weights * np.concatenate(squares)
+        if x.shape[1] == 1:
+            return weights * inverse[0, 0] * x[:, 0] ** 2
+        squares = np.empty(len(x))
+        for rows in _blocks(x):
+            np.einsum("pn,pn->n", inverse @ x[rows].T, x[rows].T, out=squares[rows])
+        return weights * squares
     totals = sampling.totals(weights[None])[0]
     means = sampling.totals(x.T * weights) / np.where(totals > 0, totals, 1)
     values = leverage(means.T, totals, inverse=inverse)
