@@ -434,3 +434,11 @@ def test_blocks_cannot_leave_a_stratum_lopsided():
     data = pd.DataFrame({"Y": noise, "A": treated * 1, "site": np.arange(320) // 80})
     with pytest.raises(tp.TmlepyError, match="differ between the strata"):
         tp.tmle("Y ~ A | 1", data, design=tp.Randomized(0.5, strata="site"))
+
+
+def test_a_marker_that_splits_a_small_study_may_predict_it():
+    golub = tp.datasets.load("golub")[["aml", "X95735_at"]]
+    res = tp.super_learner("aml ~ X95735_at", golub).fit(["mean", "bayesglm"], folds=5)
+    assert res.weights["bayesglm"] > 0.9
+    larger = pd.concat([golub] * 3)
+    refusal(lambda: tp.super_learner("aml ~ X95735_at", larger), "determined exactly")

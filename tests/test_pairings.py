@@ -66,18 +66,24 @@ QUESTIONS = {
 }
 DOSES = ["policy", "curve", "dose_msm", "survival_policy", "policy_over_time"]
 TIMES = ["survival", "competing", "delayed", "survival_policy", "survival_cate"]
-RANKINGS = ["cate", "survival_cate", "rule", "rules_over_time"]
+PREDICTING = ["cate", "survival_cate", "rule", "rules_over_time", "prediction"]
 # These estimate something that depends on the folds, so each person keeps one.
 BY_FOLD = ["rule", "rules_over_time", "prediction"]
+# How far copies of rows may move an estimate, in standard errors. A dose's density has a spread
+# that depends on the row count, and a learned rule has folds of its own within each fold.
+SLACK = {"curve": 0.05, "dose_msm": 0.05, "rules_over_time": 0.15}
 # The pairings that are refused, and what the message says.
 REFUSED = {
     ("importance", "bootstrap"): "no bootstrap",
     ("importance", "randomized"): "tp.Randomized describes one treatment",
     ("importance", "impute"): "does not impute",
+    ("prediction", "bootstrap"): "no bootstrap",
+    ("prediction", "randomized"): "tp.Randomized describes a treatment",
+    ("prediction", "repeats"): "Unknown option 'repeats'",
     **{(question, "randomized"): "tp.Randomized describes arms" for question in DOSES},
     **{(question, "missing_outcomes"): "missing in '(Y|cause)'" for question in TIMES},
-    **{(question, "impute"): "does not impute" for question in RANKINGS},
-    **{(question, "imputed"): "takes no imputed sets" for question in RANKINGS},
+    **{(question, "impute"): "does not impute" for question in PREDICTING},
+    **{(question, "imputed"): "takes no imputed sets" for question in PREDICTING},
 }
 
 
@@ -92,17 +98,12 @@ def fitted(question, data, **options):
     return figures(QUESTIONS[question](data, **options).fit("glm", **folds))
 
 
-def slack(question, share):
-    """In standard errors. A dose's density has a spread and a cap that depend on the row count."""
-    return 0.05 if question in ("curve", "dose_msm") else share
-
-
 def weights(question, data):
     """A weight of 3 counts as three rows."""
     copies = data.loc[data.index.repeat(data["times"])]
     expected, error = fitted(question, copies)
     estimate, _ = fitted(question, data, weights="times")
-    assert (abs(estimate - expected) < slack(question, 0.01) * error).all()
+    assert (abs(estimate - expected) < SLACK.get(question, 0.01) * error).all()
 
 
 def cluster(question, data):
@@ -118,7 +119,9 @@ def missing_outcomes(question, data):
     data = cohort(12_000)
     seen = np.random.default_rng(1).random(len(data)) < expit(0.5 + 1.5 * data["W"] * data["A"])
     expected, error = fitted(question, data)
-    estimate, wider = fitted(question, data.assign(Y=data["Y"].where(seen), cause=data["cause"].where(seen)))
+    estimate, wider = fitted(
+        question, data.assign(Y=data["Y"].where(seen), cause=data["cause"].where(seen))
+    )
     assert (wider > 0.99 * error).all()
     assert (wider > 1.05 * error).any()
     assert (abs(estimate - expected) < 2.5 * wider).all()
@@ -167,7 +170,7 @@ def survey(question, data):
     copies = pd.concat([data] * 2).assign(stratum=lambda d: d["person"] % 4)
     design = tp.Survey("times", strata="stratum", psu="person")
     estimate, surveyed = fitted(question, copies, design=design)
-    assert (abs(estimate - expected) < slack(question, 0.02) * error).all()
+    assert (abs(estimate - expected) < SLACK.get(question, 0.02) * error).all()
     np.testing.assert_allclose(surveyed, error, rtol=0.06)
 
 

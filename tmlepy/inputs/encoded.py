@@ -17,7 +17,7 @@ from tmlepy.inputs.encoding import Encoder, Settings, encode
 from tmlepy.inputs.english import English
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms
-from tmlepy.inputs.leaks import Covariates
+from tmlepy.inputs.leaks import LEAST_ROWS_TO_OVERLAP, Covariates
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.samples import sampled, weighed
@@ -121,6 +121,9 @@ class EncodedData:
 
     def check_leaks(self, features: Features, encoder: Encoder) -> None:
         outcome, covariates = self.outcome, Covariates.of(features, encoder, self.rows.table)
+        predicts = not any(self.variables.reserved.values())
+        if predicts and outcome.observed.sum() < LEAST_ROWS_TO_OVERLAP and self.data.binary:
+            covariates = replace(covariates, by_order=False)
         covariates.check(f"outcome {outcome.name!r}", outcome.y, outcome.observed, self.treatment)
         for name in self.variables.doses:
             (dose,) = as_numbers(received([name], self.rows.table))

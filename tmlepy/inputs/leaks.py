@@ -24,6 +24,8 @@ SPARE_ROWS = 5
 IMPOSSIBLE = 1e-8
 # Rounding may tie this share of the rows, or of their pairs, that a leak would keep apart.
 TIED = 0.1
+# Among fewer rows than this, a strong marker often puts all cases above all others.
+LEAST_ROWS_TO_OVERLAP = 100
 
 
 @record

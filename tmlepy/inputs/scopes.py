@@ -22,6 +22,8 @@ LIBRARIES = sys.stdlib_module_names | {
     *("numpy", "pandas", "polars", "scipy", "sklearn"),
 }
 CONTAINERS = {"builtins", "collections", "functools", "types", "tmlepy"}
+# The search for formulas goes outwards from an analysis, and must not tour a whole program.
+MOST_SEARCHED = 200_000
 
 
 def scopes() -> Iterator[Scope]:
@@ -69,6 +71,8 @@ def _reachable(sources: Iterable[Any], outer: list[Scope]) -> tuple[set[str], li
     seen: dict[int, Any] = {}
     found = list(sources)
     while fresh := {id(one): one for one in found if id(one) not in seen}:
+        if len(seen) > MOST_SEARCHED:
+            break
         seen |= fresh
         found = []
         for one in fresh.values():

@@ -1,7 +1,7 @@
 """What a super learner's `fit` returns."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -105,6 +105,10 @@ class RiskTable(Reportable, Written):
         """Draw the ``"learners"``' risks and weights or their ``"roc"`` curves; return the axes."""
         check_choice("plot", kind, ("learners", "roc"))
         return self._ranked().plot(ax) if kind == "roc" else plots.learners(ax, self._risks())
+
+    def bootstrap(self, *args: Any, **options: Any) -> NoReturn:
+        """Refused: a resampled row would be both trained on and held out."""
+        raise TmlepyError("A super learner has no bootstrap. summary() has its risks' errors.")
 
     def _on(self, cohort: Cohort) -> Self:
         return self._about(
