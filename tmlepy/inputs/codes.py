@@ -1,5 +1,6 @@
 """Numbers and words that stand for a missing value, and would pass for real ones."""
 
+import math
 import re
 from collections.abc import Iterable
 
@@ -31,12 +32,13 @@ def check_codes(factors: Iterable[Factor], table: Frame) -> None:
         if not (factor.declared or "as_numeric(" in factor.code):
             for name in factor.columns:
                 if isinstance(column := table[name], np.ndarray):
-                    check_numbers(column, name)
+                    check_numbers(column, name, table.extent(name))
 
 
-def check_numbers(column: Floats, name: str) -> None:
-    for side, extreme in ((1, np.fmax), (-1, np.fmin)):
-        end = label(extreme.reduce(column))
+def check_numbers(column: Floats, name: str, extent: tuple[float, float] | None = None) -> None:
+    if extent is None or math.isnan(extent[0]):
+        extent = np.fmin.reduce(column), np.fmax.reduce(column)
+    for side, end in ((1, label(extent[1])), (-1, label(extent[0]))):
         beside_flags = (
             end in LESSER_CODES and not ((column > 1) & (column < 7)).any() and (column == 0).any()
         )

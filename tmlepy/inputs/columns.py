@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from numbers import Number
 from typing import Any
 
@@ -31,9 +32,9 @@ class Levels:
         return len(self.codes)
 
     def __getitem__(self, rows: Ints | Flags) -> Levels:
-        return replace(self, codes=self.codes[rows])
+        return Levels(self.codes[rows], self.levels, self.declared, self.ranked)
 
-    @property
+    @cached_property
     def labels(self) -> list[str]:
         return [label(level) for level in self.levels]
 
@@ -43,7 +44,7 @@ class Levels:
         alphabetical = sorted(labels), sorted(labels, key=str.casefold)
         return self.ranked or (isinstance(self.levels[0], str) and labels not in alphabetical)
 
-    @property
+    @cached_property
     def counts(self) -> Ints:
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
@@ -54,8 +55,7 @@ class Levels:
         return replace(self, codes=recode[self.codes], levels=[self.levels[i] for i in positions])
 
     def used(self) -> Levels:
-        counts = self.counts
-        return self if counts.all() else self.keeping(np.flatnonzero(counts))
+        return self.keeping(np.flatnonzero(self.counts)) if 0 in self.counts.tolist() else self
 
 
 @record
@@ -76,25 +76,26 @@ type Column = Floats | Levels | Dates
 
 def label(level: Any) -> str:
     """Write a level the same way whether it was stored as an integer or a float."""
-    if isinstance(level, float | np.floating):
+    if isinstance(level, (float, np.floating)):
         return str(int(level)) if float(level).is_integer() else f"{level:.7g}"
     return str(level).removesuffix(" 00:00:00") if isinstance(level, datetime.date) else str(level)
 
 
-def read_column(series: pd.Series, name: str) -> Column:
-    """Blank text is missing, and booleans are 0 and 1."""
-    dtype = series.dtype
+def read_column(values: Any, name: str) -> Column:
+    """From a series or an array. Blank text is missing, and booleans are 0 and 1."""
+    dtype = values.dtype
     if dtype.kind in "biuf":
         if isinstance(dtype, np.dtype):
-            return np.asarray(series.values, dtype=float)
-        return series.to_numpy(dtype=float, na_value=np.nan)
+            return np.asarray(values, dtype=float)
+        return values.to_numpy(dtype=float, na_value=np.nan)
+    values = values.array if isinstance(values, pd.Series) else values
     if dtype.kind in "mM" or isinstance(dtype, pd.PeriodDtype):
-        return Dates(series)
+        return Dates(pd.Series(values))
     if isinstance(dtype, pd.CategoricalDtype):
-        codes = series.cat.codes.to_numpy(np.intp)
+        codes = values.codes.astype(np.intp)
         return _without_blanks(Levels(codes, dtype.categories.tolist(), ranked=dtype.ordered))
     try:
-        codes, uniques = series.array.factorize()
+        codes, uniques = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:
         raise TmlepyError(f"{name!r} holds lists or other objects, not numbers or text.") from error
     column = _without_blanks(Levels(codes, uniques.tolist(), str(dtype).startswith("dictionary")))
@@ -108,7 +109,7 @@ def read_column(series: pd.Series, name: str) -> Column:
     if all(
         isinstance(level, datetime.date | datetime.time | datetime.timedelta) for level in levels
     ):
-        return Dates(series)
+        return Dates(pd.Series(values))
     text = [isinstance(level, str) for level in levels]
     examples = [level for level in levels if isinstance(level, str)] or levels
     raise TmlepyError(
@@ -132,6 +133,11 @@ def is_missing(column: Column) -> Flags:
     if isinstance(column, Levels):
         return column.codes < 0
     return column.series.isna().to_numpy() if isinstance(column, Dates) else np.isnan(column)
+
+
+def extent(values: Floats) -> tuple[float, float]:
+    """The least and the greatest. Both are NaN if any is."""
+    return float(np.minimum.reduce(values)), float(np.maximum.reduce(values))
 
 
 def as_levels(column: Floats | Levels) -> Levels:

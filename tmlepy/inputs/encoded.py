@@ -116,7 +116,7 @@ class EncodedData:
 
     @property
     def missing_outcomes(self) -> str:
-        missing = int((~self.data.observed).sum())
+        missing = len(self.data.observed) - np.count_nonzero(self.data.observed)
         return f"The outcome is missing in {count(missing, 'row')}" if missing else ""
 
     def check_leaks(self, features: Features, encoder: Encoder) -> None:

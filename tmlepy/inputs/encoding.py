@@ -1,7 +1,7 @@
 """Turn terms into a design matrix, and remember how, for other treatments and new rows.
 
-Plain columns and their usual interactions are coded directly, which is many times faster than
-formulaic. Everything else goes through formulaic.
+Plain columns, arithmetic on them and their usual interactions are coded directly, which is many
+times faster than formulaic. Everything else goes through formulaic.
 """
 
 import itertools
@@ -9,7 +9,7 @@ import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,7 @@ from tmlepy.inputs.evaluation import (
     check_finite,
     evaluate,
     explained,
+    is_arithmetic,
     variables,
 )
 from tmlepy.inputs.expressions import Factor
@@ -46,7 +47,7 @@ NO_ARMS: Settings = {}
 
 @record
 class Direct:
-    """A product of plain columns: numbers, or a dummy for each of their `levels` but the first."""
+    """A product of factors: numbers, or a dummy for each of their `levels` but the first."""
 
     term: Term
     levels: Sequence[Sequence[str] | None]
@@ -57,15 +58,16 @@ class Direct:
 
     @cached_property
     def names(self) -> list[str]:
-        parts = [
+        names, *others = (
             [factor.label] if levels is None else [f"{factor.label}[T.{one}]" for one in levels[1:]]
             for factor, levels in zip(self.term, self.levels, strict=True)
-        ]
-        # As in formulaic, the first factor varies fastest.
-        return [":".join(reversed(names)) for names in itertools.product(*reversed(parts))]
+        )
+        for more in others:  # As in formulaic, the first factor varies fastest.
+            names = [f"{name}:{other}" for other in more for name in names]
+        return names
 
     def lines(self, table: Frame) -> Floats:
-        product, *others = map(partial(_plain_lines, table), self.term, self.levels, strict=True)
+        product, *others = map(_plain_lines, itertools.repeat(table), self.term, self.levels)
         for lines in others:
             product = (lines[:, None] * product).reshape(-1, product.shape[1])
         return product
@@ -191,25 +193,28 @@ def encode(
 ) -> tuple[Features, Encoder]:
     """Build a design, which knows what it would be under each of the `arms`."""
     factors = dict.fromkeys(factor for term in terms.terms for factor in term)
-    levels = {
-        factor: _levels(factor, table, arms.keys().isdisjoint(factor.columns)) for factor in factors
-    }
+    treated = {factor for factor in factors if not arms.keys().isdisjoint(factor.columns)}
+    levels = {factor: _levels(factor, table, factor not in treated) for factor in factors}
     widths = {factor: len(found) if found else 1 for factor, found in levels.items()}
-    check_size(len(table), 1 + sum(_width(term, widths) for term in terms.terms))
+    check_size(len(table), 1 + sum(math.prod(map(widths.__getitem__, t)) for t in terms.terms))
 
-    rest = _needing_formulaic(terms, levels)
+    expressions = [factor for factor in factors if not factor.plain]
+    unusual = _lacking_margins(terms, levels)
+    rest = _linked(terms, {*expressions, *itertools.chain(*unusual)})
+    direct = [term for term in terms.terms if term not in rest]
+    if not unusual and all(is_arithmetic(factor, table, context) for factor in expressions):
+        direct, rest = [*direct, *rest], {}
     entries = [
-        _Entry(Direct(term, [levels[f] for f in term]), any(f.columns[0] in arms for f in term))
-        for term in terms.terms
-        if term not in rest
+        _Entry(Direct(term, [*map(levels.get, term)]), not treated.isdisjoint(term))
+        for term in direct
     ]
     if rest:
         entries += _through_formulaic(list(rest), terms.intercept, table, context, arms)
     entries.sort(key=lambda entry: entry.varies)
 
     names = [block.names for block, _, _ in entries]
-    edges = np.cumsum([1, *map(len, names)])
-    check_size(len(table), int(edges[-1]))
+    edges = [*itertools.accumulate(map(len, names), initial=1)]
+    check_size(len(table), edges[-1])
     x = np.empty((len(table), edges[-1]), order="F")
     x[:, 0] = terms.intercept
     for (block, _, lines), start, stop in zip(entries, edges, edges[1:], strict=False):
@@ -238,35 +243,33 @@ def _levels(factor: Factor, table: Frame, is_covariate: bool) -> list[str] | Non
     if not factor.declared and not isinstance(column, Levels):
         return None
     column = table.levels(name)
-    if factor.declared:
-        column = replace(column, declared=True)
     if is_covariate:
-        check_not_numbers(column, name)
-        check_not_identifier(column, name)
+        checked = replace(column, declared=True) if factor.declared else column
+        check_not_numbers(checked, name)
+        check_not_identifier(checked, name)
     return column.labels
 
 
-def _needing_formulaic(
-    terms: Terms, levels: Mapping[Factor, Sequence[str] | None]
-) -> dict[Term, None]:
-    """Terms with an expression or a missing margin, and those whose coding depends on them."""
-    present = {frozenset(term) for term in (*terms.terms, ())}
+def _lacking_margins(terms: Terms, levels: Mapping[Factor, Sequence[str] | None]) -> list[Term]:
+    """The terms in which some category needs a dummy for its first level too."""
+    if not terms.intercept:
+        return [*terms.terms]
+    products = [term for term in terms.terms if len(term) > 1]
+    present = {*map(frozenset, terms.terms)} if products else set()
+    return [
+        term
+        for term in products
+        if any(frozenset(term) - {one} not in present for one in term if levels[one] is not None)
+    ]
 
-    def is_usual(term: Term) -> bool:
-        margins = (frozenset(term) - {factor} for factor in term if levels[factor] is not None)
-        return terms.intercept and all(f.plain for f in term) and present.issuperset(margins)
 
-    rest = {term for term in terms.terms if not is_usual(term)}
+def _linked(terms: Terms, factors: set[Factor]) -> dict[Term, None]:
+    """The terms that hold one of these factors, and those whose coding depends on them."""
     while True:
-        factors = {factor for term in rest for factor in term}
         linked = dict.fromkeys(term for term in terms.terms if not factors.isdisjoint(term))
-        if len(linked) == len(rest):
+        if (wider := {*itertools.chain(*linked)}) == factors:
             return linked
-        rest = set(linked)
-
-
-def _width(term: Term, widths: Mapping[Factor, int]) -> int:
-    return math.prod(widths[factor] for factor in term)
+        factors = wider
 
 
 def _through_formulaic(
@@ -314,7 +317,9 @@ def _settings(varying: Sequence[Block], table: Frame, arms: Settings) -> Floats:
         return np.concatenate([block.lines(table.with_columns(setting)) for block in varying])
 
     alike = {name for name, one in arms.items() if not isinstance(one, tuple)}
-    if all(isinstance(b, Direct) and all(f.columns[0] in alike for f in b.term) for b in varying):
+    if all(
+        isinstance(b, Direct) and all(alike.issuperset(f.columns) for f in b.term) for b in varying
+    ):
         return lines(np.arange(n_arms)).T[:, :, None]
     check_size(len(table) * n_arms, sum(len(block.names) for block in varying))
     return np.stack([lines(np.full(len(table), arm)) for arm in range(n_arms)])

@@ -11,7 +11,7 @@ from formulaic.errors import DataMismatchWarning
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing, unknown
-from tmlepy.inputs.columns import Levels, as_series, not_dates, read_column
+from tmlepy.inputs.columns import Column, Levels, as_series, extent, not_dates, read_column
 from tmlepy.inputs.expressions import Factor, alias, unalias
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.functions import NAMESPACE
@@ -22,29 +22,45 @@ LARGEST = 1e50
 
 def evaluate(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Floats | Levels:
     """One value per row, on a table without missing values in the factor's columns."""
-    if factor.plain:
-        column = not_dates(table[factor.columns[0]], factor.label)
-    else:
-        check_comparisons([factor], table)
-        scope = {**NAMESPACE, **context, **variables([factor], table)}
-        with explained([factor]):
-            # A formula is code, as the docs say.
-            value = eval(factor.code, scope)
-            # formulaic's wrapper would hide the order of categories.
-            value = getattr(value, "__wrapped__", value)
-            series = pd.Series(value.ravel() if np.shape(value)[1:] == (1,) else value)
-        if len(series) != len(table):
-            raise TmlepyError(f"{factor.label!r} must give one value for each row.")
-        column = not_dates(read_column(series, factor.label), factor.label)
-    if isinstance(column, Levels):
+    column = table[factor.columns[0]] if factor.plain else _computed(factor, table, context)
+    column = not_dates(column, factor.label)
+    if not isinstance(column, Levels):
+        check_finite(
+            column, factor.label, table.extent(factor.columns[0]) if factor.plain else None
+        )
+    elif column.counts.sum() < len(column):
         check_finite(np.where(column.codes < 0, np.nan, 0), factor.label)
-    else:
-        check_finite(column, factor.label)
     return column
 
 
-def check_finite(values: Floats, name: str) -> None:
-    if not (values.min() > -LARGEST and values.max() < LARGEST):
+def _computed(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Column:
+    check_comparisons([factor], table)
+    wrapped = not is_arithmetic(factor, table, context)
+    scope = {**NAMESPACE, **context, **variables([factor], table, wrapped)}
+    with explained([factor]):
+        # A formula is code, as the docs say.
+        value = eval(factor.code, scope)
+        if wrapped:
+            # formulaic's wrapper would hide the order of categories.
+            value = getattr(value, "__wrapped__", value)
+            value = pd.Series(value.ravel() if np.shape(value)[1:] == (1,) else value)
+    if wrapped and len(value) != len(table):
+        raise TmlepyError(f"{factor.label!r} must give one value for each row.")
+    return read_column(value, factor.label)
+
+
+def is_arithmetic(factor: Factor, table: Frame, context: Mapping[str, Any]) -> bool:
+    """Whether it gives each row a number from that row's own, so that numpy alone can do it."""
+    return (
+        factor.row_wise
+        and context.keys().isdisjoint(factor.names)
+        and all(isinstance(table[name], np.ndarray) for name in factor.columns)
+    )
+
+
+def check_finite(values: Floats, name: str, ends: tuple[float, float] | None = None) -> None:
+    low, high = ends or extent(values)
+    if not (low > -LARGEST and high < LARGEST):
         rows = count(int(np.sum(~(np.abs(values) < LARGEST))), "row")
         kind = "undefined" if np.isnan(values).any() else "infinite"
         kind = f"beyond {LARGEST:g}" if np.isfinite(values).all() else kind
@@ -54,15 +70,15 @@ def check_finite(values: Floats, name: str) -> None:
         )
 
 
-def variables(factors: Iterable[Factor], table: Frame) -> dict[str, pd.Series]:
-    """The columns that the factors use, under their aliases."""
+def variables(factors: Iterable[Factor], table: Frame, wrapped: bool = True) -> dict[str, Any]:
+    """The columns that the factors use, under their aliases and `wrapped` as series."""
     series = {}
     for factor in factors:
         for name in factor.columns:
             column = table[name] if ".dt." in factor.code else not_dates(table[name], name)
             if isinstance(column, np.ndarray):
-                check_finite(column, name)
-            series[alias(name)] = as_series(column)
+                check_finite(column, name, table.extent(name))
+            series[alias(name)] = as_series(column) if wrapped else column
     return series
 
 

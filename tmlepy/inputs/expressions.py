@@ -9,11 +9,10 @@ import builtins
 import keyword
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
 from functools import lru_cache, reduce
 from itertools import pairwise
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -53,6 +52,7 @@ SPELLINGS = {
 KEYWORDS = {"from": "from_", "length": "length_out"}
 COMPARISONS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
 TESTS = re.compile(r"_(both|compare|either|negate|within)|np\.(isin|logical_\w+)")
+ROW_WISE = re.compile(r"I|_counted|_negate|(np\.)?(abs|cos|exp|floor|log(1p|2|10)?|sign|sin|sqrt)")
 UNKNOWN_NAME = "column or function"
 MISPLACED = {
     "offset": "offset() belongs in a GLM given as outcome_model, as a term of its own.",
@@ -63,11 +63,11 @@ MISPLACED = {
 SUMMARY = re.compile(r"(nan)?(mean|median|std|sd|var|min|max|sum|quantile|percentile)")
 
 
-@dataclass(frozen=True)
-class Factor:
+class Factor(NamedTuple):
     """`plain` says that it is a column as it stands or, if `declared`, as categories.
 
-    `converted` are the columns that it gives to as.numeric() as they stand.
+    `converted` are the columns that it gives to as.numeric() as they stand. It is `row_wise` if
+    it holds nothing but arithmetic, tests and functions such as log().
     """
 
     label: str
@@ -78,6 +78,7 @@ class Factor:
     names: tuple[str, ...] = ()
     comparisons: tuple[tuple[str, Any], ...] = ()
     converted: tuple[str, ...] = ()
+    row_wise: bool = False
 
     @property
     def outermost(self) -> ast.expr:
@@ -91,7 +92,7 @@ class Factor:
     @property
     def orders_levels(self) -> bool:
         """Whether its outermost call states the order of its levels."""
-        node = _unwrapped(self.outermost, ("I", "C", "factor", "ordered"))
+        node = None if self.plain else _unwrapped(self.outermost, ("I", "C", "factor", "ordered"))
         if not isinstance(node, ast.Call):
             return False
         name, named = _called(node), {keyword.arg for keyword in node.keywords}
@@ -101,7 +102,7 @@ class Factor:
     @classmethod
     def column(cls, name: str, declared: bool = False) -> Factor:
         code = f"C({alias(name)})" if declared else alias(name)
-        return cls(name, code, (name,), plain=True, declared=declared)
+        return cls(name, code, (name,), True, declared)
 
 
 def alias(name: str, kind: str = "v") -> str:
@@ -132,9 +133,9 @@ def expression(text: str, columns: tuple[str, ...]) -> Factor:
     if source == alias(used[0]):
         return Factor.column(used[0])
     if source in (f"C({alias(used[0])})", f"factor({alias(used[0])})"):
-        return replace(Factor.column(used[0], declared=True), label=text)
+        return Factor.column(used[0], declared=True)._replace(label=text)
     noted = tuple(translation.comparisons), tuple(translation.converted)
-    return Factor(text, source, used, False, False, names, *noted)
+    return Factor(text, source, used, False, False, names, *noted, _is_row_wise(tree.body))
 
 
 def as_written(text: str, columns: Collection[str]) -> ast.expr | None:
@@ -289,11 +290,26 @@ def _call(function: str, *arguments: ast.expr) -> ast.Call:
 
 
 def _called(node: ast.expr) -> str:
-    return ast.unparse(node.func) if isinstance(node, ast.Call) else ""
+    if not isinstance(node, ast.Call):
+        return ""
+    return node.func.id if isinstance(node.func, ast.Name) else ast.unparse(node.func)
 
 
 def _is_column(node: ast.expr) -> bool:
     return isinstance(node, ast.Name) and node.id.startswith("v_")
+
+
+def _is_row_wise(node: ast.expr) -> bool:
+    match node:
+        case ast.BinOp(left, op, right) if not isinstance(op, ast.MatMult):
+            return _is_row_wise(left) and _is_row_wise(right)
+        case ast.Call(ast.Name("_compare" | "_both" | "_either"), [left, *_, right]):
+            return _is_row_wise(left) and _is_row_wise(right)
+        case ast.Call(_, [inner], []) if ROW_WISE.fullmatch(_called(node)):
+            return _is_row_wise(inner)
+        case ast.UnaryOp(_, inner):
+            return _is_row_wise(inner)
+    return _is_column(node) or (isinstance(node, ast.Constant) and type(node.value) in (int, float))
 
 
 def _is_vector(node: ast.expr) -> bool:

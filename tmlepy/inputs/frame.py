@@ -1,9 +1,11 @@
 """The user's data frame, read one column at a time and never changed."""
 
+import math
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
+from functools import cached_property
 from typing import Any
 
 import narwhals as nw
@@ -17,6 +19,7 @@ from tmlepy.inputs.columns import (
     Levels,
     as_levels,
     as_series,
+    extent,
     is_missing,
     label,
     not_dates,
@@ -34,7 +37,10 @@ def normalized(name: object) -> str:
 
 @record
 class Frame:
-    """Some `rows` of a frame (None: all). `columns` holds those already read, or replaced."""
+    """Some `rows` of a frame (None: all). `columns` holds those already read, or replaced.
+
+    `keys` say where each stands: by position in pandas, else by name, or None if it was derived.
+    """
 
     frame: Any
     keys: dict[str, Any]
@@ -42,26 +48,27 @@ class Frame:
     index: pd.Index
     rows: Ints | None = None
     columns: dict[str, Column] = field(default_factory=dict)
-    categories: dict[str, tuple[Column, Levels]] = field(default_factory=dict)
+    _summaries: dict[tuple[str, Any], tuple[Column, Any]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: Any) -> Frame:
         if isinstance(data, pd.DataFrame):
-            frame, index, keys = data.copy(deep=False), data.index, data.columns.tolist()
+            frame, index, header = data.copy(deep=False), data.index, data.columns.tolist()
+            keys: Iterable[Any] = range(len(header))
         elif nw.dependencies.is_into_dataframe(data):
             frame = nw.from_native(data, eager_only=True)
-            index, keys = pd.RangeIndex(len(frame)), frame.columns
+            index, header, keys = pd.RangeIndex(len(frame)), frame.columns, frame.columns
         else:
             raise TmlepyError(
                 f"The data must be a pandas or polars data frame, not {type(data).__name__}."
             )
         if not len(index):
             raise TmlepyError("The data frame has no rows.")
-        names = [normalized(key) for key in keys]
+        names = [*map(normalized, header)]
         repeated = {name for name, times in Counter(names).items() if times > 1}
         return cls(frame, dict(zip(names, keys, strict=True)), repeated, index)
 
-    @property
+    @cached_property
     def names(self) -> tuple[str, ...]:
         return Header(self)
 
@@ -80,7 +87,7 @@ class Frame:
 
     def __getitem__(self, name: str) -> Column:
         if name not in self.columns:
-            column = read_column(self._series(name), name)
+            column = read_column(self._values(self._key(name)), name)
             if self.rows is not None:
                 column = column[self.rows]
             if isinstance(column, Levels):
@@ -90,11 +97,20 @@ class Frame:
         return self.columns[name]
 
     def levels(self, name: str) -> Levels:
-        """A column without missing values as categories, worked out once."""
-        column = self[name]
-        if self.categories.get(name, (None,))[0] is not column:
-            self.categories[name] = column, as_levels(not_dates(column, name))
-        return self.categories[name][1]
+        """A column without missing values as categories."""
+        not_dates(self[name], name)
+        return self._once(name, as_levels)
+
+    def extent(self, name: str) -> tuple[float, float]:
+        """The least and the greatest of a column of numbers, which settle most checks of it."""
+        return self._once(name, extent)
+
+    def _once[Summary](self, name: str, summarize: Callable[[Any], Summary]) -> Summary:
+        """Tables that were made from one another share these, so the column must be the same."""
+        column, known = self[name], self._summaries.get((name, summarize))
+        if known is None or known[0] is not column:
+            known = self._summaries[name, summarize] = column, summarize(column)
+        return known[1]
 
     def find(self, name: object, role: str) -> str:
         """The column that an argument names."""
@@ -115,16 +131,12 @@ class Frame:
     def select(self, rows: Ints) -> Frame:
         """Rows by position, in any order and with repeats."""
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return replace(
-            self,
-            rows=rows if self.rows is None else self.rows[rows],
-            columns=columns,
-            categories={},
-        )
+        rows = rows if self.rows is None else self.rows[rows]
+        return replace(self, rows=rows, columns=columns, _summaries={})
 
     def with_columns(self, columns: Mapping[str, Column]) -> Frame:
-        new = {name: name for name in columns if name not in self.keys}
-        return replace(self, keys=self.keys | new, columns={**self.columns, **columns})
+        keys = self.keys | {name: None for name in columns if name not in self.keys}
+        return replace(self, keys=keys, columns={**self.columns, **columns})
 
     def borrowing(self, sources: Mapping[str, Ints]) -> Any:
         """A new frame of the user's kind, in which some columns are taken from these rows."""
@@ -135,27 +147,40 @@ class Frame:
             ).to_native()
         frame = self.frame.copy(deep=False)
         for key, rows in keyed.items():
-            frame[key] = frame[key].array.take(rows)
+            frame.isetitem(key, frame.iloc[:, key].array.take(rows))
         return frame
 
     def stored(self, name: str) -> pd.Series:
         """A column with the dtype that the user gave it."""
-        if name in self.columns and self.keys[name] not in self.frame.columns:
-            return as_series(self.columns[name])  # One that was derived, such as a lag.
-        series = self._series(name)
+        if (key := self._key(name)) is None:
+            return as_series(self.columns[name])
+        series = self.frame.iloc[:, key] if self._pandas else pd.Series(self._values(key))
         return series if self.rows is None else series.iloc[self.rows]
 
     def missing(self, name: str) -> Flags:
         return is_missing(self[name])
 
+    def holed(self, names: Iterable[str]) -> list[str]:
+        """Those of these columns that have a missing value."""
+        return [
+            name
+            for name in names
+            if (
+                math.isnan(self.extent(name)[0])
+                if isinstance(self[name], np.ndarray)
+                else self.missing(name).any()
+            )
+        ]
+
     def empty_rows(self, first: str) -> Flags:
         """Rows with nothing in any column. Looking at the `first` usually settles it."""
         empty = self.missing(first)
-        if not empty.any():
-            return empty
-        rows = np.flatnonzero(empty)
-        cells = self.frame.iloc[rows].to_numpy(object) if self._pandas else self.frame[rows].rows()
-        empty[rows] = [all(map(_is_blank, row)) for row in cells]
+        for key in range(self.frame.shape[1]) if self._pandas else self.frame.columns:
+            if not empty.any():
+                break
+            cells = self._values(key)[self.places[empty]]
+            numbers = cells.dtype.kind in "biuf"
+            empty[empty.copy()] = pd.isna(cells) if numbers else [*map(_is_blank, cells)]
         return empty
 
     def identifiers(self, name: str) -> Ints:
@@ -197,24 +222,31 @@ class Frame:
     def _pandas(self) -> bool:
         return isinstance(self.frame, pd.DataFrame)
 
-    def _series(self, name: str) -> pd.Series:
+    def _key(self, name: str) -> Any:
         if name not in self.keys:
             raise unknown_column(name, self.names)
         if name in self.repeated:
             times = count([normalized(key) for key in self.frame.columns].count(name), "column")
             raise TmlepyError(f"{times} are named {name!r}. Rename or drop all but one.")
-        series = self.frame[self.keys[name]]
+        return self.keys[name]
+
+    def _values(self, key: Any) -> Any:
+        """A whole column, as an array of numpy's or of pandas."""
         if self._pandas:
-            return series
-        if series.dtype.is_nested():
-            return pd.Series(series.to_list())
-        if series.dtype in (nw.Int128, nw.UInt128):  # numpy has no such type.
-            return pd.Series(series.to_list(), dtype=object).infer_objects()
-        if series.dtype == nw.Enum:
-            return pd.Series(pd.Categorical(series.to_numpy(), series.dtype.categories, True))
-        return pd.Series(
-            series.to_numpy(), dtype="category" if series.dtype == nw.Categorical else None
-        )
+            # pandas has no public way round a Series, which costs more than all checks of it.
+            values = self.frame._get_column_array(key)
+            if isinstance(values, np.ndarray):
+                values = values.view()
+                values.flags.writeable = False
+            return values
+        series = self.frame[key]
+        if (dtype := series.dtype).is_nested():
+            return pd.Series(series.to_list()).array
+        if dtype in (nw.Int128, nw.UInt128):  # numpy has no such type.
+            return pd.Series(series.to_list(), dtype=object).infer_objects().to_numpy()
+        if dtype == nw.Enum:
+            return pd.Categorical(series.to_numpy(), dtype.categories, True)
+        return pd.Categorical(series.to_numpy()) if dtype == nw.Categorical else series.to_numpy()
 
 
 def _is_blank(cell: Any) -> bool:

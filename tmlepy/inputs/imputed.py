@@ -102,7 +102,7 @@ def _is_frame(data: Any) -> bool:
 def _counter(data: Any) -> str | None:
     """The column or the level of the index that numbers the sets."""
     if isinstance(data, pd.DataFrame):
-        names = [*data.columns, *data.index.names]
+        names = [*data.columns.tolist(), *data.index.names]
     else:
         names = nw.from_native(data, eager_only=True).columns
     return next((name for name in names if str(name).casefold() in LONG), None)

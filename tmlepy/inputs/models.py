@@ -110,7 +110,7 @@ class ModelReader:
         ]
         if others and not self.wider:
             raise not_a_covariate(others, self.name)
-        if holed := [name for name in others if table.missing(name).any()]:
+        if holed := table.holed(others):
             raise TmlepyError(
                 f"The {self.name} model uses {describe_missing(table, holed)} with missing values. "
                 "Add them to the question's covariates and give missing= there."

@@ -39,7 +39,7 @@ class NewData:
         rows = Rows(fill(table, self.fills))
         names = [*dict.fromkeys(name for encoder in self.encoders for name in encoder.sources)]
         names = [name for name in names if name not in self.periods]
-        if holed := [name for name in names if rows.table.missing(name).any()]:
+        if holed := rows.table.holed(names):
             if not self.drop:
                 raise TmlepyError(
                     f"The new data lack values in {describe_missing(rows.table, holed)}. Fill "

@@ -8,7 +8,7 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.codes import UNKNOWN, check_codes, check_known
-from tmlepy.inputs.columns import Levels, label
+from tmlepy.inputs.columns import Levels, extent, label
 from tmlepy.inputs.evaluation import LARGEST, evaluate
 from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.meanings import absent_level
@@ -52,7 +52,7 @@ def read_outcome(
     if isinstance(values, Levels):
         values, event = _event(values.used(), factor, rows)
     values = np.where(np.abs(values) < 1 / LARGEST, 0, values)
-    low, high = float(values.min()), float(values.max())
+    low, high = extent(values)
     if censored and low == 1:
         return Outcome(name, np.ones(len(observed)), observed, True, None, 0, 1)
     if low == high:
@@ -69,8 +69,10 @@ def read_outcome(
             f"The outcome {name!r} lies outside bounds={bounds} in {outside}: it runs from "
             f"{low:g} to {high:g}. Widen the bounds or correct those values."
         )
-    y = np.full(len(observed), values[0])
-    y[observed] = values
+    y = values
+    if len(values) < len(observed):
+        y = np.full(len(observed), values[0])
+        y[observed] = values
     binary = two_valued and low == 0 and bounds in (None, (0, 1))
     return Outcome(name, y, observed, binary, event, low, high)
 

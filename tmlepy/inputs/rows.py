@@ -83,7 +83,7 @@ class Rows:
 
     def missing_any(self, names: Sequence[str]) -> Flags:
         missing = np.zeros(len(self.table), dtype=bool)
-        for name in names:
+        for name in self.table.holed(names):
             missing |= self.table.missing(name)
         return missing
 
@@ -94,7 +94,7 @@ class Rows:
 
         To "impute" is here only to put in stand-ins, so that the question can be checked.
         """
-        holed = [name for name in [*required, *covariates] if self.table.missing(name).any()]
+        holed = self.table.holed([*required, *covariates])
         if not holed:
             return self
         if how == "drop":

@@ -104,8 +104,9 @@ class Arms:
         return replace(self, reference=position, chosen=True, untreated=untreated)
 
     def check_observed(self, arm: Ints, observed: Flags) -> None:
-        counts = np.bincount(arm[observed], minlength=len(self.labels))
-        for position in np.flatnonzero(counts == 0):
+        if observed.all():
+            return
+        for position in np.flatnonzero(np.bincount(arm, observed, len(self.labels)) == 0):
             raise TmlepyError(
                 f"The outcome is missing in all {count((arm == position).sum(), 'row')} with "
                 f"{self.name} = {self.labels[position]}. Remove that arm from the data."
@@ -137,7 +138,7 @@ def read_treatment(
     """With `columns_only`, the question takes no expression, so no message may suggest one."""
     first, *more = (_read_one(factor, table, context, columns_only) for factor in factors)
     if not more:
-        return replace(first, arms=first.arms.against(reference))
+        return first if reference is None else replace(first, arms=first.arms.against(reference))
     parts = [first, *more]
     shape = [len(part.arms.labels) for part in parts]
     name = " and ".join(part.arms.name for part in parts)
@@ -174,7 +175,7 @@ def _read_one(
     column = evaluate(factor, table, context)
     if isinstance(column, Levels):
         column = column.used()
-    levels = as_levels(column)
+    levels = table.levels(source) if factor.plain else as_levels(column)
     if not (factor.declared or isinstance(column, Levels)):
         _check_few(levels, factor, columns_only)
     check_levels(levels, source, factor.declared)

@@ -56,7 +56,7 @@ class Elsewhere:
         rows = Rows(fill(table, encoded.rows.fills)).without_idle(
             (needed or table.names)[0], weights
         )
-        if holed := [name for name in needed if rows.table.missing(name).any()]:
+        if holed := rows.table.holed(needed):
             if source.missing != "drop":
                 raise TmlepyError(
                     f"The population lacks values in {describe_missing(rows.table, holed)}. Fill "
