@@ -137,6 +137,7 @@ def test_every_question_is_in_english(words, nhefs, cohort):
     written = text(QUESTIONS[words](nhefs, cohort))
     body, _, listed = written.partition("\n\nReferences\n\n")
     assert words in written and not CODE.search(body)
+    assert not re.search("hold all its|past holds|says nothing|value of them[.;]", body)
     cited = re.findall(r"(?:\(after |\(|; )([^();]+, \d{4})(?=[);])", body)
     assert {REFERENCES[one] for one in cited} == {*filter(None, listed.split("\n\n"))}
 

@@ -158,5 +158,10 @@ class Note(str):
         return note
 
 
+def together(*parts: str) -> Note:
+    """Join the parts of a line, and those of its prose."""
+    return Note("".join(parts), "".join(map(prose, parts)))
+
+
 def prose(text: str) -> str:
     return text.prose if isinstance(text, Note) else text

@@ -9,7 +9,7 @@ from tmlepy.arrays import Floats
 from tmlepy.core.knots import knots_of
 from tmlepy.core.nuisance import TREATMENT
 from tmlepy.core.ratio import RATIO
-from tmlepy.errors import TmlepyError
+from tmlepy.errors import Note, TmlepyError
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.models import ModelReader, Reader, usual_readers
@@ -43,8 +43,12 @@ def readers(encoded: EncodedData) -> dict[str, Reader | str]:
 
 def wording(encoded: EncodedData) -> dict[str, Any]:
     return {
-        "assumptions": "the covariates come before the dose and hold all its confounders, and "
-        "each dose is possible at every value of them",
+        "assumptions": Note(
+            "the covariates come before the dose and hold all its confounders, and each dose is "
+            "possible at every value of them",
+            "the covariates come before the dose and include all its confounders "
+            "(exchangeability), and that each dose is possible at every value of them (positivity)",
+        ),
         "doses": [encoded.variables.doses],
         "role_names": {RATIO: "dose"},
         "absent": ABSENT,

@@ -17,7 +17,7 @@ from tmlepy.core.estimand import Estimand
 from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT, Fits, Known, Model
 from tmlepy.core.variance import VARIANCES
-from tmlepy.errors import Note, TmlepyError, check_choice, count, prose, unknown, warn
+from tmlepy.errors import Note, TmlepyError, check_choice, count, together, unknown, warn
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.cohort import Cohort
 from tmlepy.inputs.encoded import EncodedData, read_data
@@ -38,6 +38,16 @@ from tmlepy.results.results import Results
 from tmlepy.results.table import WIDTH, Displayed, plain_html
 
 MOST_TERMS = 30
+# A paper gives the names by which a reviewer knows the assumptions.
+CONFOUNDERS = Note(
+    "the covariates come before the treatment and hold all its confounders",
+    "the covariates come before the treatment and include all its confounders (exchangeability)",
+)
+POSITIVITY = Note(
+    ", and every level is possible at every value of them",
+    ", and that every level is possible at every value of them (positivity)",
+)
+AND_THAT = Note("; ", "; and that ")
 ONLY_TMLE = {
     **{
         name: f"{name}() is only for the results of tp.tmle and tp.survival."
@@ -74,10 +84,7 @@ def usual_assumptions(encoded: EncodedData) -> str:
         return ""
     if encoded.trial:
         return "the covariates were measured before the randomization"
-    return (
-        "the covariates come before the treatment and hold all its confounders, and every "
-        "level is possible at every value of them"
-    )
+    return together(CONFOUNDERS, POSITIVITY)
 
 
 def at_random(missing: str) -> Note:
@@ -107,8 +114,8 @@ def labelled(
     assumptions = usual_assumptions(encoded) if assumptions is None else assumptions
     if missing := encoded.missing_outcomes:
         notes.append(at_random(missing))
-        also = "; " * bool(assumptions) + "outcomes are missing at random given the other variables"
-        assumptions = Note(assumptions + also, prose(assumptions) + also)
+        also = "outcomes are missing at random given the other variables"
+        assumptions = together(assumptions, AND_THAT, also) if assumptions else also
     return Labels(
         title,
         encoded.treatment.arms if encoded.treatment else None,

@@ -9,7 +9,7 @@ from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.intervention import InOverlap, Intervention
 from tmlepy.core.move import Move
 from tmlepy.core.nuisance import Fits
-from tmlepy.errors import Note, TmlepyError, check_choice, joined
+from tmlepy.errors import Note, TmlepyError, check_choice, joined, together
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.policies import changes_dose, pile_note, read_policies
@@ -28,7 +28,7 @@ from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.subgroups import Groupings, grouping, read_subgroups
 from tmlepy.inputs.treatment import Arms, is_continuous
 from tmlepy.inputs.variables import Variables
-from tmlepy.questions.base import read, usual_assumptions
+from tmlepy.questions.base import CONFOUNDERS, read, usual_assumptions
 from tmlepy.record import record
 from tmlepy.results import policies
 from tmlepy.results.regime_words import defined
@@ -136,16 +136,16 @@ class Compared:
 
     @property
     def assumptions(self) -> str:
-        confounders = "the covariates come before the treatment and hold all its confounders"
         if self.moves:
-            return f"{confounders}, and each new dose is one that some people like them received"
+            received = "each new dose is one that some people like them received"
+            return together(CONFOUNDERS, Note(", and ", ", and that "), received)
         incremental = (
             self.odds
             and len(self.rules) <= len(self.odds) + 1
             and OBSERVED in self.labels["regimes"]
         )
         return (
-            confounders
+            CONFOUNDERS
             if incremental or self.population == "overlap"
             else usual_assumptions(self.encoded)
         )

@@ -6,7 +6,8 @@ from tmlepy.arrays import Floats
 from tmlepy.core.nuisance import CENSORING
 from tmlepy.core.stage import MeanOutcome
 from tmlepy.questions.two_steps import TwoWeightings
-from tmlepy.results.retold_stages import Behind, Seen, Stages
+from tmlepy.results.retold_stages import Behind, Stages
+from tmlepy.results.watching import Seen
 
 # The places of mediation's means among the exposed, which come after three others.
 EXPOSED = range(3, 5)

@@ -54,6 +54,11 @@ def step(title: str, formulas: Iterable[str], words: Iterable[str], rows: Table)
     return ExplainedStep(title, "\n".join(latex), " ".join(sentences), rows)
 
 
+def for_each(values: Iterable[float], names: Iterable[str]) -> str:
+    """Write '0.1 for a; 0.2 for b'."""
+    return "; ".join(f"{value:.4g} for {name}" for value, name in zip(values, names, strict=True))
+
+
 def plain(latex: str) -> str:
     """A formula for a terminal."""
 

@@ -2,22 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from tmlepy.arrays import Floats
-from tmlepy.core.collaborative import LEVELS
 from tmlepy.core.density import Density
 from tmlepy.core.estimand import Staged
-from tmlepy.core.fluctuation import FLUCTUATIONS, Submodel
 from tmlepy.core.knots import AtKnots
 from tmlepy.core.nuisance import CENSORING, TREATMENT, Known, Learned, Model, NuisanceFit
 from tmlepy.core.ratio import RATIO, Ratio, Ratios
 from tmlepy.core.truncation import SMALLEST_PROBABILITY, Percentile
-from tmlepy.designs.schemes import Blocks
-from tmlepy.errors import capitalized, count, joined, prose
-from tmlepy.inference.rubin import Pooled
+from tmlepy.errors import capitalized, joined, prose
 from tmlepy.inputs.regimes import OBSERVED
 from tmlepy.learners.ensemble import mean_table
 from tmlepy.learners.families import regression_name
@@ -25,9 +20,18 @@ from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner
 from tmlepy.results import dose_words
+from tmlepy.results.estimator_words import (
+    ESTIMATORS,
+    SEARCH,
+    fluctuation,
+    search,
+    settings,
+    variant,
+)
+from tmlepy.results.fitted import Fitted
+from tmlepy.results.interval_words import intervals
 from tmlepy.results.prose import (
     BOOK,
-    TMLE,
     Prose,
     covariates,
     library_words,
@@ -37,31 +41,6 @@ from tmlepy.results.prose import (
     unwrapped,
 )
 
-if TYPE_CHECKING:
-    from tmlepy.results.results import Results
-
-ESTIMATORS = {
-    "unadjusted": "the unadjusted estimator",
-    "gcomp": "g-computation",
-    "iptw": "inverse probability weighting with normalized weights",
-    "iptw_ht": "inverse probability weighting with unnormalized (Horvitz-Thompson) weights",
-    "iptw_rare": "inverse probability weighting with the treatment model fitted among the controls",
-    "aiptw": "augmented inverse probability weighting",
-    "sdr": "the sequentially doubly robust estimator",
-    "tmle": TMLE,
-    "ctmle": f"collaborative {TMLE}",
-    "tmle_likelihood": f"{TMLE} of each factor of the likelihood",
-    "gcomp_likelihood": "the g-formula with a model for each factor of the likelihood",
-    "cox": "standardization of a proportional hazards model",
-    "wls": "g-computation from a regression weighted by the inverse probability of treatment",
-    "strata": "stratification on fifths of the propensity score",
-    "matching": "nearest-neighbour matching on the propensity score, with replacement",
-    "ancova": "analysis of covariance",
-    "ancova_ii": "analysis of covariance with treatment-covariate interactions",
-    "koch": "Koch's covariance adjustment",
-    "leon": "the augmented estimator of Leon and colleagues",
-    "targeted_ancova": "targeted analysis of covariance",
-}
 # What each role's model predicts.
 RESPONSES = {
     "outcome": "the outcome",
@@ -78,40 +57,11 @@ RESPONSES = {
     RATIO: "the ratio of the dose's density under a regime to that observed, found by classifying "
     "observed and modified copies of the data,",
 }
-OPTIONS = {
-    "truncation": "probabilities truncated at {}",
-    "clip": "initial predictions kept {} of the range from its limits",
-    "winsorize": "the outcome winsorized by {} at each end",
-}
-SEARCH = {
-    "search": "the {} search",
-    "loss": "the {} loss",
-    "penalty": "",
-    "scores": "the propensity score, truncated at {}, among the candidate terms",
-    "patience": "a stop after {} steps without improvement",
-    "screen": "indicators of the covariates screened at a false discovery rate of {}",
-}
 # By the start of the parameters' names.
 CONTRASTS = {
     r"at[etco]\b|\w+_difference": "differences",
     r"(risk|survival|event_free)_ratio": "ratios",
     r"(survival_)?odds_ratio": "odds ratios",
-}
-# The names by which a reviewer knows the assumptions.
-NAMED = {
-    "hold all its confounders": "include all its confounders (exchangeability)",
-    "is possible at every value of them": "is possible at every value of them (positivity)",
-    "is possible for everyone": "is possible for everyone (positivity)",
-    "the whole past holds": "the measured past includes",
-    "before it hold": "before it include",
-    "the 1 period": "the period",
-    ", and every level": ", and that every level",
-    ", and each": ", and that each",
-    "censoring says nothing about": "censoring is independent of",
-    "censoring say nothing about": "censoring are independent of",
-    "; given": "; and that, given",
-    "; outcomes": "; and that outcomes",
-    "; the covariates": "; and that the covariates",
 }
 
 
@@ -129,15 +79,15 @@ class Methods:
     noun = "observation"
     bounded = ""
 
-    def __init__(self, results: Results) -> None:
+    def __init__(self, results: Fitted) -> None:
         self.results, self.labels, self.analysis = results, results._labels, results._analysis
         self.estimator, self.answer = results._estimator, results._answer
         self.english, self.fits = self.labels.words.english, self.answer.nuisances.fits
         self._libraries: set[str] = set()
 
     def text(self) -> Prose:
-        parts = self._question, self._data, self._estimation, self._models, self._intervals
-        return section(part() for part in parts)
+        parts = self._question(), self._data(), self._estimation(), self._models()
+        return section([*parts, intervals(self.results)])
 
     def _question(self) -> Iterator[str]:
         labels, spelled = self.labels, self.english.spelled
@@ -149,8 +99,6 @@ class Methods:
         if kinds and self.analysis.estimand.of_outcome:
             yield f"Effects were expressed as {joined(kinds)}"
         if assumptions := spelled(prose(labels.words.assumptions)):
-            for plain, named in NAMED.items():
-                assumptions = assumptions.replace(plain, named)
             if not labels.cohort.exposures.factors:
                 yield f"The analysis assumes that {assumptions}"
                 return
@@ -176,14 +124,14 @@ class Methods:
         estimator, options = self.estimator, self.estimator.options
         cited = f" ({self.citation()})" * estimator.kind.targets
         own = {key: value for key, value in options.given().items() if key in SEARCH}
-        yield f"We used {self._name(self.results._main)}{cited}{_settings(own, ', with {}')}"
+        yield f"We used {self._name(self.results._main)}{cited}{settings(own, ', with {}')}"
         if estimator.kind.targets:
             yield from self.targeting()
             yield "The targeting step did not converge" * (not self.answer.converged)
         yield "It does not use the covariates" * bool(
             estimator.name == "unadjusted" and self.labels.words.adjusted
         )
-        yield from self._search(self.results._main)
+        yield from search(self.results, self.results._main)
         yield from self.results._own_methods()
         if options.clip is not None and "clip" in estimator.kind.options:
             yield (
@@ -193,27 +141,17 @@ class Methods:
         if options.winsorize:
             yield f"The outcome was winsorized by a fraction of {options.winsorize:g} at each end"
         if others := [one for one in self.analysis.estimators if one != self.results._main]:
-            each = (self._name(one) + self._variant(one) for one in others)
+            every = self.analysis.estimators
+            each = (self._name(one) + variant(every[one], estimator) for one in others)
             yield f"For comparison, we also used {joined(each)}"
             for label in others:
-                yield from self._search(label)
+                yield from search(self.results, label)
 
     def _name(self, label: str) -> str:
         name = self.analysis.estimators[label].name
         if name == "unadjusted" and name in self.labels.headings:
             return f"the unadjusted {self.labels.headings[name]} estimator"
         return ESTIMATORS[name]
-
-    def _variant(self, label: str) -> str:
-        """How a comparator's options differ from the main estimator's."""
-        other, own = self.analysis.estimators[label], self.estimator.options.given()
-        given = other.options.given()
-        differing = {
-            key: given.get(key)
-            for key in other.kind.options
-            if given.get(key) != own.get(key) and (key in given or not other.kind.searches)
-        }
-        return _settings(differing, " (with {})")
 
     def citation(self) -> str:
         return BOOK + "; van der Laan and Gruber, 2010" * self.estimator.kind.searches
@@ -232,40 +170,6 @@ class Methods:
             yield f"For this step the outcome was rescaled to the unit interval by {by}"
         if self.labels.among is not None and not self.fits[TREATMENT].known:
             yield "The propensity score was fluctuated in turn, for as long as that was needed"
-
-    def _search(self, label: str) -> Iterator[str]:
-        if (path := self.results._answers[label].path) is None:
-            return
-        folds = len(np.unique(self.analysis.search_folds()))
-        how = (
-            f"by {folds}-fold cross-validation of the targeted fit (seed {self.analysis.plan.seed})"
-        )
-        first = " in the first imputed data set" * bool(self.results.sets)
-        first += " in the first repeat" * (self.analysis.plan.repeats > 1)
-        kept = path.term[1 : path.chosen + 1]
-        if (options := self.analysis.estimators[label].options).search == "truncation":
-            highest = max(LEVELS[0], cast(float, options.truncation or 0))
-            level = kept[-1].removeprefix("truncation ") if kept else f"{highest:g}"
-            yield f"The collaborative estimator chose its lower bound on the probabilities {how}"
-            yield f"The bound chosen{first} was {level}"
-            return
-        yield (
-            "The collaborative estimator rebuilt the weights from regressions, adding one term at "
-            f"a time, and chose the number of terms {how}"
-        )
-        parts = (re.fullmatch(r"(.*?)(?: \((treatment|censoring)\))?", one) for one in kept)
-        roles: dict[str, list[str]] = {}
-        for term, role in (one.groups("") for one in parts if one):
-            roles.setdefault(role and f" for {role}", []).append(self._candidate(term))
-        each = "; and ".join(joined(terms) + role for role, terms in roles.items())
-        yield f"It selected {each or 'no terms'}{first}"
-
-    def _candidate(self, term: str) -> str:
-        if term.startswith("fitted score"):
-            return f"the {term.replace(' at ', ' truncated at ')} from the full model"
-        if cut := re.fullmatch(r"(.+) > (\w+ percentile)", term):
-            return f"{self.english.term(cut[1])} above its {cut[2]}"
-        return self.english.term(term)
 
     def _models(self) -> Iterator[str]:
         analysis, subjects = self.analysis, dict[str, dict[str, None]]()
@@ -446,99 +350,3 @@ class Methods:
             + " in the first repeat" * (self.analysis.plan.repeats > 1)
             + " before any terms were left out" * self.estimator.kind.searches
         )
-
-    def _intervals(self) -> Iterator[str]:
-        analysis, reported, resampled = (
-            self.analysis,
-            self.results._reported,
-            self.results._resampled,
-        )
-        working, sampling = reported.working, analysis.data.sampling
-        if analysis.plan.repeats > 1:
-            yield (
-                f"The fit was repeated on {analysis.plan.repeats} random splits, and we report "
-                "the median"
-                + ", with the spread between splits added to its variance"
-                * (not resampled)
-            )
-        if not np.isfinite(working.std_err).any():
-            reason = analysis.why_no_interval(self.estimator)
-            yield "No confidence intervals were computed" + f", because {reason}" * bool(reason)
-            return
-        design = self.labels.design.sampling
-        if resampled:
-            draws = working.resampled if isinstance(working, Pooled) else len(working.draws)  # type: ignore[arg-type]
-            samples = count(draws, "bootstrap sample")
-            samples += " of whole clusters" * (sampling.clusters is not None and not design)
-            samples += " that followed the sampling design" * bool(design)
-            how = "bias-corrected and accelerated" if reported.bca else "percentile"
-            yield (
-                f"The variance within each imputed data set was estimated from {samples}"
-                if self.results.sets
-                else f"Confidence intervals were {how} intervals from {samples}"
-            )
-            yield (
-                "The fitted models were held fixed, and only the final step was repeated"
-                if resampled.held
-                else "The models were refitted in each sample"
-            )
-            return
-        allowed = ["the sampling design"] * bool(design)
-        paired = self.labels.trial and self.labels.trial.design.pairs
-        allowed += ["the pairing" if paired else "clustering"] * (
-            sampling.clusters is not None and not design
-        )
-        allowed += ["the balanced randomization"] * isinstance(sampling.scheme, Blocks)
-        allowing = f", allowing for {joined(allowed)}" * bool(allowed)
-        yield f"Standard errors were estimated from the influence curve{allowing}"
-        kind, textbook = self.estimator.kind, analysis.variance == "ic"
-        if kind.mean and kind.uses_g and not kind.uses_q and (textbook or analysis.adaptive()):
-            yield (
-                "They took the weights as known"
-                if textbook
-                else "They took any learned weights as known"
-            )
-        if not textbook:
-            fitting = " and for the fitting of any parametric models" * bool(
-                kind.mean or kind.targets
-            )
-            yield f"They were corrected for small samples{fitting}"
-            yield "Confidence intervals used Student's t distribution"
-            if self.estimator.kind.searches:
-                yield "The variance was enlarged to allow for the collaborative selection"
-        else:
-            yield "Confidence intervals were of the Wald type"
-        if reported.parameters.ratios.any():
-            yield "Those for ratios were formed on the logarithmic scale" * (
-                not reported.parameters.quotients
-            )
-        yield "Those for quotients were Fieller's" * bool(reported.fractions)
-        if analysis.widened and analysis.estimand.roles(self.estimator):
-            yield (
-                "The intervals were widened, because for some kinds of people almost no outcomes "
-                "were observed under a treatment of interest"
-            )
-
-
-def fluctuation(submodel: Submodel) -> str:
-    where = "as regression weights" if submodel.weighted else "in the clever covariate"
-    form = "linear" if submodel.linear else "logistic"
-    single = "single " * submodel.single
-    return f"a {single}{form} fluctuation, with the inverse probability weights {where}"
-
-
-def _settings(options: Mapping[str, Any], form: str) -> str:
-    each = (_setting(key, value) for key, value in options.items())
-    return form.format(joined(each)) if options else ""
-
-
-def _setting(key: str, value: Any) -> str:
-    if value is None:
-        return "no winsorizing" if key == "winsorize" else f"the default {key}"
-    if isinstance(value, Percentile):
-        return f"the weights capped at percentile {value.percent:g}"
-    if key == "fluctuation":
-        return fluctuation(FLUCTUATIONS[value])
-    if key == "penalty":
-        return "a penalized loss" if value else "an unpenalized loss"
-    return (SEARCH | OPTIONS)[key].format(joined(map(str, np.ravel(value))).replace("_", " "))

@@ -28,6 +28,7 @@ from tmlepy.results.explanation import (
     Explanation,
     Shown,
     first_of_each,
+    for_each,
     step,
     tabled,
 )
@@ -112,6 +113,9 @@ class Retelling(ABC):
     @property
     def nuisances(self) -> BoundedFits:
         return self.answer.nuisances
+
+    def for_parameters(self, values: Iterable[float]) -> str:
+        return for_each(values, self.labels.parameters.names)
 
     def mean_name(self, number: int) -> str:
         members = self.labels.parameters.members

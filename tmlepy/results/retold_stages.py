@@ -1,54 +1,29 @@
 """The TMLE of any list of stages, retold. An estimand says only what lies behind its H."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, over_lines, padded
+from tmlepy.arrays import Flags, Floats, padded
 from tmlepy.core import steps
-from tmlepy.core.catalogue import Estimator
-from tmlepy.core.estimators import ONE_EPSILON, MeanEstimate
-from tmlepy.core.fluctuation import Update
 from tmlepy.core.intervention import ArmWeighting, InOverlap
 from tmlepy.core.nuisance import CENSORING, TREATMENT
 from tmlepy.core.policy import RatioWeighting
 from tmlepy.core.ratio import RATIO
-from tmlepy.core.stage import FittedStage, MeanOutcome
+from tmlepy.core.stage import MeanOutcome
 from tmlepy.core.variance import predicted
-from tmlepy.results.explanation import Columns, ExplainedStep, step
+from tmlepy.results.explanation import Columns, ExplainedStep, for_each, step
 from tmlepy.results.retelling import Retelling
 from tmlepy.results.table import Table
+from tmlepy.results.watching import Seen, Told, Watched, by_line
 
 PREDICTION = r"\bar Q(a, W) = E[Y \mid A = a, W]"
 OBSERVED = r"\pi(a, W) = P(Y \text{ observed} \mid A = a, W)"
 # The lines of Q where a rule changes the dose.
 DOSES = "received", "given"
-
-
-class Seen(NamedTuple):
-    """A targeted mean. If it shared its epsilons, it has their `basis` and its `emphasis`."""
-
-    estimate: MeanEstimate
-    basis: Floats
-    emphasis: Floats
-
-
-@dataclass(frozen=True, kw_only=True)
-class Watched(Estimator):
-    """Keeps the means that it targets, or only those in the `wanted` places."""
-
-    wanted: Container[int] | None
-    seen: list[Seen | None] = field(default_factory=list)
-
-    def together(self, means: Sequence[MeanOutcome], *basis: Floats) -> list[MeanEstimate]:
-        found, (x, h) = super().together(means, *basis), basis or (ONE_EPSILON, ONE_EPSILON[0])
-        for one in map(Seen, found, x.swapaxes(0, 1), h, strict=False):
-            self.seen.append(one if self.wanted is None or len(self.seen) in self.wanted else None)
-        return found
 
 
 class Behind(NamedTuple):
@@ -64,40 +39,6 @@ class Behind(NamedTuple):
     factors: Sequence[Columns]
     lines: Sequence[Sequence[str]] = ((),)
     stages: Sequence[str] = ("",)
-
-
-class Told(NamedTuple):
-    """One stage of one mean."""
-
-    seen: Seen
-    fitted: FittedStage
-    factors: Columns
-    lines: Sequence[str]
-
-    @property
-    def update(self) -> Update:
-        assert self.fitted.update is not None
-        return self.fitted.update
-
-    def each(self, heading: str, values: Floats) -> Columns:
-        return by_line(heading, values, self.lines)
-
-    def received(self, values: Floats) -> Floats:
-        return over_lines(values * self.fitted.stage.received)
-
-    @property
-    def h(self) -> Floats:
-        return self.fitted.stage.h * self.seen.emphasis[: len(self.fitted.y)]
-
-    @property
-    def epsilon(self) -> Floats:
-        return self.update.epsilon @ self.seen.basis[:, : len(self.fitted.y)]
-
-
-def by_line(heading: str, values: Floats, lines: Sequence[str]) -> Columns:
-    if len(values) == 1:
-        return {heading: values[0]}
-    return {f"{heading}({line})": own for line, own in zip(lines, values, strict=True)}
 
 
 class Stages(Retelling):
@@ -119,6 +60,9 @@ class Stages(Retelling):
     def means(self) -> dict[str, Seen]:
         self.answer  # noqa: B018 (It runs the estimator.)
         return {name: one for name, one in self.chosen(self.watched.seen).items() if one}
+
+    def for_means(self) -> str:
+        return for_each((one.estimate.value for one in self.means.values()), self.means)
 
     def behind(self, mean: MeanOutcome) -> Behind:
         if isinstance(weighting := mean.weighting, ArmWeighting):
@@ -290,8 +234,7 @@ class Stages(Retelling):
         ]
         if len(self._told) == 1 and not shared:
             (own,) = self._told.values()
-            each = (f"{one.epsilon[0]:.4g} for {name}" for name, one in own.items())
-            words.append(f"Here it is {'; '.join(each)}.")
+            words.append(f"Here it is {for_each((one.epsilon[0] for one in own.values()), own)}.")
 
         def fitted(one: Told) -> Columns:
             part = one.update.part
@@ -330,7 +273,6 @@ class Stages(Retelling):
             columns |= {(name, heading): line for heading, line in each.items()}
         q = (r"\sum_a d_i(a) \, \bar Q^*_i(a)" if lines else r"\bar Q^*_i") + " + c_i" * drifts
         q = rf"\left({q}\right)" if drifts else q
-        values = (f"{one.estimate.value:.4g} for {name}" for name, one in self.means.items())
         words = [
             "Q* is back in the outcome's own unit." * (self._y != "Y"),
             "It is that of the first stage." * (len(self._told) > 1),
@@ -341,7 +283,7 @@ class Stages(Retelling):
             "If g was fitted, s also holds a term that takes out its error."
             * self.labels.in_overlap,
             "The rule rests on the fitted g, and c takes that fit's error out." * drifts,
-            f"That gives {'; '.join(values)}.",
+            f"That gives {self.for_means()}.",
         ]
         formula = rf"\hat\psi = {self.average}{' s_i' * self._shares} \, {q}"
         yield step("Average the predictions", [formula], words, self.shown.table(columns))
@@ -387,62 +329,3 @@ def of_doses(weighting: RatioWeighting, mean: MeanOutcome) -> Behind:
         [factors],
         [DOSES],
     )
-
-
-class Projecting(Stages):
-    """A working model's coefficients, from means that share their epsilons."""
-
-    def mean_names(self) -> Sequence[str]:
-        """Those of the last means to be targeted together."""
-        return [*map(self.labels.arm, range(self.data.n_arms))]
-
-    def chosen(self, seen: Sequence[Seen | None]) -> dict[str, Seen | None]:
-        names = self.mean_names()
-        return {names[k]: seen[k - len(names)] for k in self.some(len(names))}
-
-    def estimand(self) -> Sequence[str]:
-        return [r"E[Y(a) \mid V] \approx m(a, V) = \operatorname{link}^{-1}(\beta^\top X(a, V))"]
-
-    def notation(self) -> str:
-        return super().notation() + " X holds the working model's terms, and V any modifiers."
-
-    def behind(self, mean: MeanOutcome) -> Behind:
-        own = super().behind(mean)
-        return self.projected(own)
-
-    def projected(self, own: Behind) -> Behind:
-        words = "h is the weight that the working model gives to each treatment, and multiplies H."
-        h = own.h[0].replace(" = ", r" = h \, ", 1)
-        return own._replace(h=[h, *own.h[1:]], words=[*own.words, words])
-
-    def epsilons(self) -> tuple[str, str]:
-        words = "All the means are stacked in one regression, with a coefficient e for each term."
-        return r"\epsilon = e^\top X(a, V)", words
-
-    def equation(self) -> str:
-        return r"U = \sum_a h \, X(a, V) \, (\bar Q^*(a, W) - m(a, V))"
-
-    def averaging(self) -> Iterator[ExplainedStep]:
-        columns = {**self.weights}
-        for name, (one, _, h) in self.means.items():
-            columns |= {(name, "Q*"): predicted(one), (name, "h"): h}
-        found = zip(self.labels.parameters.names, self.found.natural.values, strict=True)
-        words = [
-            "Every row's Q* under every treatment, back in the outcome's own unit, is regressed on "
-            "the terms with the weights h. That solves this equation.",
-            f"The coefficients are {'; '.join(f'{value:.4g} for {k}' for k, value in found)}.",
-        ]
-        formulas = [self.equation(), rf"{self.average} U_i = 0"]
-        yield step("Fit the working model", formulas, words, self.shown.table(columns))
-
-    def contrast(self) -> Iterator[ExplainedStep]:
-        return iter(())
-
-    def curve(self) -> tuple[Sequence[str], str, Columns]:
-        over = r"a, \text{stages}" if len(self._told) > 1 else "a"
-        formula = rf"D = M^{{-1}} \left(U + \sum_{{{over}}} X \, I \, H \, (Y - \bar Q^*)\right)"
-        words = (
-            "I is 1 in the rows behind epsilon. M is the derivative of the average U in the "
-            "coefficients, with its sign changed."
-        )
-        return [formula], words, {}

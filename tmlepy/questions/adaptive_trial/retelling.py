@@ -12,7 +12,7 @@ from tmlepy.questions.adaptive_trial.allocation import (
     targeted_means,
     targeting,
 )
-from tmlepy.results.explanation import NO_ROWS, Explanation, Shown, first_of_each, step
+from tmlepy.results.explanation import NO_ROWS, Explanation, Shown, first_of_each, for_each, step
 from tmlepy.results.retelling import SPREAD, combining, verdict
 from tmlepy.results.retold_stages import PREDICTION
 
@@ -40,9 +40,6 @@ def retold(
 
     def by_arm(**columns: np.ndarray) -> dict[tuple[str, str], np.ndarray]:
         return {(names[arm], k): own[arm] for arm in range(2) for k, own in columns.items()}
-
-    def each(values: np.ndarray) -> str:
-        return "; ".join(f"{value:.4g} for {k}" for value, k in zip(values, names, strict=True))
 
     link, spread = r"\operatorname{logit} " * binary, "1" if binary else r"\sigma^2(a, V)"
     moved = rf"{link}\bar Q(a, W) + \epsilon_a H(a, V)"
@@ -81,7 +78,7 @@ def retold(
         step(
             "Fit epsilon",
             [rf"{link}E[Y \mid A = a, W] = {moved}"],
-            [f"Each patient has the weight u. Epsilon is {each(update.epsilon)}."],
+            [f"Each patient has the weight u. Epsilon is {for_each(update.epsilon, names)}."],
             table({"A": patients.arm, "Y": y, "Q": patients.own(fit.q), "H": patients.own(h)}),
         ),
         step(
@@ -90,7 +87,7 @@ def retold(
                 rf"{link}\bar Q^*(a, W) = {moved}",
                 r"\hat\psi_a = \frac{1}{n} \sum_i \bar Q^*(a, W_i)",
             ],
-            [f"The averages are {each(means.values)}."],
+            [f"The averages are {for_each(means.values, names)}."],
             table(by_arm(Q=fit.q, **{"Q*": update.targeted})),
         ),
         *combining(parameters.members[place], names.__getitem__, means.values, found.values[place]),

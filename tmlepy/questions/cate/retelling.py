@@ -77,12 +77,11 @@ class OfScores(Retelling):
             ],
             table(columns | {("", "S"): effect}),
         )
-        found = zip(self.labels.parameters.names, self.found.natural.values, strict=True)
         yield step(
             "Regress the scores on the modifiers",
             [rf"{self.average} X_i \, (S_i - \hat\beta^\top X_i) = 0"],
             [
-                f"Least squares gives {'; '.join(f'{value:.4g} for {k}' for k, value in found)}.",
+                f"Least squares gives {self.for_parameters(self.found.natural.values)}.",
                 "predict() comes from a super learner of the same scores, in place of this line.",
             ],
             table(

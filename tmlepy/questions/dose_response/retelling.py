@@ -11,7 +11,7 @@ from tmlepy.core.nuisance import CENSORING
 from tmlepy.core.ratio import RATIO
 from tmlepy.questions.dose_response.estimand import DoseMeans, Scores
 from tmlepy.questions.dose_response.smoother import Local
-from tmlepy.results.explanation import Columns, ExplainedStep, step, tabled
+from tmlepy.results.explanation import Columns, ExplainedStep, for_each, step, tabled
 from tmlepy.results.retelling import Retelling
 from tmlepy.results.retold_stages import OBSERVED, PREDICTION
 
@@ -79,11 +79,11 @@ class OfCurve(Retelling):
             ],
             table(columns),
         )
-        each = (f"{epsilon:.4g} for {name}" for name, (_, epsilon) in lines.items())
+        each = for_each((epsilon for _, epsilon in lines.values()), lines)
         yield step(
             "Fit epsilon",
             [rf"\epsilon = {self.average} H_i \, (Y_i - \bar Q_i)"],
-            [f"It is the residuals' level at that dose: {'; '.join(each)}."],
+            [f"It is the residuals' level at that dose: {each}."],
             table(
                 {("", "Y - Q"): np.where(self.data.observed, scores.residuals, np.nan)}
                 | dict(self.weights)

@@ -17,7 +17,8 @@ from tmlepy.questions.longitudinal.doses import RatioMechanism
 from tmlepy.questions.longitudinal.estimand import Regimes
 from tmlepy.questions.longitudinal.likelihood import LawSummary
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT, DROPOUT, REDUCED
-from tmlepy.results.methods_text import Methods, fluctuation
+from tmlepy.results.estimator_words import fluctuation
+from tmlepy.results.methods_text import Methods
 from tmlepy.results.prose import BOOK, regression
 
 

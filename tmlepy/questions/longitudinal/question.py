@@ -25,6 +25,7 @@ from tmlepy.errors import (
     checks_keywords,
     count,
     joined,
+    together,
 )
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.doses import Setting
@@ -513,20 +514,19 @@ class Longitudinal(Question):
 
     def _assumptions(self) -> str:
         window = self._history.window
-        past = (
-            "the whole past holds"
-            if window is None
-            else f"the baseline, each period and the {count(window, 'period')} before it hold"
-        )
+        past = Note("the whole past holds", "the measured past includes")
+        if window is not None:
+            said = "the baseline, each period and the {} before it {}".format
+            periods = count(window, "period")
+            past = Note(said(periods, "hold"), said(periods.removeprefix("1 "), "include"))
         chosen, panel = "the treatment and of ", self._timeline.panel
         if self._encoded.trial:
             later = (step for step in panel.steps[1:] if self._records.roles.treated[step.period])
             changes = any(step.treats and not panel.is_settled(step) for step in later)
             chosen = "changes of treatment after the randomization and of " * changes
-        return (
-            f"{past} every confounder of {chosen}censoring, and each regime is possible for "
-            "everyone"
-        )
+        possible = "each regime is possible for everyone"
+        positivity = Note(f", and {possible}", f", and that {possible} (positivity)")
+        return together(past, f" every confounder of {chosen}censoring", positivity)
 
 
 def _cap_note(regime: Regime) -> str:

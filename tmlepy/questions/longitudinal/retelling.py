@@ -11,7 +11,9 @@ from tmlepy.questions.longitudinal.estimand import Regimes, WorkingRegimes
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT, DROPOUT
 from tmlepy.questions.longitudinal.weights import CumulativeWeights
 from tmlepy.results.explanation import Columns, ExplainedStep, step, tabled
-from tmlepy.results.retold_stages import DOSES, Behind, Projecting, Seen, Stages
+from tmlepy.results.retold_models import Projecting
+from tmlepy.results.retold_stages import DOSES, Behind, Stages
+from tmlepy.results.watching import Seen
 
 
 class Sequential(Stages):

@@ -10,7 +10,7 @@ from tmlepy.questions.msm.retelling import OverKnots
 from tmlepy.results import numbers, plots
 from tmlepy.results.arms import PointResults
 from tmlepy.results.doses import DoseResults
-from tmlepy.results.retold_stages import Projecting
+from tmlepy.results.retold_models import Projecting
 from tmlepy.results.working_model import Predictor, WorkingModelResults
 
 MEASURES = {"identity": "Difference", "logit": "Odds ratio", "log": "Ratio"}

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tmlepy.core.knots import AtKnots
 from tmlepy.core.nuisance import CENSORING
-from tmlepy.results.retold_stages import Behind, Projecting
+from tmlepy.results.retold_models import Projecting
+from tmlepy.results.retold_stages import Behind
 
 
 class OverKnots(Projecting):

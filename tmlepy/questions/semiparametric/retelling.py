@@ -33,10 +33,6 @@ class OfSlope(Retelling):
             "function."
         )
 
-    def _listed(self, values: Sequence[float]) -> str:
-        pairs = zip(values, self.labels.parameters.names, strict=True)
-        return "; ".join(f"{value:.4g} for {name}" for value, name in pairs)
-
     def body(self) -> Iterator[ExplainedStep]:
         exposure, data, fits, link = self.exposure, self.data, self.nuisances.fits, self.link
         steps, table = Steps(exposure, self.nuisances, ALL_ROLES), self.shown.table
@@ -50,7 +46,7 @@ class OfSlope(Retelling):
             [
                 *self.models(of_g=False),
                 "Its prediction at A = 0 is put in the model's form by a regression of Y on A V, "
-                f"V and that prediction. The initial beta is {self._listed([*initial.beta])}.",
+                f"V and that prediction. The initial beta is {self.for_parameters(initial.beta)}.",
             ],
             table({"A": exposure.a, "at A = 0": fits[OUTCOME].values[0], "r": initial.r, "Q": q}),
         )
@@ -75,7 +71,7 @@ class OfSlope(Retelling):
                 f"and the weights u{' / pi' * lost}.",
                 "H or u rests on the updated beta, so it is repeated until that rests."
                 * exposure.log,
-                f"Epsilon is {self._listed([*epsilon])}.",
+                f"Epsilon is {self.for_parameters(epsilon)}.",
             ],
             table({("", "Y"): y, ("", "Q"): q, **self.weights, **h}),
         )
@@ -86,7 +82,7 @@ class OfSlope(Retelling):
                 r"\hat\beta = \beta_0 + \epsilon",
             ],
             [
-                f"The update keeps the model's form. Beta is now {self._listed([*fit.beta])}.",
+                f"The update keeps the model's form. Beta is now {self.for_parameters(fit.beta)}.",
                 "The ratio is its exponential." * exposure.log,
                 f"So {self.name} is {self.found.natural.values[self.place]:.4g}.",
             ],

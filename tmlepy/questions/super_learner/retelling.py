@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.learners.ensemble import Ensemble
-from tmlepy.results.explanation import NO_ROWS, ExplainedStep, Shown, step, tabled
+from tmlepy.results.explanation import NO_ROWS, ExplainedStep, Shown, for_each, step, tabled
 
 
 def ensemble_steps(
@@ -47,7 +47,6 @@ def ensemble_steps(
         ],
         tabled(candidates[["cv_risk", "std_err"]]),
     )
-    weights = zip(ensemble.fits, ensemble.weights, strict=True)
     yield step(
         "Weigh the candidates",
         [
@@ -56,7 +55,7 @@ def ensemble_steps(
         ],
         [
             "The discrete method gives all the weight to one candidate, and the convex one may "
-            f"share it out. Here alpha is {'; '.join(f'{w:.4g} for {k}' for k, w in weights)}."
+            f"share it out. Here alpha is {for_each(ensemble.weights, ensemble.fits)}."
         ],
         shown.table(held_out | {("", "mixed"): np.dot(ensemble.weights, ensemble.out_of_fold)}),
     )

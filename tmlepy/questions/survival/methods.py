@@ -13,7 +13,8 @@ from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.follow_up import ENTRY
 from tmlepy.questions.survival.hazards import COX, Hazard
 from tmlepy.questions.survival.models import BASELINE
-from tmlepy.results.methods_text import Methods, fluctuation
+from tmlepy.results.estimator_words import fluctuation
+from tmlepy.results.methods_text import Methods
 
 
 class HazardMethods(Methods):

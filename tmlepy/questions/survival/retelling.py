@@ -18,7 +18,7 @@ from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.follow_up import ENTRY
 from tmlepy.questions.survival.pieces import pieces
 from tmlepy.questions.survival.weights import inverse_weights, uncensored
-from tmlepy.results.explanation import Columns, ExplainedStep, step, tabled
+from tmlepy.results.explanation import Columns, ExplainedStep, for_each, step, tabled
 from tmlepy.results.retelling import Retelling
 from tmlepy.results.table import Table
 
@@ -276,12 +276,12 @@ class OfHazards(Retelling):
         for name, one in self.told.items():
             columns |= {(name, "P"): one.risk} | ({(name, "s"): one.share} if shares else {})
         total = self.average + r" \sum_{\text{parts}}" * self._ruled + " s_i" * shares + r" \, P_i"
-        each = (f"{values[number]:.4g} for {self.mean_name(number)}" for number in self.numbers)
+        each = for_each(values[self.numbers], map(self.mean_name, self.numbers))
         words = [
             "The weights l turn a curve into the share of the time that is lost."
             * self._restricted,
             "s is each person's weight in the population." * shares,
-            f"The estimates are {'; '.join(each)}.",
+            f"The estimates are {each}.",
         ]
         formulas = [
             r"P = \sum_k l_k \, F^*(k)" if self._restricted else "P = F^*(k)",

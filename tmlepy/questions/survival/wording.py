@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tmlepy.arrays import Floats
-from tmlepy.errors import Note, count, joined
+from tmlepy.errors import Note, count, joined, together
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import label
 from tmlepy.questions import contrasts
@@ -259,9 +259,12 @@ class Wording:
 
     def _assumptions(self) -> str:
         late = self.risks.follow_up.first is not None
-        censoring = (
-            f"{'entry and censoring say' if late else 'censoring says'} nothing about the event"
-        )
+        censoring = Note("censoring says nothing about", "censoring is independent of")
+        if late:
+            censoring = Note(
+                "entry and censoring say nothing about", "entry and censoring are independent of"
+            )
         if self.asked.compared is None:
-            return f"given the covariates, {censoring}"
-        return f"{self.asked.assumptions}; given them and the treatment, {censoring}"
+            return together("given the covariates, ", censoring, " the event")
+        given = Note("; ", "; and that, "), "given them and the treatment, "
+        return together(self.asked.assumptions, *given, censoring, " the event")

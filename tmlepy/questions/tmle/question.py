@@ -11,7 +11,7 @@ from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, KINDS, LINEAR_ADJUSTMENTS,
 from tmlepy.core.estimand import Estimand
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import OUTCOME, Fits, Learned, Model
-from tmlepy.errors import Note, TmlepyError, checks_keywords, prose
+from tmlepy.errors import Note, TmlepyError, checks_keywords, prose, together
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.designs import CaseControl
 from tmlepy.inputs.formula import Term
@@ -22,7 +22,7 @@ from tmlepy.inputs.variables import listed, read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import TRIAL_LIBRARY, SuperLearner
 from tmlepy.questions import contrasts
-from tmlepy.questions.base import Question, labelled, split_effect
+from tmlepy.questions.base import AND_THAT, Question, labelled, split_effect
 from tmlepy.questions.compared import DIFFERENCES, Compared, needed_for
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.tmle.comparators import ANCOVA
@@ -166,9 +166,13 @@ class Comparison(Compared):
                 labels.words.estimand.replace("had everyone", "had the other population"),
                 prose(labels.words.estimand).replace("had everyone", "had the target population"),
             ),
-            assumptions=f"{labels.words.assumptions}; the covariates hold everything that changes "
-            "the outcome and differs between the study and that population, in which every kind "
-            "of person is one that the study has",
+            assumptions=together(
+                labels.words.assumptions,
+                AND_THAT,
+                "the covariates hold everything that changes the outcome and differs between the "
+                "study and that population, in which every kind of person is one that the "
+                "study has",
+            ),
         )
         labels = replace(
             labels,

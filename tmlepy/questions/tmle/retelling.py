@@ -10,7 +10,8 @@ from tmlepy.core.stage import MeanOutcome
 from tmlepy.core.variance import predicted
 from tmlepy.questions.tmle.transport import Carried
 from tmlepy.results.explanation import Columns, ExplainedStep, Shown, step
-from tmlepy.results.retold_stages import Behind, Stages, Told
+from tmlepy.results.retold_stages import Behind, Stages
+from tmlepy.results.watching import Told
 
 
 class InOtherRows(Stages):
@@ -44,7 +45,7 @@ class InOtherRows(Stages):
         words = [
             f"The average is over the m = {len(weights):,} rows of the other population, with any "
             "weights w of their own, and in the outcome's own unit.",
-            f"It is {'; '.join(f'{one.value:.4g} for {name}' for name, one in each.items())}.",
+            f"It is {self.for_means()}.",
         ]
         formula = r"\hat\psi = \frac{1}{m} \sum_j w_j \, \bar Q^*(a, W_j)"
         table = shown.table({("", "w"): weights, **columns})
