@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, over_lines
+from tmlepy.arrays import Flags, Floats
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import Estimator
@@ -84,10 +84,10 @@ class DoseMeans(AtKnots):
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
     ) -> list[Solved]:
         scores, cut = Scores(self, nuisances), self.truncated(nuisances)
-        each = (
-            Solved.join([scores.solve(one, at, analysis.variance_of(one)) for at in self.at])
-            for one in estimators
-        )
+        asked = [(one, analysis.variance_of(one)) for one in estimators]
+        # One dose at a time, so that the estimators share its kernels and no others are in memory.
+        by_dose = [[near.solve(*one) for one in asked] for near in map(scores.near, self.at)]
+        each = map(Solved.join, zip(*by_dose, strict=True))
         low, high = analysis.data.bounds or ((0, 1) if analysis.data.binary else (None, None))
         return [replace(one, values=np.clip(one.values, low, high), truncated=cut) for one in each]
 
@@ -117,54 +117,77 @@ class Scores:
 
     @cached_property
     def residuals(self) -> Floats:
-        return self.nuisances.data.y - over_lines(self.nuisances.q[1:] * self.means.shares)
+        return self.nuisances.data.y - np.einsum(
+            "kn,kn->n", self.nuisances.q[1:], self.means.shares
+        )
 
-    def solve(self, estimator: Estimator, at: float, variance: str | None) -> Solved:
-        """The value, with `direct` weights on the residuals and others on the knots' means."""
-        kind, data, means = estimator.kind, self.nuisances.data, self.means
-        sampling, distances = data.sampling, means.distances(at)
+    def near(self, dose: float) -> Near:
+        return Near(self, dose)
+
+    def through_q(self, on_knots: Floats, direct: Floats, variance: str | None) -> Floats:
+        """The covariates' part of the curve and, with a `variance`, that of a GLM's coefficients.
+
+        The value has `direct` weights on the residuals, and others on the knots' means.
+        """
+        curve = on_knots @ self.nuisances.q[1:] - on_knots @ self.curve
+        fit = self.nuisances.fits[OUTCOME]
+        if not (variance and fit.glm):
+            return curve
+        by_q = np.empty((1, *fit.values.shape))
+        by_q[0, 0] = 0
+        np.multiply(self.means.shares, -direct, out=by_q[0, 1:])
+        by_q[0, 1:] += on_knots[:, None]
+        error = error_of_weights([fit.dependence(by_q)], len(curve), variance == "calibrated")
+        return curve + np.ravel(error)
+
+
+@record
+class Near:
+    """The local quadratics around one `dose`: a `plain` one, and one that is `weighted` by w."""
+
+    scores: Scores
+    dose: float
+
+    @cached_property
+    def plain(self) -> Local:
+        sampling = self.scores.nuisances.data.sampling
+        return Local.wide_enough(self.scores.means.distances(self.dose), sampling)
+
+    @cached_property
+    def weighted(self) -> Local:
+        return self.plain.times(self.scores.weights)
+
+    def solve(self, estimator: Estimator, variance: str | None) -> Solved:
+        kind, scores, means = estimator.kind, self.scores, self.scores.means
+        data, calibrated = scores.nuisances.data, variance == "calibrated"
         if not kind.uses_g:
-            on_knots: Floats = shares(means.knots, np.array([at]))[:, 0]
-            curve = self._through_q(on_knots, np.zeros(1), variance, True)
+            on_knots: Floats = shares(means.knots, np.array([self.dose]))[:, 0]
+            curve = scores.through_q(on_knots, np.zeros(1), variance)
             terms = ErrorTerms(curve[None]) if variance else None
-            return Solved.of(np.array([on_knots @ self.curve]), 0.0, terms, sampling)
-        plain = Local.wide_enough(distances, sampling)
+            return Solved.of(np.array([on_knots @ scores.curve]), 0.0, terms, data.sampling)
         direct: Floats
         by_log_weight: Floats
         if kind.uses_q and not kind.targets:
-            local, direct = plain, plain.pull * self.weights
-            value, left = plain.fit(self.expected + self.weights * self.residuals)
-            by_log_weight = direct * self.residuals
+            local, direct = self.plain, self.plain.pull * scores.weights
+            value, left = local.fit(scores.expected + scores.weights * scores.residuals)
+            by_log_weight = direct * scores.residuals
         else:
-            local = Local.of(plain.x[:, 1], self.weights, sampling)
-            value, left = local.fit(self.residuals if kind.uses_q else data.y)
+            local = self.weighted
+            value, left = local.fit(scores.residuals if kind.uses_q else data.y)
             direct, by_log_weight = local.pull, local.pull * left
         error: Floats = local.pull * left
         plug_in: Floats = np.zeros(1)
         if kind.targets:
-            smoothed, bends = plain.fit(self.expected)
-            value, plug_in = value + smoothed, plain.pull * bends
+            smoothed, bends = self.plain.fit(scores.expected)
+            value, plug_in = value + smoothed, self.plain.pull * bends
         if variance is None:
             return Solved(np.array([value]))
-        if calibrated := variance == "calibrated":
-            dependences = self.weighting.dependences([-by_log_weight[None, None]])
+        if calibrated:
+            dependences = scores.weighting.dependences([-by_log_weight[None, None]])
             error = error * repair(local.leverage).factor
             error = error + error_of_weights(dependences, len(error))
         if kind.uses_q:
-            on_knots = sampling.mean(means.shares * plain.pull)
-            plug_in = plug_in + self._through_q(on_knots, direct, variance, calibrated)
+            on_knots = means.shares @ data.sampling.weighted(self.plain.pull) / len(data.y)
+            plug_in = plug_in + scores.through_q(on_knots, direct, variance if calibrated else None)
         terms = ErrorTerms(np.atleast_2d(error), direct[None] if calibrated else None)
-        return Solved.of(np.array([value]), plug_in, terms, sampling)
-
-    def _through_q(
-        self, on_knots: Floats, direct: Floats, variance: str | None, of_glm: bool
-    ) -> Floats:
-        """The covariates' part of the curve and, if asked, that of a GLM's coefficients."""
-        curve = on_knots @ self.nuisances.q[1:] - on_knots @ self.curve
-        fit = self.nuisances.fits[OUTCOME]
-        if not (variance and of_glm and fit.glm):
-            return curve
-        by_q = np.zeros((1, *fit.values.shape))
-        by_q[0, 1:] = on_knots[:, None] - self.means.shares * direct
-        error = error_of_weights([fit.dependence(by_q)], len(curve), variance == "calibrated")
-        return curve + np.ravel(error)
+        return Solved.of(np.array([value]), plug_in, terms, data.sampling)

@@ -10,7 +10,6 @@ from tmlepy.arrays import Floats
 from tmlepy.core.nuisance import CENSORING
 from tmlepy.core.ratio import RATIO
 from tmlepy.questions.dose_response.estimand import DoseMeans, Scores
-from tmlepy.questions.dose_response.smoother import Local
 from tmlepy.results.explanation import Columns, ExplainedStep, for_each, step, tabled
 from tmlepy.results.retelling import Retelling
 from tmlepy.results.retold_stages import OBSERVED, PREDICTION
@@ -21,16 +20,6 @@ class OfCurve(Retelling):
     def scores(self) -> Scores:
         assert isinstance(self.analysis.estimand, DoseMeans)
         return Scores(self.analysis.estimand, self.nuisances)
-
-    @cached_property
-    def smoothers(self) -> dict[str, tuple[Local, Local]]:
-        """Around each dose: the plain quadratic, and the one with the weights."""
-        means, sampling, found = self.scores.means, self.data.sampling, {}
-        for number in self.numbers:
-            plain = Local.wide_enough(means.distances(means.at[number]), sampling)
-            weighted = Local.of(plain.x[:, 1], self.scores.weights, sampling)
-            found[self.mean_name(number)] = plain, weighted
-        return found
 
     def body(self) -> Iterator[ExplainedStep]:
         scores, fits, table = self.scores, self.nuisances.fits, self.shown.table
@@ -61,7 +50,9 @@ class OfCurve(Retelling):
             table({"r": fits[RATIO].values[0], **observed, "u": scores.weights}),
         )
         columns, lines = dict[tuple[str, str], Floats](), {}
-        for name, (plain, local) in self.smoothers.items():
+        for number in self.numbers:
+            name, near = self.mean_name(number), scores.near(scores.means.at[number])
+            plain, local = near.plain, near.weighted
             columns |= {
                 (name, "x"): plain.x[:, 1],
                 (name, "L"): plain.pull,

@@ -22,37 +22,40 @@ class Local(NamedTuple):
     """A weighted quadratic around one dose. `pull` is each row's weight in its intercept."""
 
     x: Floats
-    weights: Floats
+    kernel: Floats
     inverse: Floats
     pull: Floats
     sampling: Sampling
 
     @classmethod
-    def of(cls, distances: Floats, weights: Floats | float, sampling: Sampling) -> Local:
-        """`distances` are in bandwidths. The sampling weights multiply the others."""
-        x = np.array([np.ones(len(distances)), distances, distances**2]).T
-        kernel = np.exp(-x[:, 2] / 2) * weights
+    def of(cls, x: Floats, kernel: Floats, sampling: Sampling) -> Local:
+        """The sampling weights multiply the `kernel`."""
         inverse = invert(gram(x, sampling.weighted(kernel)))
-        pull = len(x) * kernel * (x @ inverse[0])
-        return cls(x, sampling.weighted(kernel), inverse, pull, sampling)
+        return cls(x, kernel, inverse, len(x) * kernel * (x @ inverse[0]), sampling)
 
     @classmethod
     def wide_enough(cls, distances: Floats, sampling: Sampling) -> Local:
-        """Among sparse doses, a quadratic could pass through them all, leaving no residuals."""
+        """`distances` are in bandwidths. Among sparse doses the kernel is widened, or a quadratic
+        could pass through them all, leaving no residuals."""
         for widening in WIDENINGS:
-            local = cls.of(distances / widening, 1.0, sampling)
+            line = distances / widening
+            x = np.array([np.ones(len(line)), line, line**2]).T
+            local = cls.of(x, np.exp(-x[:, 2] / 2), sampling)
             if effective_size(local.pull) >= min(FEWEST_EFFECTIVE, len(distances) / 5):
                 break
         return local
 
+    def times(self, weights: Floats) -> Local:
+        return self.of(self.x, self.kernel * weights, self.sampling)
+
     def fit(self, y: Floats) -> tuple[float, Floats]:
         """The intercept, and the residuals."""
-        coef = self.inverse @ ((self.weights * y) @ self.x)
+        coef = self.inverse @ ((self.sampling.weighted(self.kernel) * y) @ self.x)
         return float(coef[0]), y - self.x @ coef
 
     @property
     def leverage(self) -> Floats:
-        return leverage(self.x, self.weights, self.sampling, self.inverse)
+        return leverage(self.x, self.sampling.weighted(self.kernel), self.sampling, self.inverse)
 
 
 def best_bandwidth(dose: Floats, y: Floats, weights: Floats) -> float:
