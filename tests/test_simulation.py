@@ -1,5 +1,10 @@
 """The Monte Carlo runner, and the book's tables through it."""
 
+import os
+import warnings
+from functools import partial
+from uuid import uuid4
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -51,7 +56,14 @@ def test_failures_are_counted_with_their_reason_and_seed():
     assert f"{len(study.failures)} replicates failed" in str(study)
 
 
-def test_processes_and_a_dask_cluster_give_one_answer():
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def test_processes_and_a_dask_cluster_give_one_answer(client):
     def run(n_jobs):
         scenario, model = tp.scenarios.bounded_outcome(1), tp.tmle("Y ~ A | W", confounded(100))
         study = tp.simulate(
@@ -61,15 +73,83 @@ def test_processes_and_a_dask_cluster_give_one_answer():
         return study, repeated, model.fit("glm").bootstrap(8, n_jobs=n_jobs)
 
     alone, processes = run(1), run(2)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
-        with joblib.parallel_config(backend="dask"):
-            remote = run(None)
-        assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 3
+    with joblib.parallel_config(backend="dask"):
+        remote = run(None)
+    assert sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values()) >= 3
     for other in (processes, remote):
         pd.testing.assert_frame_equal(other[0].estimates, alone[0].estimates)
         assert_same(other[1], alone[1])
         assert_same(other[2], alone[2])
+
+
+def signing(folder):
+    """A super learner whose loss, a lambda, leaves a file named for the process at each call."""
+    folder.mkdir(parents=True)
+    return tp.learners.SuperLearner(
+        ["mean", "glm"],
+        method="discrete",
+        loss=lambda y, p: (folder / f"{os.getpid()} {uuid4()}").touch() or (y - p) ** 2,
+    )
+
+
+def shared_out(model, folder, client):
+    """Check that workers give the same results and warnings, and fit every treatment model.
+
+    Return the processes that fitted the outcome's: alone, with `n_jobs`, and on the cluster.
+    """
+
+    def run(name, **options):
+        models = {one: signing(folder / name / one) for one in ("outcome_model", "treatment_model")}
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            res = model.fit("glm", folds=2, seed=5, estimators=["aiptw"], **models, **options)
+        signed = ([int(f.name.split()[0]) for f in (folder / name / k).iterdir()] for k in models)
+        ours = [str(one.message) for one in caught if one.category is tp.TmlepyWarning]
+        return res, ours, *signed
+
+    alone, processes = run("alone"), run("processes", n_jobs=2)
+    with joblib.parallel_config(backend="dask"):
+        remote = run("remote")
+    assert alone[1] and set(alone[3]) == {os.getpid()}
+    for res, warned, _, treatment in (processes, remote):
+        assert_same(res, alone[0])
+        assert str(res.summary()) == str(alone[0].summary()) and warned == alone[1]
+        assert len(treatment) == len(alone[3]) and os.getpid() not in treatment
+    assert set(remote[3]) <= set(client.run(os.getpid).values())
+    return [one[2] for one in (alone, processes, remote)]
+
+
+@pytest.mark.parametrize("drawn", [True, False])
+def test_imputed_sets_are_fitted_on_the_workers(drawn, client, tmp_path):
+    data, cut = confounded(150), 0.2
+    data["K"] = data["K"].where(data.index % 6 > 0)
+    sets = data if drawn else tp.Imputed([data.fillna({"K": one}) for one in (3, 6)])
+    regimes = {"some": lambda d: 1 * (d["W"] > cut), "none": 0}
+    model = tp.tmle(
+        "Y ~ A | W + I(K^cut)", sets, regimes=regimes, missing=tp.Impute(2) if drawn else "raise"
+    )
+    model.fit = partial(model.fit, censoring_model="glm")  # Each set warns that it is idle.
+    _, *others = shared_out(model, tmp_path, client)
+    assert os.getpid() not in others[0] + others[1]
+
+
+@pytest.mark.parametrize(
+    ("question", "formula", "options"),
+    [
+        (tp.tmle, "Y ~ D | W", {}),
+        (tp.survival, "Surv(K, B) ~ D | W", {"times": [3]}),
+        (tp.longitudinal, "Y ~ D + E | W | K", {}),
+    ],
+)
+def test_policies_go_to_the_workers_and_their_outcome_fit_stays(
+    question, formula, options, client, tmp_path
+):
+    doses = np.random.default_rng(1).normal(5, 1, (2, 150))
+    data = confounded(150).assign(D=doses[0], E=doses[1])
+    # The second goes so far that it warns.
+    regimes = {"less": lambda d, a: 0.95 * d[a], "more": lambda d, a: d[a] + 3}
+    model = question(formula, data, regimes=regimes, **options)
+    alone, processes, remote = shared_out(model, tmp_path, client)
+    assert alone == processes == remote
 
 
 @pytest.mark.parametrize(

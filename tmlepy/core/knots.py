@@ -1,6 +1,5 @@
 """A dose set to each of some knots, for questions about the mean at every dose."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -10,13 +9,11 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS
-from tmlepy.core.data import Data
 from tmlepy.core.density import fit_density
-from tmlepy.core.estimand import Estimand
-from tmlepy.core.fitting import CrossFitting, Fitter
-from tmlepy.core.nuisance import CENSORING, Fits, Learned, Model
-from tmlepy.core.policy import RatioWeighting
-from tmlepy.core.ratio import RATIO
+from tmlepy.core.fitting import Fitter
+from tmlepy.core.nuisance import CENSORING, Learned
+from tmlepy.core.policy import Dosed, RatioWeighting
+from tmlepy.core.ratio import RATIO, Ratios
 from tmlepy.lazy import special
 from tmlepy.parallel import Resources
 from tmlepy.record import record
@@ -32,15 +29,18 @@ def knots_of(dose: Floats, most: int) -> Floats:
 
 def shares(knots: Floats, doses: Floats) -> Floats:
     """The (knots, doses) weights of linear interpolation."""
-    return np.array([np.interp(doses, knots, line) for line in np.eye(len(knots))])
+    place = np.interp(doses, knots, np.arange(len(knots)))
+    below, columns = np.minimum(place.astype(np.intp), len(knots) - 2), np.arange(len(doses))
+    weights = np.zeros((len(knots), len(doses)))
+    weights[[below, below + 1], columns] = below + 1 - place, place - below
+    return weights
 
 
 @record
-class AtKnots(Estimand):
+class AtKnots(Dosed):
     """Q has a line for the `dose` as received, and then one for each of the `knots`."""
 
     estimators = DEFAULT_ESTIMATORS
-    fluctuations = ("weighted",)
     g_roles = (RATIO, CENSORING)
 
     dose: Floats
@@ -53,15 +53,11 @@ class AtKnots(Estimand):
     def take(self, rows: Ints) -> Self:
         return replace(self, dose=self.dose[rows])
 
-    def learn(
-        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
-    ) -> Fits:
-        usual = {role: model for role, model in models.items() if role != RATIO}
-        fits = Estimand.learn(self, data, usual, plan, resources)
-        if isinstance(model := models.get(RATIO), Learned):
-            with Fitter.open(data, plan, resources, 2 * model.size) as fitter:
-                fits[RATIO] = fit_density(fitter, model, self.dose)
-        return fits
+    def n_fits(self) -> int:
+        return 2
+
+    def ratios(self, fitter: Fitter, model: Learned, resources: Resources) -> Ratios:
+        return fit_density(fitter, model, self.dose)
 
     def weighting(self, nuisances: BoundedFits) -> RatioWeighting:
         return RatioWeighting(nuisances)

@@ -4,18 +4,21 @@ Q has a line for the doses as observed, and one for each policy. The density rat
 of 1 / g, and is a weight in the fluctuation.
 """
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
+from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.data import Data
+from tmlepy.core.estimand import Estimand
 from tmlepy.core.fitting import CrossFitting, Fitter
 from tmlepy.core.move import Move
 from tmlepy.core.nuisance import CENSORING, Fits, Learned, Model
-from tmlepy.core.ratio import RATIO, Ratios, expected_doses, fit_ratio
+from tmlepy.core.ratio import RATIO, Ratio, Ratios, each_policy, expected_doses, fit_ratio
 from tmlepy.core.stage import Stage, Weighting
 from tmlepy.core.support import Following, Gap, Support
 from tmlepy.core.truncation import SMALLEST_PROBABILITY, lower_bound
@@ -29,19 +32,51 @@ from tmlepy.record import record
 RECEIVED, GIVEN = np.eye(2)[..., None]
 
 
-def learn_ratios(
-    moves: Sequence[Move],
-    data: Data,
-    models: Mapping[str, Model],
-    plan: CrossFitting,
-    resources: Resources,
-) -> Fits:
-    """Each policy's ratio, if that is among the models."""
-    if not isinstance(model := models.get(RATIO), Learned):
-        return {}
-    work = model.size * sum(len(move.piles) for move in moves)
-    with Fitter.open(data, plan, resources, work) as fitter:
-        return {RATIO: Ratios.of([fit_ratio(fitter, model, *one) for one in enumerate(moves, 1)])}
+class Dosed(Estimand):
+    """It is about a dose, so a density ratio is learned beside its other models."""
+
+    fluctuations = ("weighted",)
+
+    @abstractmethod
+    def n_fits(self) -> int:
+        """How many times the ratio's model is fitted, for the progress bar."""
+
+    @abstractmethod
+    def ratios(self, fitter: Fitter, model: Learned, resources: Resources) -> Ratios: ...
+
+    def learn(
+        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
+    ) -> Fits:
+        usual = {role: model for role, model in models.items() if role != RATIO}
+        fits = super().learn(data, usual, plan, resources)
+        if isinstance(model := models.get(RATIO), Learned):
+            with Fitter.open(data, plan, resources, model.size * self.n_fits()) as fitter:
+                fits[RATIO] = self.ratios(fitter, model, resources)
+        return fits
+
+
+class Moving(Dosed):
+    """It is about some `moves` of the `doses`, which share every model but the ratio."""
+
+    moves: Sequence[Move]
+    doses: Sequence[str]
+
+    def n_fits(self) -> int:
+        return sum(len(move.piles) for move in self.moves)
+
+    def ratios(self, fitter: Fitter, model: Learned, resources: Resources) -> Ratios:
+        def fit(fitter: Fitter, policy: tuple[int, Move]) -> Ratio:
+            return fit_ratio(fitter, model, *policy)
+
+        moving = sum(1 for move in self.moves if move.moved.any())
+        return Ratios.of(each_policy(fit, [*enumerate(self.moves, 1)], moving, fitter, resources))
+
+    def moved_gaps(self, analysis: Analysis) -> list[list[Gap]]:
+        data = analysis.data
+        return [
+            policy_gaps(move, analysis.covariates, self.doses, data.observed, data.sampling)
+            for move in self.moves
+        ]
 
 
 @record

@@ -4,18 +4,20 @@ The rows as observed are stacked on copies with the policy's doses. The odds of 
 ratio. A row and its copy share a fold.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints, take_rows
-from tmlepy.core.fitting import Fitter
+from tmlepy.core.data import Data
+from tmlepy.core.fitting import CrossFitting, Fitter
 from tmlepy.core.move import TIED, Move, Pile
 from tmlepy.core.nuisance import Learned, Nuisance, NuisanceFit
 from tmlepy.inference.calibration import Dependence
+from tmlepy.lazy import load
 from tmlepy.learners.ensemble import mean_table
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM
@@ -24,6 +26,7 @@ from tmlepy.learners.linalg import invert
 from tmlepy.learners.newton import GLMSolution
 from tmlepy.learners.shapes import unskewed
 from tmlepy.learners.wrappers import OnColumns
+from tmlepy.parallel import Resources, replicate
 from tmlepy.record import record
 
 RATIO = "density ratio"
@@ -118,6 +121,36 @@ def fit_ratio(fitter: Fitter, model: Learned, line: int, move: Move) -> Ratio:
     return Ratio(move.seen & ~move.moved, parts)
 
 
+def each_policy[Policy, Fitted](
+    fit: Callable[[Fitter, Policy], Fitted],
+    policies: Sequence[Policy],
+    moving: int,
+    fitter: Fitter,
+    resources: Resources,
+) -> list[Fitted]:
+    """Fit every policy's ratios: on joblib's workers, if several policies are `moving` anyone."""
+    if moving < 2 or (joblib := load("joblib")).effective_n_jobs(resources.n_jobs) == 1:
+        return [fit(fitter, one) for one in policies]
+    # Cores that no policy would have become threads.
+    own = Resources(max(joblib.effective_n_jobs(resources.n_jobs or 1) // moving, 1))
+    # A learner may hold a lambda, which only cloudpickle can send.
+    sent = joblib.wrap_non_picklable_objects(
+        partial(_on_worker, fit, fitter.data, fitter.plan, own)
+    )
+    return replicate(sent, policies, resources, "density ratio")
+
+
+def _on_worker[Policy, Fitted](
+    fit: Callable[[Fitter, Policy], Fitted],
+    data: Data,
+    plan: CrossFitting,
+    resources: Resources,
+    policy: Policy,
+) -> Fitted:
+    with Fitter.open(data, plan, resources, 1) as fitter:
+        return fit(fitter, policy)
+
+
 def has_formula(model: Learned) -> bool:
     learner = model.learner
     if isinstance(learner, SuperLearner):
@@ -126,7 +159,8 @@ def has_formula(model: Learned) -> bool:
 
 
 def is_skewed(doses: Floats) -> bool:
-    return bool(abs(np.mean((doses - doses.mean()) ** 3)) > SKEWED * doses.std() ** 3)
+    centred = doses - doses.mean()
+    return bool(abs(np.mean(centred**2 * centred)) > SKEWED * doses.std() ** 3)
 
 
 def covariates(features: Features) -> Features:

@@ -10,11 +10,12 @@ from tmlepy.core.fitting import Fitter
 from tmlepy.core.move import Move
 from tmlepy.core.nuisance import Learned
 from tmlepy.core.policy import GIVEN, policy_gaps
-from tmlepy.core.ratio import Ratio, Ratios, fit_ratio
+from tmlepy.core.ratio import Ratio, Ratios, each_policy, fit_ratio
 from tmlepy.core.support import Gap
 from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.calibration import Dependence
 from tmlepy.learners.newton import GLMSolution
+from tmlepy.parallel import Resources
 from tmlepy.questions.longitudinal.designs import Stepwise, recent
 from tmlepy.questions.longitudinal.mechanism import Mechanism
 from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
@@ -67,18 +68,29 @@ class RatioMechanism(Mechanism):
 
     @classmethod
     def fit(
-        cls, panel: Panel, fitter: Fitter, regimes: Sequence[DoseRegime], model: Stepwise
+        cls,
+        panel: Panel,
+        fitter: Fitter,
+        regimes: Sequence[DoseRegime],
+        model: Stepwise,
+        resources: Resources,
     ) -> RatioMechanism:
-        values = np.ones((len(regimes), len(panel.steps), len(panel.x)))
-        ratios = [dict[int, Ratio]() for _ in regimes]
-        for regime, own, lines in zip(regimes, ratios, values, strict=True):
+        def fit(fitter: Fitter, regime: DoseRegime) -> dict[int, Ratio]:
+            own = {}
             for number, step, move in regime.steps(panel):
                 chosen = model.periods[step.period]
                 assert chosen.learner is not None
                 learned = Learned(chosen.learner, chosen.under(panel, step, regime))
                 own[number] = fit_ratio(fitter, learned, 1, move)
-                with np.errstate(divide="ignore"):
-                    lines[number, : step.size] = 1 / own[number].values
+            return own
+
+        moving = sum(any(move.moved.any() for move in one.moves.values()) for one in regimes)
+        ratios = each_policy(fit, regimes, moving, fitter, resources)
+        values = np.ones((len(regimes), len(panel.steps), len(panel.x)))
+        with np.errstate(divide="ignore"):
+            for own, lines in zip(ratios, values, strict=True):
+                for number, ratio in own.items():
+                    lines[number, : len(ratio.values)] = 1 / ratio.values
         steps = ([own[number] for own in ratios] for number in ratios[0])
         return cls(values, risks=[t for own in steps for t in Ratios.of(own).risks], ratios=ratios)
 

@@ -149,7 +149,7 @@ class Regimes(Estimand):
             mechanisms = Mechanisms(self.panel, fitter, strata)
             doses = [one for one in self.regimes if isinstance(one, DoseRegime)]
             return {
-                role: RatioMechanism.fit(self.panel, fitter, doses, one)
+                role: RatioMechanism.fit(self.panel, fitter, doses, one, resources)
                 if doses and role == ASSIGNMENT
                 else mechanisms.fit((KINDS | REDUCED)[role], one)
                 for role, one in chosen.items()

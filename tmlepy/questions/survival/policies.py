@@ -4,7 +4,7 @@ The residuals are those at the doses received, weighted by the density ratio. Th
 averaged are those at the policy's doses.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import field, replace
 from functools import partial
 from itertools import chain, product
@@ -16,18 +16,15 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, Estimator
-from tmlepy.core.data import Data
-from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.move import Move
-from tmlepy.core.nuisance import TREATMENT, Fits, Model, NuisanceFit
-from tmlepy.core.policy import learn_ratios, policy_gaps
+from tmlepy.core.nuisance import TREATMENT, NuisanceFit
+from tmlepy.core.policy import Moving
 from tmlepy.core.ratio import RATIO, Ratio, Ratios
 from tmlepy.core.support import Gap
 from tmlepy.core.truncation import SMALLEST_PROBABILITY
 from tmlepy.core.variance import Solved
 from tmlepy.inference.calibration import Repair, error_of_weights
 from tmlepy.inputs.columns import label
-from tmlepy.parallel import Resources
 from tmlepy.questions.survival.curve import Curve
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.follow_up import DROPOUT, ENTRY
@@ -72,11 +69,10 @@ class MovedArm(Arm):
 
 
 @record
-class PolicyRisks(Risks):
+class PolicyRisks(Moving, Risks):
     """Each of its rules stands for one of the `moves` of some `doses`."""
 
     estimators = (*DEFAULT_ESTIMATORS, "iptw_ht")
-    fluctuations = ("weighted",)
     g_roles = (RATIO, DROPOUT, ENTRY)
 
     moves: Sequence[Move] = ()
@@ -85,19 +81,8 @@ class PolicyRisks(Risks):
     def take(self, rows: Ints) -> PolicyRisks:
         return replace(Risks.take(self, rows), moves=[move.take(rows) for move in self.moves])
 
-    def learn(
-        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
-    ) -> Fits:
-        hazards = {role: model for role, model in models.items() if role != RATIO}
-        ratios = learn_ratios(self.moves, data, models, plan, resources)
-        return Risks.learn(self, data, hazards, plan, resources) | ratios
-
     def gaps(self, analysis: Analysis) -> list[list[Gap]]:
-        sampling, everyone = analysis.data.sampling, analysis.data.observed
-        each = [
-            policy_gaps(move, analysis.covariates, self.doses, everyone, sampling)
-            for move in self.moves
-        ]
+        sampling, each = analysis.data.sampling, self.moved_gaps(analysis)
         moved = (
             [gap.times(rows / sampling.mean(rows)) for gap in own]
             for rows, _, own, _ in product(self.populations, self.parts, each, self.loadings)

@@ -1,6 +1,6 @@
 """`tp.tmle` where regimes change the dose received."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -11,25 +11,22 @@ from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS
 from tmlepy.core.data import Data
 from tmlepy.core.estimand import Staged
-from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.move import Move
-from tmlepy.core.nuisance import CENSORING, Fits, Model
-from tmlepy.core.policy import RatioWeighting, learn_ratios, policy_gaps
+from tmlepy.core.nuisance import CENSORING
+from tmlepy.core.policy import Moving, RatioWeighting
 from tmlepy.core.ratio import RATIO
 from tmlepy.core.stage import MeanOutcome
 from tmlepy.core.support import Gap
-from tmlepy.parallel import Resources
 from tmlepy.record import record
 from tmlepy.results.imputation import over_sets, stacked
 from tmlepy.results.policies import PolicyResults, Shift
 
 
 @record
-class Policies(Staged):
+class Policies(Moving, Staged):
     """The mean under each of the `moves` of some `doses`, in each of the `populations`."""
 
     estimators = (*DEFAULT_ESTIMATORS, "iptw_ht", "sdr")
-    fluctuations = ("weighted",)
     g_roles = (RATIO, CENSORING)
 
     moves: Sequence[Move]
@@ -43,22 +40,11 @@ class Policies(Staged):
         moves = [move.take(rows) for move in self.moves]
         return replace(self, moves=moves, populations=self.populations[:, rows])
 
-    def learn(
-        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
-    ) -> Fits:
-        usual = {role: model for role, model in models.items() if role != RATIO}
-        ratios = learn_ratios(self.moves, data, models, plan, resources)
-        return Staged.learn(self, data, usual, plan, resources) | ratios
-
     def _shares(self, data: Data) -> Floats:
         return self.populations / data.sampling.mean(self.populations)[:, None]
 
     def gaps(self, analysis: Analysis) -> list[list[Gap]]:
-        data = analysis.data
-        each = [
-            policy_gaps(move, analysis.covariates, self.doses, data.observed, data.sampling)
-            for move in self.moves
-        ]
+        data, each = analysis.data, self.moved_gaps(analysis)
         return [[gap.times(share) for gap in own] for share in self._shares(data) for own in each]
 
     def means(self, nuisances: BoundedFits) -> list[MeanOutcome]:
