@@ -422,3 +422,35 @@ def test_censoring_before_the_treatment_beside_rows_that_just_stop():
     res = model.fit("glm")
     assert res.nobs == n
     assert abs(res.params["ate[always vs never]"] - 2) < 3 * res.bse["ate[always vs never]"] < 0.3
+
+
+def test_balance_judges_only_the_weights_that_a_regime_uses():
+    """The sick are all but sure to be treated, which matters only to a regime that withholds it."""
+    rng, n = np.random.default_rng(0), 3000
+    data = pd.DataFrame({"L1": rng.exponential(size=n), "L2": rng.exponential(size=n)})
+    for t in (1, 2):
+        data[f"A{t}"] = rng.binomial(1, expit(4 * data[f"L{t}"] - 1))
+    data["Y"] = rng.normal(size=n)
+
+    def fit(regime, g="glm"):
+        model = tp.longitudinal("Y ~ A1 + A2 | L1 | L2", data, regimes={"rule": regime})
+        return model.fit(treatment_model=g, estimators="iptw", variance="ic")
+
+    def advice(res):
+        return res.diagnostics().frame.loc["Balance", "advice"]
+
+    assert not advice(fit(1))
+    assert advice(fit([1, 0]))
+    wrong = fit(1, "~ 1")
+    assert advice(wrong)
+    gap = data.query("A1 * A2 == 1")["L2"].mean() - data.query("A1 == 1")["L2"].mean()
+    means = wrong.balance().loc[(2, "L2"), ["mean_after[0]", "mean_after[1]"]]
+    np.testing.assert_allclose(means, data["L2"].mean() + np.array([0, gap]))
+    assert fit(["A1", 1]).balance().index.unique("period").tolist() == [2]
+
+
+def test_later_periods_are_not_fitted(cohort):
+    early = start(cohort, times=2).fit(["glm"], estimators="iptw", folds=2)
+    assert len(early.learners.index.unique(0)) == 4
+    cut = start(cohort.query("visit <= 3"), times=2).fit("glm")
+    assert_same(start(cohort, times=2).fit("glm"), cut)

@@ -1,5 +1,6 @@
 """A GLM fitted on all rows, and the error that its coefficients pass on to an estimate."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +55,13 @@ class FittedGLM:
         if self.y.ndim > 1 or self.features.is_fixed:
             return np.atleast_2d(root.mean)
         return self.family.mean(self.features.linear(root.coef, root.eta))
+
+    def under(self, features: Features) -> FittedGLM:
+        """The same fit, predicting under other settings of the same design."""
+        other = replace(self, features=features)
+        vars(other).update(vars(self) | vars(other))
+        vars(other).pop("predictions", None)
+        return other
 
     @cached_property
     def is_exact(self) -> bool:

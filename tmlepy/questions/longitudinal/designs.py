@@ -61,17 +61,18 @@ class History:
         return {t for t in range(period) if t >= start or (self.with_first and not t)}
 
     def columns(self, panel: Panel, period: int, with_arm: bool) -> Ints:
-        earliest = 0 if self.window is None else period - self.window
-        first = (panel.measured == 0) & ~panel.is_arm & self.with_first
-        recent = (first | (panel.measured >= earliest)) & (panel.measured <= period) & self.allowed
-        if not with_arm:
-            recent &= ~(panel.is_arm & (panel.measured == period))
-        return np.flatnonzero((panel.measured < 0) | recent)
+        measured = panel.measured
+        seen = measured <= period if with_arm else measured + panel.is_arm <= period
+        if self.window is not None:
+            first = (measured == 0) & ~panel.is_arm & self.with_first
+            seen &= first | (measured >= period - self.window)
+        return ((measured < 0) | (seen & self.allowed)).nonzero()[0]
 
     def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
         return self._features(panel, step, self.columns(panel, step.period, with_arm))
 
-    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+    def under(self, step: Step, regime: Regime) -> Features:
+        panel = regime.panel
         kept = self.columns(panel, step.period, with_arm=True)
         features, varying = self._features(panel, step, kept), np.flatnonzero(panel.is_arm[kept])
         if regime.plan is not None and len(varying):
@@ -145,13 +146,11 @@ class Formula:
             return self.after.observed(panel, step, with_arm)
         return self.features.take(self.row[step.period, : step.size])
 
-    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
+    def under(self, step: Step, regime: Regime) -> Features:
         if self.after and not step.treats:
-            return self.after.under(panel, step, regime)
-        features, settings = (
-            self.features,
-            self.planned.get((regime.name, regime.start), self.branched),
-        )
+            return self.after.under(step, regime)
+        features = self.features
+        settings = self.planned.get((regime.name, regime.start), self.branched)
         if settings is not None and (regime.plan is not None or regime.branches(step) is not None):
             features = features.varied(self.varying, settings)
         return features.take(self.row[step.period, : step.size])
@@ -172,10 +171,6 @@ class PeriodModel:
     def observed(self, panel: Panel, step: Step, with_arm: bool) -> Features:
         return Features.join([design.observed(panel, step, with_arm) for design in self.designs])
 
-    def under(self, panel: Panel, step: Step, regime: Regime) -> Features:
-        """The outcome's design, whose arms are the regime's plan or its branches."""
-        return Features.join([design.under(panel, step, regime) for design in self.designs])
-
 
 @record
 class Stepwise(Model):
@@ -188,6 +183,10 @@ class Stepwise(Model):
     def size(self) -> int:
         learners = (one.learner for one in self.periods)
         return max((one.size for one in learners if isinstance(one, SuperLearner)), default=0)
+
+    def under(self, step: Step, regime: Regime) -> Features:
+        """The outcome's design, whose arms are the regime's plan or its branches."""
+        return Features.join([one.under(step, regime) for one in self.periods[step.period].designs])
 
     def take(self, rows: Ints) -> Stepwise:
         return replace(self, periods=[model.take(rows) for model in self.periods])

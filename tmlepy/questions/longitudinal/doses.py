@@ -31,11 +31,10 @@ class DoseRegime(Regime):
     lines: Mapping[int, Floats] = field(kw_only=True)
     doses: Sequence[Sequence[str]] = field(kw_only=True)
 
-    def take(self, rows: Ints) -> DoseRegime:
+    def take(self, rows: Ints, panel: Panel) -> DoseRegime:
         moves = {period: move.take(rows) for period, move in self.moves.items()}
-        return replace(
-            self, moves=moves, lines={k: one[..., rows] for k, one in self.lines.items()}
-        )
+        lines = {period: one[..., rows] for period, one in self.lines.items()}
+        return replace(self, panel=panel, moves=moves, lines=lines)
 
     def branches(self, step: Step) -> Floats | None:
         return GIVEN if step.treats and step.period in self.moves else None
@@ -43,18 +42,18 @@ class DoseRegime(Regime):
     def settings(self, step: Step) -> Floats:
         return self.lines[step.period][..., : step.size]
 
-    def steps(self, panel: Panel) -> Iterator[tuple[int, Step, Move]]:
-        """Those with a dose, each with its number and the move of those present."""
-        for number, step in enumerate(panel.steps):
-            if self.branches(step) is not None:
+    def steps(self, last: int) -> Iterator[tuple[int, Step, Move]]:
+        """Those with a dose up to the `last` period, with their numbers and moves."""
+        for number, step in enumerate(self.panel.steps):
+            if step.period <= last and self.branches(step) is not None:
                 yield number, step, self.moves[step.period].take(np.arange(step.size))
 
-    def gaps(self, panel: Panel, sampling: Sampling) -> Iterator[Gap]:
+    def gaps(self, last: int, sampling: Sampling) -> Iterator[Gap]:
         """Each person counts in the first period in which they lack support."""
         left = np.ones(sampling.n_rows, dtype=bool)
-        for _, step, move in self.steps(panel):
+        for _, step, move in self.steps(last):
             names = self.doses[step.period]
-            for gap in policy_gaps(move, recent(panel, step), names, move.seen, sampling):
+            for gap in policy_gaps(move, recent(self.panel, step), names, move.seen, sampling):
                 mass = padded(gap.mass, len(left)) * left
                 yield gap._replace(mass=mass, period=step.period)
                 left &= mass == 0
@@ -69,24 +68,24 @@ class RatioMechanism(Mechanism):
     @classmethod
     def fit(
         cls,
-        panel: Panel,
         fitter: Fitter,
         regimes: Sequence[DoseRegime],
         model: Stepwise,
+        last: int,
         resources: Resources,
     ) -> RatioMechanism:
         def fit(fitter: Fitter, regime: DoseRegime) -> dict[int, Ratio]:
             own = {}
-            for number, step, move in regime.steps(panel):
+            for number, step, move in regime.steps(last):
                 chosen = model.periods[step.period]
                 assert chosen.learner is not None
-                learned = Learned(chosen.learner, chosen.under(panel, step, regime))
+                learned = Learned(chosen.learner, model.under(step, regime))
                 own[number] = fit_ratio(fitter, learned, 1, move)
             return own
 
         moving = sum(any(move.moved.any() for move in one.moves.values()) for one in regimes)
         ratios = each_policy(fit, regimes, moving, fitter, resources)
-        values = np.ones((len(regimes), len(panel.steps), len(panel.x)))
+        values = np.ones((len(regimes), len(regimes[0].panel.steps), len(fitter.data.y)))
         with np.errstate(divide="ignore"):
             for own, lines in zip(ratios, values, strict=True):
                 for number, ratio in own.items():

@@ -65,9 +65,10 @@ class Regimes(Estimand):
     reduced: bool = False
 
     def take(self, rows: Ints) -> Self:
-        regimes = [regime.take(rows) for regime in self.regimes]
+        panel = self.panel.take(rows)
+        regimes = [regime.take(rows, panel) for regime in self.regimes]
         judged = None if self.judged is None else self.judged[rows]
-        return replace(self, panel=self.panel.take(rows), regimes=regimes, judged=judged)
+        return replace(self, panel=panel, regimes=regimes, judged=judged)
 
     def roles(self, estimator: Estimator) -> tuple[str, ...]:
         kind = estimator.kind
@@ -107,14 +108,13 @@ class Regimes(Estimand):
         return [self._followed(course)[0] for course in self.courses]
 
     def _followed(self, course: Course) -> Flags:
-        lines = (self.regimes[r].followed(self.panel, self.span(course)) for r in course.regimes)
-        return np.array([final(own, len(self.panel.x)) > 0 for own in lines])
+        return np.array([self.regimes[r].completed(self.span(course)) > 0 for r in course.regimes])
 
     def gaps(self, analysis: Analysis) -> list[list[Gap]]:
         return [own for (own,) in self._gaps(analysis.data.sampling)]
 
     def _gaps(self, sampling: Sampling) -> list[list[list[Gap]]]:
-        each = [RegimeSupport(self.panel, one, self.last, sampling) for one in self.regimes]
+        each = [RegimeSupport(one, self.last, sampling) for one in self.regimes]
         return [[each[r].until(course.end) for r in course.regimes] for course in self.courses]
 
     def outcomes(self, data: Data) -> Floats:
@@ -142,26 +142,20 @@ class Regimes(Estimand):
             if role != OUTCOME and isinstance(one, Stepwise)
         }
         strata = self.regimes if self.stratified else ()
-        work = (
-            sum(one.size for one in chosen.values()) * len(self.panel.steps) * max(len(strata), 1)
-        )
-        with Fitter.open(data, plan, resources, work) as fitter:
-            mechanisms = Mechanisms(self.panel, fitter, strata)
+        work = sum(one.size for one in chosen.values()) * len(self.panel.span(0, self.last))
+        with Fitter.open(data, plan, resources, work * max(len(strata), 1)) as fitter:
+            mechanisms = Mechanisms(self.panel, fitter, self.last, strata)
             doses = [one for one in self.regimes if isinstance(one, DoseRegime)]
             return {
-                role: RatioMechanism.fit(self.panel, fitter, doses, one, resources)
+                role: RatioMechanism.fit(fitter, doses, one, self.last, resources)
                 if doses and role == ASSIGNMENT
                 else mechanisms.fit((KINDS | REDUCED)[role], one)
                 for role, one in chosen.items()
             }
 
     def weights(self, nuisances: BoundedFits) -> list[CumulativeWeights]:
-        return [
-            CumulativeWeights.of(
-                self.panel, one, number, self.panel.span(one.start, self.last), nuisances
-            )
-            for number, one in enumerate(self.regimes)
-        ]
+        each = enumerate(self.regimes)
+        return [CumulativeWeights.of(one, number, self.last, nuisances) for number, one in each]
 
     def truncated(self, nuisances: BoundedFits) -> Flags:
         return np.any([one.truncated() for one in self.weights(nuisances)], axis=0)
@@ -170,53 +164,35 @@ class Regimes(Estimand):
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
     ) -> list[Solved]:
         weighted = any(map(self._weighs, estimators))
-        weights, model = (
-            self.weights(nuisances if weighted else nuisances.view({})),
-            analysis.models.get(OUTCOME, Stepwise(())),
-        )
+        weights = self.weights(nuisances if weighted else nuisances.view({}))
+        model = analysis.models.get(OUTCOME, Stepwise(()))
         assert isinstance(model, Stepwise)
-        sequences = {(one.kind.targets, one.name == "sdr") for one in estimators if one.kind.uses_q}
-        work = (
-            len(sequences)
-            * model.size
-            * sum(len(one.regimes) * len(self.span(one)) for one in self.courses)
-        )
-        with Fitter.open(analysis.data, analysis.plan, analysis.resources, work) as fitter:
-            regressions = Regressions(
-                self.panel, fitter, model, self.bounds, nuisances.clip, self.stratified
-            )
 
-            def means(fits: Regressions, place: int) -> list[MeanOutcome]:
+        def solve(fitter: Fitter, panel: Panel, bounds: tuple[float, float]) -> list[Solved]:
+            fits = Regressions(panel, fitter, model, bounds, nuisances.clip, self.stratified)
+            law = Likelihood(fits, self.last)
+
+            def means(place: int) -> list[MeanOutcome]:
                 course = self.courses[place]
-                return [
-                    fits.mean(weights[r], self.span(course), self.judged) for r in course.regimes
-                ]
+                span = self.span(course)
+                return [fits.mean(weights[r], span, self.judged) for r in course.regimes]
 
-            def solve(fits: Regressions) -> list[Solved]:
-                law = Likelihood(fits, self.last)
-                asked = [law.asked(one, analysis.variance_of(one)) for one in estimators]
-                # As in R's ltmle, IPTW's textbook curve takes the weights to average one.
-                solved = self._solve(asked, partial(means, fits), analysis.data.sampling, weighted)
-                return [
-                    replace(
-                        own,
-                        converged=own.converged and estimator.name not in law.unsolved,
-                        fits={OUTCOME: law.summary(estimator, own.predicted)},
-                    )
-                    for estimator, own in zip(estimators, solved, strict=True)
-                ]
+            asked = [law.asked(one, analysis.variance_of(one)) for one in estimators]
+            # As in R's ltmle, IPTW's textbook curve takes the weights to average one.
+            solved = self._solve(asked, means, analysis.data.sampling, weighted)
+            return [*map(law.finished, estimators, solved, strict=True)]
 
-            solved = solve(regressions)
+        sequences = {(one.kind.targets, one.name == "sdr") for one in estimators if one.kind.uses_q}
+        stages = sum(len(one.regimes) * len(self.span(one)) for one in self.courses)
+        work = len(sequences) * stages * model.size
+        with Fitter.open(analysis.data, analysis.plan, analysis.resources, work) as fitter:
+            solved = solve(fitter, self.panel, self.bounds)
             if self.survivors:
-                dead = solve(
-                    Regressions(
-                        self.panel.of_deaths, fitter, model, (0, 1), nuisances.clip, self.stratified
-                    )
-                )
+                dead = solve(fitter, self.panel.of_deaths, (0, 1))
                 solved = [*map(partial(_in_survivors, self.bounds[0]), solved, dead, strict=True)]
-        truncated = (
-            np.any([one.truncated() for one in weights], axis=0) if analysis.variance else None
-        )
+        if not analysis.variance:
+            return solved
+        truncated = np.any([one.truncated() for one in weights], axis=0)
         return [replace(one, truncated=truncated) for one in solved]
 
     def _solve(

@@ -106,12 +106,12 @@ class Chain:
         return np.broadcast_to(self.weights.regime.plan, self.settings.panel.arm.shape)
 
     def _followed(self, number: int) -> Flags:
-        return self.weights.followed[number - self.span[0]] > 0
+        return self.weights.regime.followed[number] > 0
 
     def _columns(self, period: int) -> Columns:
         panel = self.settings.panel
-        step = panel.steps[panel.span(period, period)[0]]
-        return self.settings.model.periods[period].under(panel, step, self.weights.regime).columns
+        step = panel.steps[panel.treating[period]]
+        return self.settings.model.under(step, self.weights.regime).columns
 
     def _width(self, period: int) -> int:
         return len(self._columns(period).names)

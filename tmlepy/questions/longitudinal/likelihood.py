@@ -1,7 +1,7 @@
 """The book's TMLE over time (A.11): update each factor of the likelihood, from the last back."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +12,9 @@ from tmlepy.core import steps
 from tmlepy.core.catalogue import OF_LIKELIHOOD, Estimator
 from tmlepy.core.estimators import ONE_EPSILON, MeanEstimate
 from tmlepy.core.fluctuation import SOLVED
-from tmlepy.core.nuisance import NuisanceFit
+from tmlepy.core.nuisance import OUTCOME, NuisanceFit
 from tmlepy.core.stage import FittedStage, Initial, MeanOutcome
+from tmlepy.core.variance import Solved
 from tmlepy.errors import Note
 from tmlepy.inference.calibration import repair
 from tmlepy.learners.families import GAUSSIAN
@@ -63,7 +64,12 @@ class Likelihood:
         )
         return own, variance if estimator.kind.targets else None
 
-    def summary(self, estimator: Estimator, baseline: Floats | None) -> NuisanceFit:
+    def finished(self, estimator: Estimator, solved: Solved) -> Solved:
+        converged = solved.converged and estimator.name not in self.unsolved
+        fits = {OUTCOME: self._summary(estimator, solved.predicted)}
+        return replace(solved, converged=converged, fits=fits)
+
+    def _summary(self, estimator: Estimator, baseline: Floats | None) -> NuisanceFit:
         """The outcome model, as this estimator fitted it."""
         if estimator.name not in OF_LIKELIHOOD:
             return self.settings.summary(baseline)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -23,18 +23,21 @@ FEWEST_TO_LEARN = 5
 
 @record
 class Mechanisms:
-    """Fits them. With `strata`, each regime's followers are fitted apart."""
+    """Fits them up to the `last` period. With `strata`, each regime's followers are apart."""
 
     panel: Panel
     fitter: Fitter
+    last: int
     strata: Sequence[Regime] = ()
 
     def fit(self, kind: str, model: Stepwise) -> Mechanism:
         """The chances of the treatment received, or of the censoring, at every step."""
         strata: Sequence[Regime | None] = self.strata or [None]
         values = np.ones((len(strata), len(self.panel.steps), len(self.panel.x)))
+        # A pooled model learns from the later periods too.
+        steps = self.panel.steps[: None if model.pooled else self.panel.treating[self.last] + 1]
         parts = [
-            self._fill(lines, kind, model, dict(self._rows(kind, regime)))
+            self._fill(lines, kind, model, dict(self._rows(kind, steps, regime)))
             for lines, regime in zip(values, strata, strict=True)
         ]
         risks = [table for part in parts[0] for table in part.fit.risks]
@@ -42,22 +45,23 @@ class Mechanisms:
         given = [number for number, one in enumerate(periods) if one.known is not None]
         return Mechanism(values, risks=risks, known=not any(parts), parts=parts, given=given)
 
-    def _rows(self, kind: str, regime: Regime | None) -> Iterator[tuple[int, Ints]]:
+    def _rows(
+        self, kind: str, steps: Sequence[Step], regime: Regime | None
+    ) -> Iterator[tuple[int, Ints]]:
         """The people to fit at each step at which they did not all do the same."""
         panel = self.panel
         following: Flags = np.ones(len(panel.x), dtype=bool)
-        for number, step in enumerate(panel.steps):
+        for number, step in enumerate(steps):
             rows = following[: step.size]
             if regime is not None and step.period >= regime.start:
-                following = rows & (regime.agreement(panel, step) > 0)
+                following = rows & (regime.agreement(step) > 0)
                 if kind == CENSORING and not panel.lost_first:
                     rows = following
             if kind == TREATMENT:
-                certain = panel.settled[step.period, : step.size] | (step.lost & panel.lost_first)
-                rows = rows & step.treats & ~certain
+                rows = rows & panel.free(step)
             done = self._done(kind, step)[rows]
-            if len(done) and np.ptp(done):
-                yield number, np.flatnonzero(rows)
+            if len(done) and (done != done[0]).any():
+                yield number, rows.nonzero()[0]
 
     def _done(self, kind: str, step: Step) -> Ints:
         """Staying is one more choice, between two arms."""
@@ -79,8 +83,9 @@ class Mechanisms:
                 chances[number, people] = known[people]
         parts = [self._fit(kind, model, group) for group in groups.values()]
         for part in parts:
-            numbers = np.repeat([*part.rows], [len(people) for people in part.rows.values()])
-            chances[numbers, part.person] = part.chance
+            start = 0
+            for number, people in part.rows.items():
+                chances[number][people] = part.chance[start : (start := start + len(people))]
         return parts
 
     def _fit(self, kind: str, model: Stepwise, rows: Mapping[int, Ints]) -> ChanceFit:
@@ -115,7 +120,8 @@ ASSIGNMENT, DROPOUT = KINDS
 REDUCED = {f"reduced {role}": kind for role, kind in KINDS.items()}
 
 
-class ChanceFit(NamedTuple):
+@record
+class ChanceFit:
     """One fit. It has some people's `rows` at each step, and `line` is what they did there."""
 
     fit: NuisanceFit
@@ -123,9 +129,15 @@ class ChanceFit(NamedTuple):
     person: Ints
     line: Ints
 
-    @property
+    @cached_property
     def chance(self) -> Floats:
         return self.fit.values[self.line, np.arange(len(self.line))]
+
+    @cached_property
+    def _log_slope(self) -> Dependence:
+        """The derivative of each row's log chance in the GLM's predictions."""
+        own = self.line == np.arange(len(self.fit.values))[:, None]
+        return self.fit.dependence((own / np.maximum(self.chance, 1e-300))[None])
 
     def dependence(self, by_log: Mapping[int, Floats]) -> Dependence:
         """From the (sums, people) derivatives in the log chance at some steps."""
@@ -136,9 +148,8 @@ class ChanceFit(NamedTuple):
             else np.zeros((sums, len(people)))
             for number, people in self.rows.items()
         ]
-        by_chance = np.hstack(lines) / np.maximum(self.chance, 1e-300)
-        own = self.line == np.arange(len(self.fit.values))[:, None]
-        return self.fit.dependence(own * by_chance[:, None])._replace(person=self.person)
+        glm, slope, *_ = self._log_slope
+        return Dependence(glm, slope * np.concatenate(lines, axis=1)[:, None], person=self.person)
 
 
 @record

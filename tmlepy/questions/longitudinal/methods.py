@@ -33,7 +33,7 @@ class RegimeMethods(Methods):
 
     def _data(self) -> Iterator[str]:
         yield from super()._data()
-        times, last = self.labels.periods, max(one.end for one in self._regimes.courses)
+        times, last = self.labels.periods, self._regimes.last
         if times is not None and last + 1 < len(times):
             yield (
                 f"The data had {len(times)} periods, and these counts include those after time "
@@ -69,9 +69,12 @@ class RegimeMethods(Methods):
         periods: dict[str, list[str]] = {}
         panel, treats = self._regimes.panel, role.endswith(ASSIGNMENT)
         settled = {
-            one.period for one in panel.steps if treats and one.treats and panel.is_settled(one)
+            period
+            for period, number in enumerate(panel.treating)
+            if treats and not panel.free(panel.steps[number]).any()
         }
-        for period, time in enumerate(labels.periods.tolist()):
+        fitted = labels.periods[: None if model.pooled else self._regimes.last + 1]
+        for period, time in enumerate(fitted.tolist()):
             one = model.periods[period]
             if period not in settled and (one.designs or one.known is not None):
                 periods.setdefault(self._period(role, one), []).append(str(time))

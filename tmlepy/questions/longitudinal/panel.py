@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints, take_rows
+from tmlepy.arrays import Flags, Floats, Ints, final, take_rows
 from tmlepy.record import record
 
 
@@ -58,9 +58,10 @@ class Panel:
     def seen_at(self, step: Step) -> Floats:
         return (self.x if step.treats or self.after is None else self.after)[: step.size]
 
-    def is_settled(self, step: Step) -> bool:
-        """Whether nobody's treatment is in doubt."""
-        return bool((self.settled[step.period, : step.size] | (step.lost & self.lost_first)).all())
+    def free(self, step: Step) -> Flags:
+        """Who could have had another treatment at a step."""
+        certain = self.settled[step.period, : step.size] | (step.lost & self.lost_first)
+        return ~certain & step.treats
 
     @cached_property
     def of_deaths(self) -> Panel:
@@ -80,8 +81,12 @@ class Panel:
 
     def span(self, start: int, end: int) -> range:
         """The steps from one period's treatment to another's outcome."""
-        first = [number for number, step in enumerate(self.steps) if step.treats]
-        return range(first[start], first[end] + 1)
+        return range(self.treating[start], self.treating[end] + 1)
+
+    @cached_property
+    def treating(self) -> list[int]:
+        """The number of each period's first step."""
+        return [number for number, step in enumerate(self.steps) if step.treats]
 
 
 def dummies(arm: Ints, n_arms: Sequence[int]) -> Floats:
@@ -101,7 +106,7 @@ class Regime:
     name: str
     start: int
     chances: Sequence[Floats | None]
-    n_arms: Sequence[int]
+    panel: Panel
     plan: Ints | None
     odds: Mapping[int, Floats] = field(default_factory=dict)
 
@@ -110,23 +115,25 @@ class Regime:
         """From the chances since the start. Before it, treatments stay as they were received."""
         chances = [None] * start + [*chances]
         if any(one is not None and ((one > 0) & (one < 1)).any() for one in chances):
-            return cls(name, start, chances, panel.n_arms, None)
+            return cls(name, start, chances, panel, None)
         lines = [
             own if one is None else one.argmax(axis=0)
             for one, own in zip(chances, panel.arm, strict=True)
         ]
-        return cls(name, start, chances, panel.n_arms, np.array(np.broadcast_arrays(*lines)))
+        return cls(name, start, chances, panel, np.array(np.broadcast_arrays(*lines)))
 
-    def take(self, rows: Ints) -> Regime:
+    def take(self, rows: Ints, panel: Panel) -> Regime:
+        """For a `panel` of these rows."""
+
         def part(lines: Floats | Ints | None) -> Any:
             return lines if lines is None or lines.shape[1] == 1 else lines[:, rows]
 
-        return replace(self, chances=[*map(part, self.chances)], plan=part(self.plan))
+        return replace(self, chances=[*map(part, self.chances)], panel=panel, plan=part(self.plan))
 
     @cached_property
     def dummies(self) -> Floats:
         assert self.plan is not None
-        return dummies(self.plan, self.n_arms)
+        return dummies(self.plan, self.panel.n_arms)
 
     def branches(self, step: Step) -> Floats | None:
         """The chances of the arms, where a prediction must be averaged over them."""
@@ -135,21 +142,36 @@ class Regime:
 
     def settings(self, step: Step) -> Floats:
         """This period's treatment columns on each branch."""
-        return np.eye(self.n_arms[step.period])[:, 1:, None]
+        return np.eye(self.panel.n_arms[step.period])[:, 1:, None]
 
-    def agreement(self, panel: Panel, step: Step) -> Floats:
+    def agreement(self, step: Step) -> Floats:
         """The regime's chance of the arm that each person had at a step."""
         chances = self.chances[step.period]
         if chances is None or not step.treats:
             return np.ones(step.size)
-        people = np.arange(step.size) if chances.shape[1] > 1 else 0
-        return chances[panel.arm[step.period, : step.size], people]
+        arm = self.panel.arm[step.period, : step.size]
+        return chances[:, 0][arm] if chances.shape[1] == 1 else chances[arm, np.arange(step.size)]
 
-    def followed(self, panel: Panel, span: range) -> list[Floats]:
+    @cached_property
+    def followed(self) -> list[Floats]:
         """At each step, its chance of all their arms so far; zero for those who were lost."""
-        total: Floats = np.ones(len(panel.x))
-        lines: list[Floats] = []
-        for step in panel.steps[span.start : span.stop]:
-            total = total[: step.size] * self.agreement(panel, step) * ~step.lost
-            lines.append(total)
-        return lines
+        lines: list[Floats] = [np.ones(len(self.panel.x))]
+        for step in self.panel.steps:
+            lines.append(lines[-1][: step.size] * self.agreement(step) * ~step.lost)
+        return lines[1:]
+
+    def following(self, number: int) -> Floats:
+        """That chance as they come to a step."""
+        size = self.panel.steps[number].size
+        return self.followed[number - 1][:size] if number else np.ones(size)
+
+    def asking(self, number: int) -> Floats:
+        """Its (arms, people) chances at a step, for those who have followed it until then."""
+        step = self.panel.steps[number]
+        if (chances := self.chances[step.period]) is None:
+            return np.zeros((1, 1))
+        return chances[:, : step.size] * (self.following(number) > 0)
+
+    def completed(self, span: range) -> Floats:
+        """That chance at each person's last step in a span."""
+        return final(self.followed[span.start : span.stop], len(self.panel.x))

@@ -64,9 +64,8 @@ class Histories:
 
     def __init__(self, panel: Panel, model: Stepwise, start: int, last: int, groups: int) -> None:
         self.panel, self.start, self.groups, self.coarsened = panel, start, groups, False
-        self._treating = [number for number, step in enumerate(panel.steps) if step.treats]
         self.variables = [
-            Variable(period, self._treating[period] - 1, panel.arm[period], panel.n_arms[period])
+            Variable(period, panel.treating[period] - 1, panel.arm[period], panel.n_arms[period])
             for period in range(last + 1)
         ]
         self._numbers: dict[tuple[int, bytes], int] = {}
@@ -165,7 +164,7 @@ class Histories:
     def _variable(self, line: Floats, period: int, early: bool, whole: bool = False) -> int:
         """Its number. An `early` one is an outcome, after which some leave. Columns that put the
         people in the same groups, as x and log(x) do, are one variable."""
-        step = self._treating[period - 1] if early else self._treating[period] - 1
+        step = self.panel.treating[period - 1] if early else self.panel.treating[period] - 1
         line = line[: self.panel.steps[step + 1].size]
         values, codes = np.unique(line, return_inverse=True)
         if len(values) > self.groups and not whole:

@@ -71,7 +71,7 @@ def read_policy(name: str, regime: Any, timeline: Timeline) -> tuple[DoseRegime,
     settings = {one: one.with_doses([setting]).features.settings for one in studies}
     lines = {t: settings[timeline.studies[t]][..., records.row[t]] for t in rules}
     chances = [np.ones((1, 1))] * len(treated)
-    own = DoseRegime(name, 0, chances, panel.n_arms, None, moves=moves, lines=lines, doses=treated)
+    own = DoseRegime(name, 0, chances, panel, None, moves=moves, lines=lines, doses=treated)
     return own, setting
 
 

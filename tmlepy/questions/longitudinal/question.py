@@ -334,13 +334,14 @@ class Longitudinal(Question):
             self._history,
         )
         weighting = History(1) if pooled and self._given is None else history
-        lost = any(step.lost.any() for step in self._timeline.panel.steps)
+        lost = [step.lost.any() for step in self._timeline.panel.steps]
+        in_time = any(lost[number] for number in self._timeline.panel.span(0, self._regimes.last))
         return {
             OUTCOME: reader(OUTCOME, reduced or history, sourced=sourced),
             TREATMENT: reader(TREATMENT, weighting, pooled, reduced, known),
             CENSORING: reader(CENSORING, weighting, pooled, reduced)
-            if lost
-            else "nobody is censored",
+            if in_time
+            else "nobody is censored" + " by the last time asked about" * any(lost),
         }
 
     def _labelled(
@@ -522,7 +523,7 @@ class Longitudinal(Question):
         chosen, panel = "the treatment and of ", self._timeline.panel
         if self._encoded.trial:
             later = (step for step in panel.steps[1:] if self._records.roles.treated[step.period])
-            changes = any(step.treats and not panel.is_settled(step) for step in later)
+            changes = any(panel.free(step).any() for step in later)
             chosen = "changes of treatment after the randomization and of " * changes
         possible = "each regime is possible for everyone"
         positivity = Note(f", and {possible}", f", and that {possible} (positivity)")

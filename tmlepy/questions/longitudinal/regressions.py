@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,9 @@ class Regressions:
     stratified: bool
     # The last GLM's coefficients at each step, from which a like regression starts.
     starts: dict[int, Floats] = field(default_factory=dict)
-    # A sequence's last learners see only the real outcomes, so regimes and estimators share them.
+    # A sequence's last models see only the real outcomes, so regimes and estimators share them.
     finals: dict[object, Trained] = field(default_factory=dict)
+    final_glms: dict[int, FittedGLM] = field(default_factory=dict)
     risks: dict[int, list[Risk]] = field(default_factory=dict)
 
     def mean(self, weights: CumulativeWeights, span: range, among: Floats | None) -> MeanOutcome:
@@ -62,7 +63,8 @@ class Regressions:
             if (branches := weights.regime.branches(step)) is not None:
                 arm = self.panel.arm[step.period, : step.size]
                 rule, received = branches, (arm == np.arange(len(branches))[:, None]) * 1.0
-            refit = partial(self._regress, weights, place, len(rule), number == span[-1])
+            design = cache(partial(self.model.under, step, weights.regime))  # For all estimators.
+            refit = partial(self._regress, weights, place, design, len(rule), number == span[-1])
             y = steps.unscale(step.y, self.bounds)
             h, drift = weights.values[place][None], weights.drift(place)
             h = h if share is None else h * share[: step.size]
@@ -77,6 +79,7 @@ class Regressions:
         self,
         weights: CumulativeWeights,
         place: int,
+        design: Callable[[], Features],
         lines: int,
         last: bool,
         y: Floats,
@@ -91,13 +94,19 @@ class Regressions:
         seen = row_weights * self.fitter.data.sampling.weights[: step.size]
         level = float(y @ seen / np.maximum(seen.sum(), 1e-300))
 
-        features = model.under(self.panel, step, weights.regime)
-        fit, varies = NuisanceFit(np.full((1, 1), level)), rows.any() and np.ptp(y[rows])
+        shared = last and not self.stratified and weights.reducing is None
+        features, outcomes = design(), y[rows]
+        varies = len(outcomes) > 0 and (outcomes != outcomes[0]).any()
         # A GLM is fitted even to one prediction for all, since it carries later periods' errors.
         if isinstance(model.learner, GLM) and (varies or 0 < level < 1):
-            fit = self._glm(
-                number, model.learner if bounded else LEAST_SQUARES, features, y, row_weights
-            )
+            if shared and number in self.final_glms:
+                glm = self.final_glms[number].under(features)
+            else:
+                learner = model.learner if bounded else LEAST_SQUARES
+                glm = self._glm(number, learner, features, y, row_weights)
+            if shared:
+                self.final_glms[number] = glm
+            fit = NuisanceFit(glm.predictions, glm)
         elif varies and isinstance(model.learner, SuperLearner) and self.learnable(rows):
             nuisance = Nuisance(
                 y,
@@ -107,7 +116,6 @@ class Regressions:
                 targets=None if targets is None else self._scaled(targets, bounded),
                 by_fold=place > 0,
             )
-            shared = last and not self.stratified and weights.reducing is None
             key = number, features.columns.varying.tobytes()
             trained = (shared and self.finals.get(key)) or self.fitter.train(
                 nuisance, model.learner, features
@@ -115,6 +123,8 @@ class Regressions:
             if shared:
                 self.finals[key] = trained
             fit, self.risks[number] = self.fitter.predict(trained, features, nuisance), trained[1]
+        else:
+            fit = NuisanceFit(np.full((1, 1), level))
         logistic = fit.glm is not None and fit.glm.family is BINOMIAL
         clipping = self.clip or (
             SMALLEST_PROBABILITY if logistic else default_clipping(min(max(level, 0), 1))
@@ -127,11 +137,9 @@ class Regressions:
 
     def _glm(
         self, number: int, model: GLM, features: Features, y: Floats, row_weights: Floats
-    ) -> NuisanceFit:
-        family, sampling = (
-            FAMILIES[model.family or "binomial"],
-            self.fitter.data.sampling.first(len(y)),
-        )
+    ) -> FittedGLM:
+        family = FAMILIES[model.family or "binomial"]
+        sampling = self.fitter.data.sampling.first(len(y))
         start, chained = self.starts.get(number), len(self.panel.steps) > 1
         glm = FittedGLM(features, y, family, sampling, row_weights, start, chained)
         root, rows = glm.root, row_weights > 0
@@ -143,7 +151,7 @@ class Regressions:
             and np.abs(root.eta).max() < 10
         ):
             self.starts[number] = root.coef
-        return NuisanceFit(glm.predictions, glm)
+        return glm
 
     def learnable(self, rows: Flags) -> bool:
         fold = self.fitter.fold[: len(rows)][rows]

@@ -121,25 +121,30 @@ class LongitudinalResults(Balanced, OverTime):
 
     def _comparisons(self) -> Iterator[pd.DataFrame]:
         """Each period's arms under its own weights, among those who could have had either."""
-        panel, chances = self._estimand.panel, self._nuisances.fits[ASSIGNMENT].values
-        clusters = self._analysis.data.sampling.clusters
-        for number, step in enumerate(panel.steps):
-            period, arms = step.period, self._labels.period_arms[step.period]
-            if arms is None or not step.treats or period > self._estimand.last:
+        estimand, sampling = self._estimand, self._analysis.data.sampling
+        panel, regimes = estimand.panel, [one.regime for one in estimand.weights(self._nuisances)]
+        for period, number in enumerate(panel.treating[: estimand.last + 1]):
+            if (arms := self._labels.period_arms[period]) is None:
                 continue
-            free = ~panel.settled[period, : step.size] & ~(step.lost & panel.lost_first)
-            members = (panel.arm[period, : step.size] == np.c_[: len(arms.labels)]) & free
-            before = members * self._analysis.data.sampling.weights[: step.size]
-            pairs = {
-                k: pair
-                for k, pair in against_reference(arms).items()
-                if members[[*pair]].any(axis=1).all()
-            }
-            after = before / np.where(members, chances[0, number, : step.size], 1)
-            units = None if clusters is None else clusters[: step.size]
+            step = panel.steps[number]
+            cohort = panel.free(step) * sampling.weights[: step.size]
+            before = (panel.arm[period, : step.size] == np.c_[: len(arms.labels)]) * cohort
+            # An arm's weights are used only for the people whom some regime would now give it.
+            asked = np.max([np.broadcast_to(r.asking(number), before.shape) for r in regimes], 0)
+            followers = before * asked
+            used = followers.any(axis=1)
+            g = self._nuisances.fits[ASSIGNMENT].values[0, number, : step.size]
+            after = np.tile(_shares(cohort), (len(before), 1))
+            after[used] += _shares(followers[used] / np.maximum(g, 1e-300))
+            after[used] -= _shares(cohort * asked[used])
+            units = None if sampling.clusters is None else sampling.clusters[: step.size]
             weighted = Weighted(self._known(step), arms.labels, before, after, units)
-            for frame in weighted.differences(pairs):
-                yield under(frame, period=self._periods[period])
+            for contrast, pair in against_reference(arms).items():
+                if before[[*pair]].any(axis=1).all() and used[[*pair]].any():
+                    error = np.sqrt(sum(1 / effective_size(followers[k]) for k in pair if used[k]))
+                    for frame in weighted.differences({contrast: pair}):
+                        frame["chance"] = np.fmax(frame["chance"], error)
+                        yield under(frame, period=self._periods[period])
 
     @property
     @over_sets(stacked)
@@ -227,6 +232,10 @@ class LongitudinalResults(Balanced, OverTime):
         return plots.cumulative_weights(ax, self.weights())
 
 
+def _shares(weights: Floats) -> Floats:
+    return weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+
+
 class RegimeModelResults(LongitudinalResults, WorkingModelResults):
     """The coefficients of a working model over regimes, with `predict`."""
 
@@ -241,7 +250,6 @@ class DoseRegimeResults(PolicyResults, LongitudinalResults):
         assert isinstance(fit, RatioMechanism)
         for regime, ratios in zip(estimand.regimes, fit.ratios, strict=True):
             assert isinstance(regime, DoseRegime)
-            for number, step, move in regime.steps(estimand.panel):
-                if step.period <= estimand.last:
-                    shift = Shift(move, ratios[number].values, partial(self._known, step))
-                    yield (regime.name, self._periods[step.period]), shift
+            for number, step, move in regime.steps(estimand.last):
+                shift = Shift(move, ratios[number].values, partial(self._known, step))
+                yield (regime.name, self._periods[step.period]), shift

@@ -9,7 +9,7 @@ from tmlepy.core.support import Following, Gap, Support
 from tmlepy.designs.sampling import Sampling
 from tmlepy.questions.longitudinal.designs import History
 from tmlepy.questions.longitudinal.doses import DoseRegime
-from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
+from tmlepy.questions.longitudinal.panel import Regime, Step
 from tmlepy.record import record
 
 
@@ -17,13 +17,12 @@ from tmlepy.record import record
 class RegimeSupport:
     """A regime's gaps, from its start up to any period until the `last`."""
 
-    panel: Panel
     regime: Regime
     last: int
     sampling: Sampling
 
     def until(self, end: int) -> list[Gap]:
-        rows, steps = self.sampling.n_rows, len(self.panel.span(self.regime.start, end))
+        rows, steps = self.sampling.n_rows, len(self.regime.panel.span(self.regime.start, end))
         lines = self._followed[:steps]
         stayed, present = np.zeros((2, len(lines[0])), dtype=np.intp)
         for line in lines:
@@ -38,19 +37,22 @@ class RegimeSupport:
     @cached_property
     def _moved(self) -> list[Gap]:
         regime = self.regime
-        return [*regime.gaps(self.panel, self.sampling)] if isinstance(regime, DoseRegime) else []
+        return [*regime.gaps(self.last, self.sampling)] if isinstance(regime, DoseRegime) else []
+
+    @cached_property
+    def _span(self) -> range:
+        return self.regime.panel.span(self.regime.start, self.last)
 
     @cached_property
     def _steps(self) -> list[Step]:
-        return [self.panel.steps[n] for n in self.panel.span(self.regime.start, self.last)]
+        return [self.regime.panel.steps[number] for number in self._span]
 
     @cached_property
     def _followed(self) -> list[Flags]:
-        span = self.panel.span(self.regime.start, self.last)
-        return [line > 0 for line in self.regime.followed(self.panel, span)]
+        return [self.regime.followed[number] > 0 for number in self._span]
 
     def _support(self, step: Step) -> Support:
-        return Support(History(0).observed(self.panel, step, with_arm=False), self.sampling)
+        return Support(History(0).observed(self.regime.panel, step, with_arm=False), self.sampling)
 
     @cached_property
     def _at_start(self) -> Support:

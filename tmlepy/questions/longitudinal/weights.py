@@ -11,11 +11,7 @@ from tmlepy.arrays import Flags, Floats, final
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.intervention import tilted
 from tmlepy.core.stage import Weighting
-from tmlepy.core.truncation import (
-    SMALLEST_PROBABILITY,
-    lower_bound,
-    usual_bound,
-)
+from tmlepy.core.truncation import SMALLEST_PROBABILITY, lower_bound, usual_bound
 from tmlepy.inference.calibration import Dependence
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT, KINDS, REDUCED, Mechanism
 from tmlepy.questions.longitudinal.panel import Panel, Regime, Step
@@ -31,9 +27,9 @@ class Tilt(NamedTuple):
     drift: Floats
 
     @classmethod
-    def of(cls, panel: Panel, step: Step, regime: Regime, own: Floats) -> tuple[Floats, Tilt]:
+    def of(cls, step: Step, regime: Regime, own: Floats) -> tuple[Floats, Tilt]:
         """From each person's chance of their `own` arm. The regime's chances come first."""
-        factors, received = regime.odds[step.period], panel.arm[step.period] == np.c_[:2]
+        factors, received = regime.odds[step.period], regime.panel.arm[step.period] == np.c_[:2]
         g = np.where(received, own, 1 - own)
         chances, slope = tilted(factors, g)
         weight = (factors * received).sum(axis=0) / (factors * g).sum(axis=0)
@@ -45,7 +41,6 @@ class Tilt(NamedTuple):
 class CumulativeWeights(Weighting):
     """Those of the regime with this `number`, at each step of a `span`, for the people present."""
 
-    panel: Panel
     regime: Regime
     number: int
     span: range
@@ -54,16 +49,21 @@ class CumulativeWeights(Weighting):
 
     @classmethod
     def of(
-        cls, panel: Panel, regime: Regime, number: int, span: range, nuisances: BoundedFits
+        cls, regime: Regime, number: int, last: int, nuisances: BoundedFits
     ) -> CumulativeWeights:
         """With the chances of a regime that multiplies the odds."""
-        chances, tilts = [*regime.chances], {}
+        chances, tilts, panel = [*regime.chances], {}, regime.panel
+        span = panel.span(regime.start, last)
         for place in span if regime.odds and ASSIGNMENT in nuisances.fits else ():
             if (step := panel.steps[place]).treats and step.period in regime.odds:
                 own = nuisances.fits[ASSIGNMENT].values[0, place]
-                chances[step.period], tilts[place] = Tilt.of(panel, step, regime, own)
+                chances[step.period], tilts[place] = Tilt.of(step, regime, own)
         settled = replace(regime, chances=chances) if tilts else regime
-        return cls(panel, settled, number, span, nuisances, tilts)
+        return cls(settled, number, span, nuisances, tilts)
+
+    @property
+    def panel(self) -> Panel:
+        return self.regime.panel
 
     def _mechanisms(self, roles: Iterable[str]) -> dict[str, Mechanism]:
         fits = self.nuisances.fits
@@ -86,9 +86,9 @@ class CumulativeWeights(Weighting):
             lines.append(np.maximum(total, SMALLEST_PROBABILITY**4))
         return lines
 
-    @cached_property
+    @property
     def followed(self) -> list[Floats]:
-        return self.regime.followed(self.panel, self.span)
+        return self.regime.followed[self.span.start : self.span.stop]
 
     @cached_property
     def untruncated(self) -> list[Floats]:
@@ -110,7 +110,7 @@ class CumulativeWeights(Weighting):
         if self.tilts or any(one.given for one in mechanisms):
             known = self._chances(KINDS, known=True)
         outcomes = float(np.count_nonzero(~self.panel.steps[self.span[0]].lost))
-        following = np.zeros(sampling.n_rows)
+        following = np.zeros(sampling.n_rows)  # Whoever has ended keeps their last value.
         for followed, weights, given in zip(self.followed, self.untruncated, known, strict=True):
             following[: len(followed)] = followed
             share = sampling.mean(following)

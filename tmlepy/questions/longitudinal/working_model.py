@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Floats, final
+from tmlepy.arrays import Floats
 from tmlepy.core.working_model import Cells, Projection
 from tmlepy.errors import TmlepyError, listing
 from tmlepy.inputs.columns import Levels, not_dates
@@ -91,8 +91,7 @@ def _projection_weights(
     records, panel, start = timeline.records, timeline.panel, regimes[0].start
     h: Floats = np.ones((len(regimes), 1))
     if model.projection == "empirical":
-        lines = (regime.followed(panel, panel.span(start, end)) for regime in regimes)
-        followed = np.array([final(own, len(records.ids)) for own in lines])
+        followed = np.array([regime.completed(panel.span(start, end)) for regime in regimes])
         h = timeline.people.data.sampling.mean(followed)[:, None]
     if start or model.eligible:
         h = h * records.present[start] * _eligible(model, timeline)[records.row[start]]

@@ -77,7 +77,7 @@ class ValuesOverTime(Regimes):
         """With these chances from the start on. Periods after the last decision have one arm."""
         lines = [*[None] * start, *chances]
         lines += [np.ones((1, 1))] * (len(self.panel.n_arms) - len(lines))
-        return Regime(name, start, lines, self.panel.n_arms, None)
+        return Regime(name, start, lines, self.panel, None)
 
     def asking(self, regimes: Sequence[Regime]) -> Self:
         courses = [Course([number], one.start, self.last) for number, one in enumerate(regimes)]

@@ -258,9 +258,9 @@ class RulesOverTime(OptimalRule, Longitudinal):  # type: ignore[misc]
         for name in (name for name in _fixed(arms[0]) if all(name in _fixed(one) for one in arms)):
             rules[name] = [np.eye(len(one.labels))[:, [_fixed(one)[name]]] for one in arms]
         rules[OBSERVED] = rules["rule"]
-        panel, span = timeline.panel, timeline.panel.span(0, ends[0])
+        last = timeline.panel.treating[-1]
         asked = (values.regime(name, 0, chances) for name, chances in rules.items())
-        followed = [one for one in asked if one.followed(panel, span)[-1].any()]
+        followed = [one for one in asked if one.followed[last].any()]
         self._values = self._regimes = values.asking(followed)
         self._labels = self._about(self._labels, [one.name for one in followed[1:]])
         self._results, self._estimators = RulesOverTimeResults, ESTIMATORS
