@@ -73,7 +73,7 @@ def test_screening_sets_p_to_one_and_changes_no_estimate():
     table, full = scan(screen=1e-12), scan()
     assert list(table.index[~table["screened_out"]]) == ["g2"]
     assert (table["p_value"].iloc[1:] == 1).all() and table["estimate"].iloc[1:].isna().all()
-    assert table.loc["g2", "q_value"] == pytest.approx(6 * full.loc["g2", "p_value"], abs=0)
+    assert table.loc["g2", "q_value"] == pytest.approx(6 * full.loc["g2", "p_value"], 1e-12, 0)
 
 
 def test_flanking_markers_and_plots():
@@ -141,3 +141,40 @@ def test_learners_and_dask():
 def test_refusals(message, formula, options):
     with pytest.raises(tp.TmlepyError, match=message):
         scan(DATA.assign(gap=DATA["g0"].shift()), formula, **options)
+
+
+@pytest.mark.parametrize("copies", [0, 1])
+def test_fits_that_leave_out_a_few_exposures_are_those_of_statsmodels(copies):
+    """Twins are left out of one joint fit, which an exact copy rules out."""
+    data = draw(120, 12).assign(w=np.linspace(1, 3, 120))
+    data = data.assign(
+        twin=data["g4"] + 0.1 * data["g5"] ** 2, **{"copy": data["g7"]} if copies else {}
+    )
+    table = scan(data, weights="w")
+    assert table.loc["g4", "inseparable_from"] == ("twin",)
+    for name in ("g0", "g2", "g4", "twin"):
+        others = [other for other in table.loc[name, "adjusted_for"] if other != "copy"]
+        wls = smf.wls(f"Y ~ {name} + W + {' + '.join(others)}", data, weights=data["w"]).fit()
+        assert table.loc[name, "estimate"] == pytest.approx(wls.params[name], 1e-9)
+        hc3 = wls.HC3_se[name]
+        assert table.loc[name, "std_err"] == pytest.approx(hc3 * (120 / 119) ** 0.5, 1e-3)
+
+
+def test_a_flat_exposure_leaves_the_weighted_screen_of_the_others_alone():
+    data = DATA.assign(w=np.linspace(1, 3, 80))
+    with pytest.warns(tp.TmlepyWarning, match="1 exposure failed"):
+        table = scan(data.assign(flat=1.0), weights="w", screen=0.05)
+    crude = scan(data, weights="w")["univariate_p_value"]
+    np.testing.assert_allclose(table["univariate_p_value"][crude.index], crude)
+    assert table.index[0] == "g2" and not table.loc["g2", "screened_out"]
+
+
+def test_gaps_that_leave_too_little_to_fit():
+    rare = np.where(DATA.index < 8, 1.0, 0)
+    data = DATA.assign(rare=rare, g0=DATA["g0"].mask(DATA.index < 5))
+    with pytest.warns(tp.TmlepyWarning, match="1 exposure failed"):
+        table = scan(data, missing="drop")
+    assert "differs from 0 in 3 rows" in table.loc["rare", "error"]
+    halves = {"g0": DATA["g0"].mask(DATA.index < 40), "g2": DATA["g2"].mask(DATA.index >= 40)}
+    with pytest.raises(tp.TmlepyError, match="for 0 rows, too many"):
+        scan(DATA.assign(**halves), "Y ~ g0 + g2 | W", missing="drop")

@@ -1,23 +1,20 @@
 """The many exposures of a scan as one matrix, and their places on a genetic map."""
 
 from collections.abc import Collection, Sequence
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
-from tmlepy.arrays import Flags, Floats, Ints
-from tmlepy.errors import TmlepyError, check_between, check_count, count, listing
+from tmlepy.arrays import Flags, Floats
+from tmlepy.errors import TmlepyError, count
 from tmlepy.inputs.codes import check_numbers
 from tmlepy.inputs.columns import label
-from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import check_finite
 from tmlepy.inputs.expressions import TOKEN, Factor
 from tmlepy.inputs.formula import main_terms
-from tmlepy.inputs.frame import Frame, normalized
+from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.treatment import read_dose
 from tmlepy.inputs.variables import listed
-from tmlepy.questions.importance.least_squares import flanking, most_correlated
 from tmlepy.record import record
 
 # With fewer rows off the usual value, a sandwich's tail probabilities mean little.
@@ -66,6 +63,11 @@ class Exposures:
                 contrasts |= {position: contrast} if contrast else {}
         return cls(names, values, errors, contrasts)
 
+    @cached_property
+    def gaps(self) -> Flags:
+        """Which have a missing value."""
+        return np.isnan(self.values.sum(axis=1))
+
 
 def _read(name: str, table: Frame) -> tuple[Floats, str]:
     # A table of its own, so that thousands of columns are not also kept one by one.
@@ -78,87 +80,16 @@ def _read(name: str, table: Frame) -> tuple[Floats, str]:
         column, contrast = np.full(len(table), np.nan), dose.direction.strip("[]")
         column[present] = dose.values
     check_numbers(column, name)
-    values = np.sort(column[present])
+    values = column[present]
     check_finite(values, name)
-    usual = values[len(values) // 2]
-    if (varying := np.count_nonzero(values != usual)) < FEWEST_VARYING:
-        raise TmlepyError(
-            f"{name!r} differs from {label(usual)} in {count(int(varying), 'row')}, too few "
-            "for a test."
-        )
+    if message := too_constant(values, name):
+        raise TmlepyError(message)
     return column, contrast
 
 
-def read_map(given: Any) -> pd.DataFrame:
-    """Each marker's `chromosome` and `position`, indexed by its name."""
-    table = Frame.of(given)
-    columns = [name for name in table.names if name.startswith("position")]
-    if len(columns) != 1 or not {"marker", "chromosome"} <= set(table.names):
-        raise TmlepyError("genetic_map needs the columns marker, chromosome and position.")
-    position = table[columns[0]]
-    placed = isinstance(position, np.ndarray) and np.isfinite(position).all()
-    if not placed or table.missing("chromosome").any():
-        raise TmlepyError("In genetic_map, each marker needs a chromosome and a numeric position.")
-    markers = pd.Index([*map(normalized, table.stored("marker"))])
-    if markers.has_duplicates:
-        raise TmlepyError(f"genetic_map repeats {listing(markers[markers.duplicated()])}.")
-    places = {"chromosome": table.stored("chromosome").to_numpy(), "position": position}
-    return pd.DataFrame(places, markers)
-
-
-CUTOFF, FLANK = 0.95, 20.0
-MOST_ADJUSTED = 100
-
-
-@record
-class Correlated:
-    """Adjust for the `most` exposures that are closest below the cutoff.
-
-    If `grouped`, those beyond it are inseparable, and count as one discovery.
-    """
-
-    cutoff: float
-    most: int
-    grouped: bool
-
-    @classmethod
-    def of(
-        cls, cutoff: float | None, most: int | None, exposures: int, encoded: EncodedData
-    ) -> Correlated:
-        if cutoff is not None and cutoff != 1:
-            check_between("max_correlation, unless 1,", cutoff, 0, 1, closed=True)
-        if most is None:
-            rows = int(encoded.data.observed.sum())
-            room = min(rows // 2 - encoded.baseline.x.shape[1], MOST_ADJUSTED)
-            most = exposures if exposures - 1 <= room else min(rows // 10, MOST_ADJUSTED)
-        check_count("max_adjusted", most, 0)
-        return cls(CUTOFF if cutoff is None else cutoff, min(most, exposures - 1), cutoff is None)
-
-    def others(self, z: Floats, chosen: Ints) -> tuple[Ints, Flags]:
-        """Those that each is adjusted for, and flags on those that it is inseparable from."""
-        best, beyond = most_correlated(z, chosen, self.cutoff, self.most)
-        return best, beyond & self.grouped
-
-    def __str__(self) -> str:
-        return (
-            f"up to {count(self.most, 'other exposure')}: those most correlated with it, below "
-            f"{self.cutoff:g}"
-        )
-
-
-@record
-class Flanking:
-    """Adjust for a marker on each side."""
-
-    places: pd.DataFrame
-    distance: float
-    most = 2
-
-    def others(self, z: Floats, chosen: Ints) -> tuple[Ints, Flags]:
-        # A marker that could not be read is on no chromosome.
-        chromosome = np.where(z.any(axis=1), self.places["chromosome"].factorize()[0], -1)
-        sides = flanking(chromosome, self.places["position"].to_numpy(), chosen, self.distance)
-        return sides, np.zeros((len(chosen), 0), dtype=bool)
-
-    def __str__(self) -> str:
-        return f"the nearest marker on each side that is at least {self.distance:g} away"
+def too_constant(values: Floats, name: str) -> str:
+    """Why an exposure cannot be tested, if too few rows are off its usual value."""
+    usual = np.partition(values, len(values) // 2)[len(values) // 2]
+    if (varying := int(np.count_nonzero(values != usual))) >= FEWEST_VARYING:
+        return ""
+    return f"{name!r} differs from {label(usual)} in {count(varying, 'row')}, too few for a test."

@@ -14,7 +14,7 @@ from tmlepy.learners.base import Learner
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner
 from tmlepy.questions.base import at_random
-from tmlepy.questions.importance.exposures import Correlated, Flanking
+from tmlepy.questions.importance.adjustment import Correlated, Flanking
 from tmlepy.questions.importance.results import FDR_METHODS, INSEPARABLE
 from tmlepy.results.prose import BOOK, TMLE, Paragraph, Study, learner_words, library_words
 

@@ -1,13 +1,12 @@
 """`tp.importance`: the slope of each of many exposures (chapters 22 and 23)."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import (
     TmlepyError,
     check_between,
@@ -17,7 +16,6 @@ from tmlepy.errors import (
     listing,
     warn,
 )
-from tmlepy.inference.intervals import wald_p_values
 from tmlepy.inputs.cohort import Cohort
 from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.expressions import TOKEN
@@ -28,28 +26,17 @@ from tmlepy.inputs.variables import read_variables
 from tmlepy.learners.glm import GLM
 from tmlepy.parallel import Resources, replicate
 from tmlepy.questions.base import Described, at_random, listed_covariates, split_effect
-from tmlepy.questions.importance.exposures import (
-    FLANK,
-    Correlated,
-    Exposures,
-    Flanking,
-    exposure_names,
-    read_map,
-)
-from tmlepy.questions.importance.least_squares import (
-    LeastSquares,
-    given_covariates,
-    standardized,
-    univariate,
-)
+from tmlepy.questions.importance.adjustment import FLANK, Adjustment, Correlated, Flanking, read_map
+from tmlepy.questions.importance.exposures import Exposures, exposure_names
+from tmlepy.questions.importance.least_squares import FIGURES, univariate
 from tmlepy.questions.importance.methods import paragraphs
-from tmlepy.questions.importance.one_exposure import FIGURES, fit_alone
 from tmlepy.questions.importance.results import (
     FDR_METHODS,
     INSEPARABLE,
     ImportanceResults,
     adjusted,
 )
+from tmlepy.questions.importance.scans import LinearScan, SeparateFits
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.semiparametric.question import LINKS
 
@@ -157,7 +144,7 @@ class Importance(Described):
         self._encoded = read_trial(encoded)
         self._n, self._rule, self._screen, self._link = n_exposures, rule, screen, link
         self._exposures = Exposures.of(names, encoded.rows.table)
-        self._gaps = np.isnan(self._exposures.values.sum(axis=1))
+        self._gaps = self._exposures.gaps
         if self._gaps.any() and (
             encoded.source.missing != "drop" or encoded.source.design.sampling
         ):
@@ -218,34 +205,32 @@ class Importance(Described):
             raise TmlepyError(
                 "A scan takes no estimators: it gives the TMLE and the univariate one."
             )
-        encoded, exposures, resources = self._encoded, self._exposures, Resources(n_jobs, progress)
-        data, values = encoded.data, exposures.values
-        z, lengths = standardized(values, data.sampling.weights)
+        encoded, exposures, data = self._encoded, self._exposures, self._encoded.data
+        size = int(np.clip(BLOCK_CELLS // len(data.y), 1, BLOCK))
+        lines = np.split(exposures.values[: self._n], range(size, self._n, size))
+        slopes, p_values = np.concatenate([univariate(block, data) for block in lines], axis=1)
+        passed = adjusted(p_values, "fdr_bh") <= (self._screen or 1)
+        adjustment = self._rule.choose(exposures.values, encoded)
+
         linear = learners == "glm" and self._link == "identity"
-        shared = None
-        if linear and not options and data.complete and data.sampling.clusters is None:
-            shared = LeastSquares.of(data, encoded.baseline.x, z, lengths)
-        if isinstance(self._rule, Correlated) and self._rule.grouped:
-            z = given_covariates(z, encoded.baseline.x, data.sampling.weights)
+        shared = linear and not options and data.complete and data.sampling.clusters is None
+        options["learners"] = learners
         if linear:
             options.setdefault("treatment_model", GLM(family="gaussian"))
-
-        # A block's designs and its correlations both stay within a fixed size.
-        cells = max(len(data.y) * (self._rule.most + 1), len(values))
-        size = np.clip(BLOCK_CELLS // cells, 1, BLOCK)
-        crude = [univariate(values[block], data) for block in self._blocks(size)]
-        slopes, p_values = np.concatenate(crude, axis=1)
-        passed = adjusted(p_values, "fdr_bh") <= (self._screen or 1)
-        fit = partial(self._block, z, shared, passed, {"learners": learners, **options})
-        work = carrying(fit, learners, options, encoded.covariates)
-        blocks = self._blocks(size if shared and not self._gaps.any() else 1)
-        rows = [row for block in replicate(work, blocks, resources, "exposure") for row in block]
-
-        names = pd.Index(exposures.names[: self._n], name="exposure")
-        frame = pd.DataFrame(
-            rows, names, [*FIGURES, "univariate", "adjusted_for", INSEPARABLE, "error", "warning"]
+        scan = (
+            LinearScan.of(encoded, exposures, adjustment.others)
+            if shared
+            else SeparateFits(encoded, exposures, adjustment.others, self._link, options, passed)
         )
-        frame = frame.assign(univariate_p_value=p_values)
+        # A ratio that was screened out still needs a fit, for its univariate estimate.
+        tried = np.flatnonzero(passed | (self._link == "log")).tolist()
+        tried = [one for one in tried if one not in exposures.errors]
+        blocks = [*batched(tried, size if shared else 1, strict=False)] or [()]
+        work = carrying(scan.rows, options, encoded.covariates)
+        rows = replicate(work, blocks, Resources(n_jobs, progress), "exposure")
+
+        frame = self._table(dict(zip(tried, chain(*rows), strict=True)), adjustment)
+        frame["univariate_p_value"] = p_values
         if self._link == "identity":
             frame["univariate"] = slopes
         if self._screen is not None:
@@ -267,45 +252,16 @@ class Importance(Described):
             frame, self._link == "log", fdr_method, self._title, size_note, notes
         )._about(Cohort.of(encoded))
         asked = self._n, self._rule, self._link, bool(self._gaps.any())
-        options = {"learners": learners, **options}
         return results._with_methods(
             *paragraphs(encoded, *asked, options, frame, self._screen, fdr_method)
         )
 
-    def _blocks(self, size: int) -> list[Ints]:
-        return np.split(np.arange(self._n), range(size, self._n, size))
-
-    def _block(
-        self,
-        z: Floats,
-        shared: LeastSquares | None,
-        passed: Flags,
-        options: Mapping[str, Any],
-        block: Ints,
-    ) -> list[dict[str, Any]]:
-        """A row of the table for each exposure of a block."""
-        exposures, (others, twins), rows = self._exposures, self._rule.others(z, block), []
-        if shared is not None:
-            estimate, pooled, errors = shared.slopes(block, others)
-            p_values = np.maximum(wald_p_values(estimate), pooled)
-            lines = estimate.values, estimate.std_err, estimate.df, p_values
-            figures = np.transpose(lines).tolist()
-        for i, one in enumerate(block.tolist()):
-            used = sorted(other for other in others[i].tolist() if other >= 0)
-            row: dict[str, Any] = {}
-            alone = partial(fit_alone, self._encoded, exposures, self._link, one)
-            if one in exposures.errors:
-                row = {"error": exposures.errors[one]}
-            elif not passed[one]:
-                row = alone({}, [], tested=False) if self._link == "log" else {}
-            elif shared is None or self._gaps[[one, *used]].any():
-                row = alone(options, used)
-            elif errors[i]:
-                row = {"error": errors[i]}
-            else:
-                row = dict(zip(FIGURES, figures[i], strict=True))
-            names = [exposures.names[other] for other in used if "estimate" in row]
-            group = [exposures.names[other] for other in np.flatnonzero(twins[i]).tolist()]
-            row |= {"adjusted_for": tuple(names), INSEPARABLE: tuple(group)}
-            rows.append({"error": "", "warning": ""} | row)
-        return rows
+    def _table(self, found: Mapping[int, dict[str, Any]], adjustment: Adjustment) -> pd.DataFrame:
+        """A row for each exposure, with whatever was `found` for it."""
+        names, rows = np.array(self._exposures.names, dtype=object), []
+        for one in range(self._n):
+            row = {"error": self._exposures.errors.get(one, ""), "warning": ""} | found.get(one, {})
+            row["adjusted_for"] = tuple(names[adjustment.others[one]]) if "estimate" in row else ()
+            rows.append(row | {INSEPARABLE: tuple(names[adjustment.twins[one]])})
+        columns = [*FIGURES, "univariate", "adjusted_for", INSEPARABLE, "error", "warning"]
+        return pd.DataFrame(rows, pd.Index(names[: self._n], name="exposure"), columns)

@@ -37,8 +37,10 @@ INSEPARABLE = "inseparable_from"
 
 def adjusted(p_values: Any, method: str) -> Floats:
     """q-values. An exposure without a test still counts, with a p-value of 1."""
-    tests = load("statsmodels.stats.multitest")
-    return tests.multipletests(np.nan_to_num(p_values, nan=1), method=method)[1]
+    control = load("scipy.stats").false_discovery_control
+    return np.atleast_1d(
+        control(np.nan_to_num(p_values, nan=1), method=method.removeprefix("fdr_"))
+    )
 
 
 def _and_then(paragraph: Paragraph, note: str) -> list[str]:
