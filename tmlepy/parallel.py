@@ -1,13 +1,15 @@
 """Two kinds of parallel work: threads inside one fit, and joblib across whole fits."""
 
 import sys
-import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Reversible, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from numbers import Integral
+from threading import Condition
 from typing import Any
 
 from tmlepy.errors import COLLECTED, TmlepyError
@@ -55,13 +57,17 @@ ALONE = Resources(n_jobs=1)
 
 @dataclass
 class Threads:
-    """A pool that a fit shares between its models, their learners and their folds."""
+    """The threads that a fit shares between its models, their learners and their folds.
 
-    pool: ThreadPoolExecutor | None = None
+    A thread does its own jobs first. While it waits for those that others took, it takes the
+    oldest job of any kind, so no thread is idle while there is work.
+    """
+
     size: int = 1
     bar: Any = None
     stopped: bool = False
-    local: threading.local = field(default_factory=threading.local)
+    _queued: dict[Future[Any], Callable[[], Any]] = field(default_factory=dict)
+    _changed: Condition = field(default_factory=Condition)
 
     def map[Item, Result](
         self, function: Callable[[Item], Result], items: Iterable[Item]
@@ -70,17 +76,44 @@ class Threads:
 
         def job(item: Item) -> Result:
             self.checkpoint()
-            self.local.working = True
             return function(item)
 
-        if self.pool is None:
+        if self.size == 1:
             return [job(item) for item in items]
-        queued = [(self.pool.submit(job, item), item) for item in items]
-        done = {}
-        if getattr(self.local, "working", False):
-            # A pool thread that only waited for its own jobs could deadlock the pool.
-            done = {future: job(item) for future, item in reversed(queued) if future.cancel()}
-        return [done[future] if future in done else future.result() for future, _ in queued]
+        own = {Future[Result](): partial(job, item) for item in items}
+        with self._changed:
+            self._queued |= own
+            self._changed.notify_all()
+        self.work(own)
+        self.checkpoint()
+        return [future.result() for future in own]
+
+    def work(self, own: Reversible[Future[Any]]) -> None:
+        """Do jobs until these are done. The last goes first, as libraries end with the slowest."""
+        while True:
+            with self._changed:
+                if self.stopped or all(future.done() for future in own):
+                    return
+                if not self._queued:
+                    self._changed.wait()
+                    continue
+                future = next(filter(self._queued.__contains__, chain(reversed(own), self._queued)))
+                job = self._queued.pop(future)
+            try:
+                future.set_result(job())
+            except Exception as error:
+                future.set_exception(error)
+            except BaseException:
+                self.stop()
+                raise
+            with self._changed:
+                self._changed.notify_all()
+
+    def stop(self) -> None:
+        """End all work at its next checkpoint."""
+        with self._changed:
+            self.stopped = True
+            self._changed.notify_all()
 
     def checkpoint(self) -> None:
         """In long work: give up if the fit was interrupted, and keep the bar's clock running."""
@@ -107,13 +140,12 @@ def threads(resources: Resources, steps: int) -> Iterator[Threads]:
         shared = Threads(size=size, bar=stack.enter_context(resources.bar(steps, "learner")))
         if size > 1:
             stack.enter_context(load("threadpoolctl").threadpool_limits(1, "blas"))
-            config = _scikit_config()
-            start = partial(load("sklearn").set_config, **config) if config else None
-            shared.pool = stack.enter_context(ThreadPoolExecutor(size, initializer=start))
-        try:
-            yield shared
-        finally:
-            shared.stopped = True  # After Ctrl-C, queued jobs end at once.
+            helpers = stack.enter_context(ThreadPoolExecutor(size - 1))
+            for _ in range(size - 1):  # Each waits for a job that is never done, and so helps.
+                job = partial(_apply, shared.work, _scikit_config(), [[Future()]])
+                helpers.submit(copy_context().run, job)
+        stack.callback(shared.stop)
+        yield shared
 
 
 def replicate[Item, Result](
