@@ -20,6 +20,7 @@ from sklearn.utils.estimator_checks import check_estimator
 import tmlepy as tp
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners import GAM, GLM, ElasticNet, Lasso, Screened, XGBoost
+from tmlepy.learners.descent import Quadratic
 from tmlepy.learners.ensemble import best_weights
 from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.losses import log_loss, squared_error
@@ -88,6 +89,19 @@ def test_lasso_matches_scikit_learn(data, learner, share):
     np.testing.assert_allclose(ours, oracle.predict(x), atol=2e-3)
 
 
+@pytest.mark.parametrize("rows", [15, 200])
+@pytest.mark.parametrize("share", [1, 0.5])
+def test_a_lasso_step_reaches_the_optimum_from_a_start_with_wrong_signs(rows, share):
+    rng = np.random.default_rng(0)
+    x, start = rng.normal(size=(rows, 20)), rng.normal(size=21)
+    y = x[:, 0] - x[:, 1] + rng.normal(size=rows)
+    oracle = linear_model.ElasticNet(0.1, l1_ratio=share, tol=1e-12, max_iter=10**5).fit(x, y)
+    x = np.c_[np.ones(rows), x]
+    near = Quadratic(x.T @ x / rows, np.arange(1))
+    step = near.step(start, (y - x @ start) @ x / rows, 0.1, 1, share, tolerance=1e-12)
+    np.testing.assert_allclose(start + step, [oracle.intercept_, *oracle.coef_], atol=1e-5)
+
+
 def test_logistic_lasso_minimizes_its_objective(data):
     x = StandardScaler().fit_transform(data[["W", "K", "A"]])
 
@@ -115,6 +129,19 @@ def test_xgboost_matches_its_own_wrapper(data):
     np.testing.assert_allclose(
         predictions("B ~ K + A", data, XGBoost(**settings)), expected, atol=1e-5
     )
+
+
+def test_xgboost_grows_the_same_trees_when_it_skips_a_dummys_common_value():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame((rng.random((400, 4)) < [0.1, 0.2, 0.8, 0.9]) * 2.0, columns=[*"abcd"])
+    data["y"] = data.a * data.c - data.b + data.d + rng.normal(size=400)
+    new = pd.DataFrame(rng.uniform(-2, 4, (200, 4)), columns=[*"abcd"])
+    model = tp.super_learner("y ~ .", data)
+    sparse, dense = (
+        model.fit(XGBoost(n_estimators=20, params=params), folds=2, nested=False).predict(new)
+        for params in ({}, {"booster": "gbtree"})
+    )
+    np.testing.assert_allclose(sparse, dense, atol=1e-5)
 
 
 @pytest.mark.parametrize("learner", ["kernel", "xgboost", "forest"])

@@ -1,18 +1,22 @@
 """The lasso and elastic net: each fold's path of penalties, followed in step."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from tmlepy.arrays import Floats
+from tmlepy.arrays import Floats, take_rows
 from tmlepy.errors import TmlepyError, check_between, check_count
 from tmlepy.learners.base import Learner, LinearFits, Task
 from tmlepy.learners.descent import Quadratic, damping
+from tmlepy.learners.linalg import gram
 from tmlepy.learners.newton import null_start
 
 SMALLEST_PENALTY = 1e-3  # As a share of the one that leaves no covariate in.
 PATIENCE = 4
 MOST_STEPS = 25
+# The size of the step after which to stop. What is then left is a twentieth of it, or less.
+LAST_STEP, TUNING_STEP = 1e-5, 2e-4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,16 +66,14 @@ class Lasso(Learner):
         spread[spread <= 1e-12 * np.abs(centre)] = np.inf
         x /= spread
 
-        paths = [_Path(x, task, model, self.l1_ratio) for model in task.models]
-        best: Floats = np.empty(0)
-        best_risk, waited = np.inf, 0
+        paths, rows = _Paths(x, task), np.arange(len(x))
+        best, best_risk, waited = paths.coefs, np.inf, 0
         for alpha in self._penalties(x, task):
-            coefs = np.stack([path.advance(alpha) for path in paths])
+            paths.advance(alpha, self.l1_ratio, TUNING_STEP if self.tunes else LAST_STEP)
             task.threads.checkpoint()
-            risk = task.risk(LinearFits(coefs, task.family).predict(x, task.fold))
-            waited += 1
+            risk, waited = task.risk(paths.means[task.fold, rows]), waited + 1
             if risk < best_risk or not self.tunes:
-                best_risk, best, waited = risk, coefs, 0
+                best_risk, best, waited = risk, paths.coefs.copy(), 0
             if waited == PATIENCE:
                 break
         best = best / spread
@@ -109,49 +111,53 @@ class ElasticNet(Lasso):
     l1_ratio: float = 0.5
 
 
-class _Path:
-    """One fold's solution as the penalty falls, by Newton steps that reuse their Hessian."""
+class _Paths:
+    """Each model's solution as the penalty falls, by Newton steps that reuse their Hessian.
 
-    def __init__(self, x: Floats, task: Task, model: int, l1_ratio: float) -> None:
-        self.x, self.y, self.family, self.l1_ratio = x, task.target(model), task.family, l1_ratio
-        self.quadratic = not task.binary
-        self.weights = task.training_weights(model)
-        self.weights /= self.weights.sum()
-        self.free = np.r_[0, task.columns.varying]
-        self.coef = null_start(x, self.y, self.weights, self.family)
-        self._evaluate(x @ self.coef)
-        self.variance = max(float(self.weights @ (self.y - self.mean) ** 2), 1e-300)
+    The models step together, so that one pass over the design serves them all.
+    """
+
+    def __init__(self, x: Floats, task: Task) -> None:
+        self.x, self.task, self.free = x, task, np.r_[0, task.columns.varying]
+        self.y = np.array([*map(task.target, task.models)])
+        weights = np.array([*map(task.training_weights, task.models)])
+        totals = weights.sum(axis=1)
+        self.weights = weights / totals[:, None]
+        start = partial(null_start, x, family=task.family)
+        self.coefs = np.array([*map(start, self.y, self.weights, strict=True)])
+        self.eta = self.coefs @ x.T
+        self.means = task.family.mean(self.eta)
+        self.variances = np.maximum(np.vecdot(self.weights, (self.y - self.means) ** 2), 1e-300)
+        # At first all rows have the same curvature, so a Hessian is the whole less a fold's part.
+        parts = np.array([gram(take_rows(x, rows), task.weights[rows]) for rows in task.held_out])
+        slopes = task.family.slope(self.means[:, 0]) / totals
+        hessians = (gram(x, task.weights) - parts) * slopes[:, None, None]
+        self.near = [Quadratic(hessian, self.free) for hessian in hessians]
+
+    def advance(self, alpha: float, l1_ratio: float, tolerance: float) -> None:
+        binary, family, last = self.task.binary, self.task.family, np.inf
         # Steps are measured in log-likelihood, which for least squares has the outcome's units.
-        self.scale = self.variance if self.quadratic else 1.0
-        self._refresh()
-
-    def _evaluate(self, eta: Floats) -> None:
-        self.eta = eta
-        self.mean = self.family.mean(self.eta)
-        self.gradient = (self.weights * (self.y - self.mean)) @ self.x
-
-    def _refresh(self) -> None:
-        hessian = self.family.information(self.x, self.y, self.weights, self.eta, self.mean)
-        self.near = Quadratic(hessian, self.free)
-
-    def advance(self, alpha: float) -> Floats:
-        last = np.inf
+        scales = np.ones(len(self.near)) if binary else self.variances
         for _ in range(MOST_STEPS):
-            step = self.near.step(self.coef, self.gradient, alpha, self.scale, self.l1_ratio)
-            if self.quadratic:
-                self.coef, self.gradient = (
-                    self.coef + step,
-                    self.gradient - self.near.hessian @ step,
-                )
+            residuals = self.y - self.means
+            residuals *= self.weights
+            each = zip(self.near, self.coefs, residuals @ self.x, scales, strict=True)
+            steps = np.array(
+                [near.step(at, pull, alpha, scale, l1_ratio) for near, at, pull, scale in each]
+            )
+            sizes = np.array([*map(Quadratic.size, self.near, steps, strict=True)])
+            moves = steps @ self.x.T
+            if binary:
+                shares = np.c_[[*map(damping, moves)]]
+                steps *= shares
+                moves *= shares
+            self.coefs += steps
+            self.eta += moves
+            self.means = family.mean(self.eta)
+            far = sizes >= tolerance * np.minimum(1, 10 * self.variances)
+            if not (binary and far.any()):
                 break
-            move = self.x @ step
-            share = damping(move)
-            self.coef = self.coef + share * step
-            self._evaluate(self.eta + share * move)
-            size = float(step @ self.near.hessian @ step)
-            if size < 1e-5 * min(1, 10 * self.variance):
-                break
-            if size > last / 20:
-                self._refresh()
-            last = size
-        return self.coef
+            for model in np.flatnonzero(far & (sizes > last / 20)):
+                curvature = self.weights[model] * family.slope(self.means[model])
+                self.near[model] = Quadratic(gram(self.x, curvature), self.free)
+            last = sizes

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, check_between, check_count
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
@@ -14,6 +14,8 @@ from tmlepy.record import record
 ROUNDS_PER_CHECK = 10
 PATIENCE = 30
 MOST_ROUNDS = 1000
+# xgboost's sparse code is the faster once this share of the cells is left out.
+SPARSE = 1 / 3
 # Given both names of a parameter, xgboost would not say which it used.
 ALIASES = {"learning_rate": "eta", "random_state": "seed", "n_jobs": "nthread"}
 # Parameters whose meaning depends on the outcome's units.
@@ -158,15 +160,16 @@ class _Grove:
     """One booster per fold, grown in step on shared bins with held-out rows weighted zero."""
 
     def __init__(self, task: Task, order: Ints, given: dict[str, Any], **defaults: Any) -> None:
-        self.task, self.rounds, self.order = task, 0, order
+        self.task, self.rounds = task, 0
         self.params = {"nthread": 1, "seed": task.seed % 2**31, **defaults, **given}
         # xgboost works in single precision, so a continuous outcome is standardized.
         as_it_is = task.binary or not IN_UNITS.isdisjoint(given)
         self.centre = 0.0 if as_it_is else float(task.y.mean())
         self.spread = 1.0 if as_it_is else float(task.y.std()) or 1.0
         self.y = (task.y - self.centre) / self.spread
-        self.x = _predictors(task.x, order)
-        # xgboost checks names in every round, so it gets them only where they may be used.
+        # A constraint, or another kind of booster, would read a missing value differently.
+        self.coding = _Coding.of(task.x, order, dense=bool(given))
+        self.x = self.coding(task.x)
         constrained = any(name.endswith("_constraints") for name in given)
         self.names = task.columns.labels(for_xgboost=True) if constrained else None
         # Setting weights changes a matrix, and a booster caches its predictions per matrix. So
@@ -215,29 +218,59 @@ class _Grove:
             start = min(max(start, 1e-6), 1 - 1e-6)
         # Seeding each round makes subsampling independent of the thread that runs it.
         params = {"base_score": start, "seed_per_iteration": True, **self.params}
-        return load("xgboost").Booster(params, [self.matrices[model % len(self.lanes)]])
+        booster = load("xgboost").Booster(params, [self.matrices[model % len(self.lanes)]])
+        # It has now read the columns' names. Reading them in every round adds a fifth on few rows.
+        booster._assign_dmatrix_features = lambda matrix: None
+        return booster
 
     def fits(self, rounds: int) -> Fit:
         return SeparateFits(
             [
-                _Trees(booster[:rounds], self.order, self.centre, self.spread)
+                _Trees(booster[:rounds], self.coding, self.centre, self.spread)
                 for booster in self.boosters
             ]
         )
 
 
 @record
+class _Coding:
+    """A design's `columns` as xgboost gets them.
+
+    It skips missing values, so the commoner side of each of the `dummies` is given as missing.
+    The trees are the same.
+    """
+
+    columns: Ints
+    dummies: Ints
+    highs: Floats
+    mostly_high: Flags
+
+    @classmethod
+    def of(cls, x: Floats, order: Ints, dense: bool) -> _Coding:
+        columns = order if len(order) else np.arange(1)  # The intercept, if there is nothing else.
+        lines = x.T[columns].astype(np.float32)
+        highs = lines.max(axis=1, keepdims=True)
+        high = np.count_nonzero(lines == highs, axis=1)
+        low = np.count_nonzero(lines == lines.min(axis=1, keepdims=True), axis=1)
+        dummies = np.flatnonzero(low + high == len(x))
+        if dense or np.maximum(low, high)[dummies].sum() < SPARSE * lines.size:
+            dummies = dummies[:0]
+        return cls(columns, dummies, highs[dummies], (high > low)[dummies, None])
+
+    def __call__(self, x: Floats) -> Floats:
+        lines = x.T[self.columns].astype(np.float32)
+        common = (lines[self.dummies] >= self.highs) == self.mostly_high
+        lines[self.dummies] = np.where(common, np.float32("nan"), 0)
+        return np.ascontiguousarray(lines.T)
+
+
+@record
 class _Trees:
     booster: Any
-    order: Ints
+    coding: _Coding
     centre: float
     spread: float
 
     def __call__(self, x: Floats) -> Floats:
-        predictions = self.booster.inplace_predict(_predictors(x, self.order)).astype(float)
-        return self.centre + self.spread * predictions
-
-
-def _predictors(x: Floats, order: Ints) -> Floats:
-    """The design without its intercept, unless there is nothing else."""
-    return np.ascontiguousarray(x[:, order] if len(order) else x, dtype=np.float32)
+        predictions = self.booster.inplace_predict(self.coding(x), validate_features=False)
+        return self.centre + self.spread * predictions.astype(float)
