@@ -68,7 +68,8 @@ def test_without_covariates_every_estimator_is_kaplan_meier():
 def test_with_competing_events_it_is_aalen_johansen(hazard):
     """With a wrong hazard, only the targeting gets it there."""
     pbc = tp.datasets.load("pbc").dropna(subset="trt")
-    model = tp.survival("Surv(time, status) ~ trt | 1", pbc, times=2000, cause=2)
+    grid = None if hazard == "glm" else pbc.query("status > 0")["time"]
+    model = tp.survival("Surv(time, status) ~ trt | 1", pbc, times=2000, cause=2, grid=grid)
     frame = model.fit(outcome_model=hazard, variance="ic").summary_frame().loc["risk[1] at 2000"]
     rows = pbc.query("trt == 1")
     theirs = CumIncidenceRight(rows["time"], rows["status"])

@@ -1,6 +1,7 @@
 """What results over time share: curves with bands, and averages of an effect."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats, Ints
-from tmlepy.errors import TmlepyError, check_choice
+from tmlepy.errors import TmlepyError, check_between, check_choice
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameters
 from tmlepy.inference.rubin import Pooled
@@ -66,6 +67,18 @@ class OverTime(Results):
             first._replace(means=Pooled.of_sets([one.means for one in each])) if others else first
         )
 
+    def _lines(self, alpha: float) -> tuple[Floats, Iterable[dict[str, Floats]]]:
+        """The times, and each curve's columns."""
+        means, times, measure, *_ = self._curves
+        picks = np.split(np.eye(len(means.values)), len(self._labels.curve_names))
+        risks = self._analysis.event_counts.binary
+        return times, (banded(means.linear(pick), measure, alpha, risks) for pick in picks)
+
+    @property
+    def _steps(self) -> tuple[bool, float]:
+        """Whether the curves are flat between their times, and where they start."""
+        return self._curves.stepped, self._curves.origin
+
     def _counts(self, times: Floats) -> Ints:
         return (
             np.mean([one._at_risk(times) for one in self.sets or [self]], axis=0)
@@ -91,18 +104,18 @@ class OverTime(Results):
         return frame
 
     def curves(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Each curve at every period's end, with pointwise intervals and a simultaneous band."""
-        means, times, measure, *_ = self._curves
-        risks = self._analysis.event_counts.binary
-        frames = {}
-        picks = np.split(np.eye(len(means.values)), len(self._labels.curve_names))
-        for name, pick, at_risk in zip(
-            self._labels.curve_names, picks, self._counts(times), strict=True
-        ):
-            columns = banded(means.linear(pick), measure, alpha, risks)
-            frames[name] = pd.DataFrame(
-                columns | {"at_risk": at_risk}, pd.Index(times, name="time")
+        """Each curve at every period's end, with pointwise intervals and a simultaneous band.
+
+        A Kaplan-Meier curve is given at every event time.
+        """
+        check_between("alpha", alpha, 0, 1)
+        times, lines = self._lines(alpha)
+        frames = {
+            name: pd.DataFrame(columns | {"at_risk": at_risk}, pd.Index(times, name="time"))
+            for name, columns, at_risk in zip(
+                self._labels.curve_names, lines, self._counts(times), strict=True
             )
+        }
         return pd.concat(frames, names=["curve"])
 
     def average(self, weights: str = "equal") -> Estimates:
@@ -145,8 +158,7 @@ class OverTime(Results):
             self._counts,
             self._title,
             measure,
-            self._curves.stepped,
-            self._curves.origin,
+            *self._steps,
             self._counted,
         )
         return plots.noted(ax, self._labels.groupings.notes if self._labels.groupings else ())

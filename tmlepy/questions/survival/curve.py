@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints, running
-from tmlepy.questions.survival.follow_up import CENSORED, EVENT, OTHER, Lives
+from tmlepy.arrays import Floats, running
 from tmlepy.questions.survival.pooled import Product
 from tmlepy.record import record
 
@@ -76,46 +75,3 @@ class AnyCause(Curve):
     def clever_covariates(self) -> list[tuple[Floats, Floats]]:
         b = 1 / np.maximum(self.survival, TINY)
         return [(0 * b, b * (1 - self.hazards[1])), (0 * b, b)]
-
-
-def kaplan_meier(
-    lives: Lives, weights: Floats, ends: Floats, restricted: float | None
-) -> tuple[Floats, Floats]:
-    """The risks by `ends` and then any share of time lost, with their influence curves."""
-    times, place = np.unique(lives.time, return_inverse=True)
-    exits = np.array([np.bincount(place, weights * (lives.status == code)) for code in range(3)])
-    remaining = exits.sum(axis=0)[::-1].cumsum()[::-1]
-    entered: Ints = np.zeros_like(place)
-    if lives.entry is not None:
-        entered = np.searchsorted(times, lives.entry, side="right")
-        remaining -= np.bincount(entered, weights, len(times) + 1)[::-1].cumsum()[-2::-1]
-    at_risk = np.maximum([remaining, remaining - exits[EVENT]], 1e-12)
-    hazards = np.minimum(exits[1:] / at_risk, 1)
-    curve, values, curves = Curve(list(hazards)), [], []
-    reach = [(times <= end) * 1.0 for end in ends]
-    if restricted is not None:
-        reach.append(np.maximum(restricted - times, 0) / (restricted - lives.origin))
-    for counts in reach:
-        gains = curve.entering * hazards[0] * counts
-        # What is still to come for someone who gets through each time.
-        future = (gains[::-1].cumsum()[::-1] - gains) / np.maximum(curve.survival, 1e-12)
-        clever_covariates = (
-            np.array([counts - (1 - hazards[1]) * future, -future]) * curve.entering / at_risk[0]
-        )
-        expected = clever_covariates * hazards
-        own = np.where(lives.status == EVENT, (clever_covariates[0] + expected[1])[place], 0)
-        own = np.where(lives.status == OTHER, clever_covariates[1, place], own)
-        values.append(gains.sum())
-        so_far = np.r_[0, expected.sum(axis=0).cumsum()]
-        curves.append((own - so_far[place + 1] + so_far[entered]) * len(place) * (weights > 0))
-    return np.array(values), np.array(curves)
-
-
-def nelson_aalen(lives: Lives) -> list[Floats]:
-    """Each person's cumulative hazard of any event while at risk and, if late, by their entry."""
-    times, events = np.unique(lives.time[lives.status != CENSORED], return_counts=True)
-    entry = np.full(len(lives.time), -np.inf) if lives.entry is None else lives.entry
-    entered, left = (np.searchsorted(np.sort(one), times) for one in (entry, lives.time))
-    total = np.r_[0, np.cumsum(events / (entered - left))]
-    before, after = (total[np.searchsorted(times, one, "right")] for one in (entry, lives.time))
-    return [after - before, *[before] * (lives.entry is not None)]

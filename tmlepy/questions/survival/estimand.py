@@ -19,13 +19,13 @@ from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import TREATMENT, Fits, Model
 from tmlepy.core.support import Gap
-from tmlepy.core.variance import Solved
+from tmlepy.core.variance import ErrorTerms, Solved
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import EventCounts
 from tmlepy.parallel import Resources
 from tmlepy.questions.survival.collaborative import CollaborativeRisks
-from tmlepy.questions.survival.curve import AnyCause, Curve, kaplan_meier
+from tmlepy.questions.survival.curve import AnyCause, Curve
 from tmlepy.questions.survival.follow_up import (
     COMPETING,
     DROPOUT,
@@ -36,7 +36,8 @@ from tmlepy.questions.survival.follow_up import (
     Node,
     of_cause,
 )
-from tmlepy.questions.survival.hazards import COX, learn_hazards, pooled_model
+from tmlepy.questions.survival.hazards import COX, is_flat, learn_hazards, pooled_model
+from tmlepy.questions.survival.kaplan_meier import KaplanMeier
 from tmlepy.questions.survival.pieces import Piece, pieces
 from tmlepy.questions.survival.risks import Arm, Risk, mixture
 from tmlepy.questions.survival.support import FollowUpSupport
@@ -55,7 +56,8 @@ class Risks(Estimand):
     that: survival, and the share of time lived. That is no survival if events are `competing`, so
     then the same means for `any_cause` may follow in each population, as `event_free`. Before
     those come the risks of any further causes, each with its number as `cause`. The groups are
-    those of some variables in turn, which have so many `sizes` of them.
+    those of some variables in turn, which have so many `sizes` of them. The periods are too long
+    for the `exact` estimators, which take the event times as they are if their models allow.
     """
 
     estimators = (*Estimand.estimators, "cox", "ctmle", "iptw_ht")
@@ -75,6 +77,7 @@ class Risks(Estimand):
     event_free: bool = False
     cause: int = 0
     sizes: Sequence[int] = ()
+    exact: Sequence[str] = ()
 
     @cached_property
     def causes(self) -> list[Risks]:
@@ -127,6 +130,19 @@ class Risks(Estimand):
     def populations(self) -> list[Floats]:
         return [np.ones(len(self.follow_up.time)), *self.groups]
 
+    def each_curve(self) -> list[Risks]:
+        """One for each population, cause and rule."""
+        alone = partial(replace, groups=self.groups[:0], sizes=(), event_free=False)
+        return [
+            alone(part, rules=[rule.within(members)], follow_up=replace(part.follow_up, causes=1))
+            for members, part, rule in product(self.populations, self.causes, self.rules)
+        ]
+
+    def at(self, ends: Floats) -> Risks:
+        """The same risks of one cause by other times, for an estimator that needs no periods."""
+        follow_up = FollowUp.of(self.follow_up.lives._replace(cause=None), ends)
+        return replace(self, follow_up=follow_up, periods=range(len(ends)))
+
     def take(self, rows: Ints) -> Self:
         rules, groups = [rule.take(rows) for rule in self.rules], self.groups[:, rows]
         return replace(self, follow_up=self.follow_up.take(rows), rules=rules, groups=groups)
@@ -139,6 +155,21 @@ class Risks(Estimand):
         if estimator.name == "cox":
             return tuple(COX)[: len(self.events)]
         return self.events * estimator.kind.uses_q
+
+    @property
+    def all_crude(self) -> bool:
+        """Whether the periods are only for models and options that the user may give."""
+        return "tmle" in self.exact
+
+    def is_crude(self, estimator: Estimator, fits: Fits) -> bool:
+        """Whether it is Kaplan-Meier on the exact times, as its models have no covariates."""
+        if (
+            estimator.name not in self.exact
+            or estimator.options.truncation
+            or estimator.options.clip
+        ):
+            return False
+        return all(is_flat(fits[role]) for role in self.roles(estimator) if role in fits)
 
     def static_arms(self, data: Data) -> list[int]:
         """Each rule's arm, if every rule gives one arm to everyone; otherwise none."""
@@ -309,14 +340,14 @@ class Risks(Estimand):
         chosen: Mapping[int, Curve] | None = None,
     ) -> Solved:
         """A collaborative search has already `chosen` each arm's targeted curve."""
-        data, converged = nuisances.data, True
+        data, converged, crude = nuisances.data, True, self.is_crude(estimator, nuisances.fits)
         lines: list[list[Solved]] = [[] for _ in self.populations]
         predicted = np.full((len(self.parts), data.n_arms, len(self.loadings), len(data.y)), np.nan)
         for (place, part), rule in product(enumerate(self.parts), self.rules):
             curves: list[tuple[Piece, Curve | None]] = []
             for piece in pieces(rule, data):
                 curve = chosen[piece.arm] if chosen and part is self else None
-                if curve is None and estimator.kind.targets:
+                if curve is None and estimator.kind.targets and not crude:
                     members = data.assigned[piece.arm] * abs(piece.weights) * data.sampling.weights
                     (curve,), done = part.target(
                         estimator, nuisances, [piece.arm], members, weights(piece)
@@ -337,6 +368,8 @@ class Risks(Estimand):
         )
         if variance is None:
             return replace(solved, curves=None)
+        if crude:
+            return replace(solved, truncated=np.zeros(len(data.y), dtype=bool))
         return replace(
             solved,
             predicted=predicted if estimator.kind.targets else None,
@@ -412,6 +445,8 @@ class Risks(Estimand):
     ) -> Risk:
         """One arm's risks in one population."""
         nuisances, number, roles = arm.nuisances, arm.number, self.hazard_roles(estimator)
+        if estimator.name == "unadjusted" or self.is_crude(estimator, nuisances.fits):
+            return self._crude(arm, estimator)
         models = [pooled_model(nuisances.fits, role) if arm.variance else None for role in roles]
         if targeted is not None:
             return arm.tmle(targeted, weights(), models)
@@ -422,13 +457,16 @@ class Risks(Estimand):
                 if estimator.kind.uses_g
                 else arm.gcomp(initial, models)
             )
-        if estimator.kind.uses_g:
-            return (arm.ipcw_ht if estimator.kind.mean is iptw_ht else arm.ipcw)(weights())
-        ends = self.follow_up.ends[list(self.periods)]
-        values, curves = kaplan_meier(
-            self.counted.lives, arm.members, ends, ends[-1] if self.restricted else None
-        )
-        return Risk(values, curves * arm.tilt)
+        return (arm.ipcw_ht if estimator.kind.mean is iptw_ht else arm.ipcw)(weights())
+
+    def _crude(self, arm: Arm, estimator: Estimator) -> Risk:
+        curve = KaplanMeier(self.counted.lives, arm.members, arm.nuisances.data.sampling)
+        ends, calibrated = self.follow_up.ends[list(self.periods)], arm.variance == "calibrated"
+        values, errors = curve.by(ends, self.restricted, calibrated and bool(self.roles(estimator)))
+        weights = None
+        if calibrated and estimator.kind.uses_g:
+            weights = curve.on_outcomes(np.r_[ends, ends[-1:]][: len(values)]) * arm.tilt
+        return Risk(values, 0.0, ErrorTerms(errors * arm.tilt, weights))
 
 
 def _complement(risks: Solved) -> Solved:

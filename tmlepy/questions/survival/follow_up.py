@@ -51,12 +51,16 @@ class Lives(NamedTuple):
         each = {f"Follow-up ended by {name}": rows for name, rows in ends.items()}
         return {name: rows for name, rows in each.items() if rows.any()}
 
-    def at_risk(self, times: Floats) -> Flags:
-        """Who was under observation just before each time."""
-        rows = self.time >= np.c_[times]
+    def at_risk(self, times: Floats, rows: Flags | slice = slice(None)) -> Ints:
+        """How many of these people were under observation just before each time."""
+        left = np.searchsorted(np.sort(self.time[rows]), times)
         if self.entry is None:
-            return rows
-        return rows & ((self.entry < np.c_[times]) | (self.entry <= self.origin))
+            return len(self.time[rows]) - left
+        entry = np.where(self.entry[rows] <= self.origin, -np.inf, self.entry[rows])
+        return np.searchsorted(np.sort(entry), times) - left
+
+    def event_times(self, last: float) -> Floats:
+        return np.unique(self.time[(self.status != CENSORED) & (self.time <= last)])
 
 
 def of_cause(role: str, number: int) -> str:
@@ -164,12 +168,11 @@ class FollowUp:
         return -np.diff(lost, append=0) / (self.ends[period] - self.lives.origin)
 
 
-def choose_ends(lives: Lives, times: Floats, periods: int | None, most_exact: int) -> Floats:
+def choose_ends(lives: Lives, times: Floats, periods: int | None) -> Floats:
     """The event times if few, or else periods that are even in time, events and exits."""
     time, status = lives.time, lives.status
-    events = np.unique(time[status != CENSORED])
-    for kept in (events, events[events <= times[-1]]) if periods is None else ():
-        if len(kept) <= most_exact:
+    for last in (np.inf, times[-1]) if periods is None else ():
+        if len(kept := lives.event_times(last)) <= MOST_EXACT:
             return np.union1d(kept, times)
     # Equal steps on a mix of three clocks, so that no period is long by any of them.
     distinct, counts = np.unique(time, return_counts=True)

@@ -50,7 +50,7 @@ class Hazard(NuisanceFit):
         design = self.pooled.design
         if isinstance(design, Written):
             return f"pooled regression, {count(len(self.pooled.root.coef), 'coefficient')}"
-        slopes = count(design.shape[1] - design.n_strata * design.periods, "slope")
+        slopes = count(design.n_slopes, "slope")
         return f"a baseline for each {'arm and ' * (design.n_strata > 1)}period, and {slopes}"
 
 
@@ -58,6 +58,14 @@ def pooled_model(fits: Mapping[str, NuisanceFit], role: str) -> Pooled | None:
     """The GLM behind a hazard, if it was fitted and is one."""
     fit = fits.get(role)
     return fit.pooled if isinstance(fit, Hazard) else None
+
+
+def is_flat(fit: NuisanceFit) -> bool:
+    """Whether a fit has only an intercept for each arm and, if it is of a hazard, each period."""
+    if not isinstance(fit, Hazard):
+        return not np.ptp(fit.values, axis=-1).any()
+    design = fit.pooled and fit.pooled.design
+    return fit.known or (isinstance(design, Baselines) and not design.n_slopes)
 
 
 def person_periods(data: Data, node: Node) -> Data:

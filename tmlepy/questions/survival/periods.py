@@ -13,14 +13,11 @@ from tmlepy.inputs.times import snapped
 from tmlepy.questions.survival.follow_up import (
     CENSORED,
     COMPETING,
-    MOST_EXACT,
     FollowUp,
     Lives,
     choose_ends,
 )
 
-# Without covariates there is little to fit, so every event time can have a period of its own.
-MOST_EXACT_CELLS = 2_000_000
 PERIODS_PER_STAY, MOST_FOR_STAYS, MOST_PASSED_OVER = 5, 300, 1 / 3
 FEWEST_AT_RISK, LEAST_SHARE_AT_RISK = 10, 0.1
 
@@ -100,11 +97,9 @@ def _reported_times(times: Floats | None, lives: Lives, groups: Mapping[str, Any
 def _cut(lives: Lives, times: Floats, grid: Any, adjusted: bool) -> FollowUp:
     time = lives.time
     if grid is None or np.ndim(grid) == 0:
-        affordable = min(MOST_PERIODS - len(times), MOST_EXACT_CELLS // len(time))
-        exact = MOST_EXACT if adjusted else max(MOST_EXACT, affordable)
-        ends = choose_ends(lives, times, grid and min(grid, len(time)), exact)
+        ends = choose_ends(lives, times, grid and min(grid, len(time)))
         if grid is None and (needed := _for_short_stays(lives, times[-1])) > len(ends):
-            ends = choose_ends(lives, times, needed, exact)
+            ends = choose_ends(lives, times, needed)
     else:
         ends = np.union1d(grid, times)
     if len(ends) > MOST_PERIODS or len(ends) * len(time) > MOST_PERSON_PERIODS:
@@ -115,7 +110,8 @@ def _cut(lives: Lives, times: Floats, grid: Any, adjusted: bool) -> FollowUp:
         )
     follow_up = FollowUp.of(lives, ends)
     missed, events = follow_up.passed_over
-    if missed > MOST_PASSED_OVER * events + FEWEST_AT_RISK:
+    # Without covariates the estimates are on the exact times, unless periods were asked for.
+    if (adjusted or grid is not None) and missed > MOST_PASSED_OVER * events + FEWEST_AT_RISK:
         raise TmlepyError(
             f"The {len(ends):,} periods are long beside each person's follow-up: {missed:,} of "
             f"{events:,} events come in the period of entry, and would not count. Give a larger "

@@ -66,6 +66,10 @@ class Baselines(ImplicitDesign):
         return self.features.x.T[self._kept].T
 
     @property
+    def n_slopes(self) -> int:
+        return len(self._kept)
+
+    @property
     def shape(self) -> tuple[int, int]:
         return self.periods * len(self.stratum), self.n_strata * self.periods + len(self._kept)
 

@@ -23,7 +23,6 @@ from tmlepy.learners.glm import GLM
 from tmlepy.questions.base import Question, split_effect
 from tmlepy.questions.compared import Compared, needed_for
 from tmlepy.questions.imputation import imputable
-from tmlepy.questions.survival.curve import nelson_aalen
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.events import Events, by_person, read_events
 from tmlepy.questions.survival.follow_up import (
@@ -33,6 +32,7 @@ from tmlepy.questions.survival.follow_up import (
     OTHER,
 )
 from tmlepy.questions.survival.hazards import COX
+from tmlepy.questions.survival.kaplan_meier import nelson_aalen
 from tmlepy.questions.survival.models import HazardReader
 from tmlepy.questions.survival.periods import read_periods
 from tmlepy.questions.survival.pieces import pieces
@@ -134,6 +134,11 @@ class Survival(Question):
                 raise TmlepyError("Survival is free of every cause. Name one, or leave out scale.")
             scale = "event_free"
         groups = self._subgroups.members if self._subgroups else np.empty((0, len(lives.time)))
+        exact: list[str] = []
+        whole = all(len(pieces(rule, encoded.data)) == 1 for rule in rules)
+        coarse = not np.isin(lives.event_times(times[-1]), follow_up.ends).all()
+        if grid is None and whole and coarse and not (asked.moves or asked.odds):
+            exact = ["unadjusted", *DEFAULT_ESTIMATORS * (not adjusted)]
         risks: Callable[..., Risks] = Risks
         if asked.moves:
             risks = partial(PolicyRisks, moves=asked.moves, doses=encoded.variables.doses)
@@ -146,6 +151,7 @@ class Survival(Question):
             pairs,
             scale == "survival",
             event_free=competing,
+            exact=exact,
             sizes=[len(one.levels) for one in self._subgroups.each] if self._subgroups else (),
         )
         hazards = partial(

@@ -1,7 +1,8 @@
 """The results of `tp.survival`: risks over time, their curves, and the checks on censoring."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -11,15 +12,20 @@ import pandas as pd
 from tmlepy.arrays import Floats
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import TREATMENT, Learned
-from tmlepy.errors import TmlepyError, check_choice, count
+from tmlepy.errors import Note, TmlepyError, check_choice, count, joined, prose
 from tmlepy.inference.calibration import effective_size
+from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inference.reported import Reported
+from tmlepy.inference.rubin import Pooled
 from tmlepy.inputs.columns import label
 from tmlepy.questions.survival.cox import TIES, PartialLikelihood, log_hazard_ratios
 from tmlepy.questions.survival.estimand import Risks
+from tmlepy.questions.survival.every_time import at_every_time
 from tmlepy.questions.survival.hazards import COX_OF_EVENT
+from tmlepy.questions.survival.kaplan_meier import KaplanMeier
 from tmlepy.questions.survival.periods import FEWEST_AT_RISK, later_origin, thinnest
+from tmlepy.questions.survival.pieces import pieces
 from tmlepy.questions.survival.retelling import OfHazards
 from tmlepy.questions.survival.table import screenful
 from tmlepy.questions.survival.weights import uncensored
@@ -62,25 +68,89 @@ class RiskResults(OverTime):
         lived = self._labels.measure == "survival" or parameter.name.startswith("event_free")
         return np.array([people, people - events if lived else events])
 
+    @property
+    def _is_crude(self) -> bool:
+        return self._risks.is_crude(self._estimator, self._splits[0])
+
+    @property
+    def _drawn(self) -> Risks:
+        """The curves of the measure that was asked for."""
+        risks = replace(self._risks, restricted=False)
+        free = self._labels.measure == "event_free"
+        return risks.parts[-1] if free else replace(risks, event_free=False)
+
     def _whole_curves(self) -> Curves:
         if self._estimator.kind.searches:
             raise TmlepyError(
                 "The C-TMLE targets only the times asked for. Draw the TMLE's curves."
             )
-        risks = self._risks
-        whole = replace(risks, periods=range(risks.periods[-1] + 1), restricted=False)
-        measure = self._labels.measure
-        whole = whole.parts[-1] if measure == "event_free" else replace(whole, event_free=False)
-        horizon = whole.horizon
-        return Curves(
-            self._estimated(whole), horizon.ends, measure, horizon.exact, horizon.lives.origin
-        )
+        whole = replace(self._drawn, periods=range(self._risks.periods[-1] + 1))
+        return Curves(self._estimated(whole), whole.horizon.ends, self._labels.measure)
+
+    @property
+    def _steps(self) -> tuple[bool, float]:
+        horizon = self._risks.horizon
+        return self._is_crude or horizon.exact, horizon.lives.origin
+
+    def _lines(self, alpha: float) -> tuple[Floats, Iterable[dict[str, Floats]]]:
+        if self._resampled or not self._is_crude:
+            return super()._lines(alpha)
+        sets, asked = self.sets or [self], self._risks.follow_up.ends[list(self._risks.periods)]
+        each = (one._risks.follow_up.lives.event_times(asked[-1]) for one in sets)
+        times = reduce(np.union1d, each, asked)
+
+        def line(*curves: Risks) -> dict[str, Floats]:
+            pairs = [*zip(sets, curves, strict=True)]
+
+            def estimated(knots: Floats) -> Estimate:
+                each = [one._estimated(curve.at(knots)) for one, curve in pairs]
+                return Pooled.of_sets(each) if self.sets else each[0]
+
+            crude = [one._kaplan_meier(curve) for one, curve in pairs]
+            return at_every_time(crude, times, asked, estimated, self._labels.measure, alpha)
+
+        return times, map(line, *(one._drawn.each_curve() for one in sets), strict=True)
+
+    def _kaplan_meier(self, curve: Risks) -> KaplanMeier:
+        data = self._analysis.data
+        (piece,) = pieces(curve.rules[0], data)
+        members = data.assigned[piece.arm] * piece.weights * data.sampling.weights
+        return KaplanMeier(curve.counted.lives, members, data.sampling)
 
     def _at_risk(self, times: Any) -> Any:
-        risks = self._risks
-        one_curve = replace(risks, event_free=False)
-        rows = one_curve.followers(self._analysis.data)[:: len(risks.loadings)]
-        return np.array(rows) * 1 @ risks.follow_up.lives.at_risk(times).T
+        data, lives = self._analysis.data, self._risks.follow_up.lives
+        rules = (one.rules[0] for one in self._drawn.each_curve())
+        return np.array([lives.at_risk(times, rule.followers(data)) for rule in rules])
+
+    def _period_notes(self) -> Iterator[Note]:
+        """Without covariates, only the fit shows which estimators needed the periods."""
+        risks, estimators = self._risks, self._analysis.estimators
+        if not risks.all_crude:
+            return
+        crude = [k for k, one in estimators.items() if risks.is_crude(one, self._splits[0])]
+        if rest := [self._headings[k] for k in estimators if k not in crude]:
+            periods, missed = (
+                count(len(risks.follow_up.ends), "period"),
+                risks.follow_up.passed_over[0],
+            )
+            omitted = f", omitting {count(missed, 'event')} in the period of entry" * bool(missed)
+            yield Note(
+                f"For {joined(rest)}, follow-up is cut into {periods}{omitted}.",
+                f"For {joined(rest)}, follow-up was divided into {periods}{omitted}.",
+            )
+        if same := [self._headings[k] for k in crude if estimators[k].name != "unadjusted"]:
+            yield Note(
+                f"With a period for each event time and no covariates, {joined(same)} "
+                f"give{'s' * (len(same) == 1)} the crude curve.",
+                f"For {joined(same)}, each event time ended a period, which without covariates "
+                f"gives the {self._labels.headings['unadjusted']} estimate.",
+            )
+
+    def _first_notes(self) -> Iterator[str]:
+        return self._period_notes()
+
+    def _own_methods(self) -> Iterator[str]:
+        return map(prose, self._period_notes())
 
     def _own_findings(self) -> Iterator[Finding]:
         risks, data = self._risks, self._analysis.data
@@ -136,17 +206,29 @@ class SurvivalResults(RiskResults, ComparedResults):
             staying = uncensored(nuisances, arm, len(risks.horizon.ends))
             if TREATMENT in nuisances.fits:
                 lines[f"g{suffix}"] = nuisances.fits[TREATMENT].values[arm]
-            initial = [one.initial(nuisances, arm).risk for one in risks.causes]
+            initial = [self._initial_risks(one, arm) for one in risks.causes]
             for (place, period), (number, cause) in product(
                 enumerate(risks.periods), enumerate(self._labels.causes)
             ):
                 at = f"{suffix} at {label(ends[period])}"
-                lines[f"risk{at}{cause}"] = initial[number][period]
+                lines[f"risk{at}{cause}"] = initial[number][place]
                 if risks.follow_up.first is None:
                     lines[f"uncensored{at}"] = staying[period]
-                if targeted is not None:
+                if self._is_crude and self._estimator.kind.targets:
+                    lines[f"risk_targeted{at}{cause}"] = initial[number][place]
+                elif targeted is not None:
                     lines[f"risk_targeted{at}{cause}"] = targeted[number, arm, place]
         return self._alignment.frame(lines)
+
+    def _initial_risks(self, risks: Risks, arm: int) -> Floats:
+        data, periods = self._analysis.data, list(risks.periods)
+        if not (risks.all_crude and self._is_crude):
+            return risks.initial(self._nuisances, arm).risk[periods]
+        members = data.assigned[arm] * data.sampling.weights
+        curve = KaplanMeier(risks.follow_up.lives, members, data.sampling)
+        return np.outer(
+            curve.risk[curve.place(risks.follow_up.ends[periods])], np.ones(len(data.y))
+        )
 
     @over_sets(pooled)
     def hazard_ratios(self, ties: str | None = None) -> Estimates:
@@ -180,6 +262,7 @@ class SurvivalResults(RiskResults, ComparedResults):
         return Estimates(columns, "cox", self._alignment, self._title, {"cox": "Cox"}, [note])
 
     def _first_notes(self) -> Iterator[str]:
+        yield from super()._first_notes()
         question, analysis = self._labels, self._analysis
         if COX_OF_EVENT not in analysis.roles or question.arms is None:
             return

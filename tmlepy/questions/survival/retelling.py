@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Flags, Floats
+from tmlepy.core.analysis import Analysis
 from tmlepy.core.nuisance import TREATMENT
 from tmlepy.core.ratio import RATIO
 from tmlepy.errors import count
@@ -58,6 +59,11 @@ class OfHazards(Retelling):
     def risks(self) -> Risks:
         assert isinstance(self.analysis.estimand, Risks)
         return self.analysis.estimand
+
+    @cached_property
+    def _textbook(self) -> Analysis:
+        """Every event time would be too many periods to follow each person through."""
+        return replace(super()._textbook, estimand=replace(self.risks, exact=()))
 
     def _place(self, number: int) -> list[int]:
         """A mean's population, part, rule and time."""
@@ -161,6 +167,8 @@ class OfHazards(Retelling):
             "is the risk by the time k had nobody been censored."
             + " Here an event of any cause counts." * self.first.risks.any_cause
             + " A rule is cut into parts that each give one arm a." * self._ruled
+            + " The summary takes these steps with a period for each event time, so its figures "
+            "differ a little." * self.risks.is_crude(self.estimator, self.fits)
         )
 
     def body(self) -> Iterator[ExplainedStep]:

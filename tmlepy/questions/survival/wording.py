@@ -147,7 +147,7 @@ class Wording:
                 *[self._competing_note()] * competing,
                 *asked.notes,
                 *self._entry_notes(),
-                self._grid_note(),
+                *[self._grid_note()] * (not self.risks.all_crude),
             ],
             assumptions=self._assumptions(),
             writer=HazardMethods,
@@ -200,24 +200,27 @@ class Wording:
             )
         if (entry := follow_up.lives.entry) is None or follow_up.first is None:
             return
-        yield (
-            Note(
-                f"{np.sum(entry > origin):,} of {len(entry):,} people entered late. Risks are "
-                "averaged over the covariates of those enrolled, who had lived to enter. The "
-                "adjusted estimates need a right model for the hazard: they are not doubly robust.",
-                f"Entry was delayed for {np.sum(entry > origin):,} people. Risks were averaged "
-                "over the covariates of those who lived to enter, and the adjusted estimates "
-                "require a correct model for the hazard.",
+        late, missed = int(np.sum(entry > origin)), count(follow_up.passed_over[0], "event")
+        if self.risks.all_crude:
+            yield Note(
+                f"{late:,} of {len(entry):,} people entered late.",
+                f"Entry was delayed for {late:,} people.",
             )
+            return
+        yield Note(
+            f"{late:,} of {len(entry):,} people entered late. Risks are averaged over the "
+            "covariates of those enrolled, who had lived to enter. The adjusted estimates need a "
+            "right model for the hazard: they are not doubly robust.",
+            f"Entry was delayed for {late:,} people. Risks were averaged over the covariates of "
+            "those who lived to enter, and the adjusted estimates require a correct model for the "
+            "hazard.",
         )
-        if missed := follow_up.passed_over[0]:
-            yield (
-                Note(
-                    "For those estimates, entry is rounded up to the next period, which passes "
-                    f"over {count(missed, 'event')}.",
-                    f"For those estimates, entry was rounded up to the next period, which omitted "
-                    f"{count(missed, 'event')}.",
-                )
+        if follow_up.passed_over[0]:
+            yield Note(
+                "For those estimates, entry is rounded up to the next period, which passes over "
+                f"{missed}.",
+                "For those estimates, entry was rounded up to the next period, which omitted "
+                f"{missed}.",
             )
 
     def _grid_note(self) -> str:
