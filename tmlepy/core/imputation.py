@@ -61,7 +61,7 @@ class Variable(NamedTuple):
             lines = 2.0 * (codes == kept[:, None])
         else:
             own = (own - own.mean()) / own.std()
-            if abs(np.mean(own**3)) > MOST_SKEWNESS:
+            if abs(np.mean(own**2 * own)) > MOST_SKEWNESS:
                 ranks = (counts.cumsum() - counts / 2) / len(own)
                 own = load("scipy.special").ndtri(ranks)[codes]
             lines = own[None] / own.std()
@@ -103,7 +103,8 @@ class Equation:
         """An intercept, the predictors and, last, the variable itself."""
         lines, (left, right) = lines.take(rows, axis=1), self.pairs
         parts = np.ones((1, len(rows))), lines[self.mains], self.context.take(rows, axis=1)
-        products, (pair, third) = lines[left] * lines[right], self.triples
+        products, (pair, third) = lines[left], self.triples
+        products *= lines[right]
         return np.concatenate([*parts, products, products[pair] * lines[third], lines[self.own]])
 
     @cached_property

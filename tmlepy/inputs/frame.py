@@ -52,6 +52,8 @@ class Frame:
 
     @classmethod
     def of(cls, data: Any) -> Frame:
+        if isinstance(data, Frame):
+            return data
         if isinstance(data, pd.DataFrame):
             frame, index, header = data.copy(deep=False), data.index, data.columns.tolist()
             keys: Iterable[Any] = range(len(header))
@@ -138,17 +140,17 @@ class Frame:
         keys = self.keys | {name: None for name in columns if name not in self.keys}
         return replace(self, keys=keys, columns={**self.columns, **columns})
 
-    def borrowing(self, sources: Mapping[str, Ints]) -> Any:
-        """A new frame of the user's kind, in which some columns are taken from these rows."""
+    def borrowing(self, sources: Mapping[str, Ints]) -> Frame:
+        """With some columns taken from these rows. The others need not be read again."""
         keyed = {self.keys[name]: rows for name, rows in sources.items()}
-        if not self._pandas:
-            return self.frame.with_columns(
-                *(self.frame[k][r] for k, r in keyed.items())
-            ).to_native()
-        frame = self.frame.copy(deep=False)
-        for key, rows in keyed.items():
-            frame.isetitem(key, frame.iloc[:, key].array.take(rows))
-        return frame
+        if self._pandas:
+            frame = self.frame.copy(deep=False)
+            for key, rows in keyed.items():
+                frame.isetitem(key, frame.iloc[:, key].array.take(rows))
+        else:
+            frame = self.frame.with_columns(*(self.frame[k][r] for k, r in keyed.items()))
+        kept = {name: column for name, column in self.columns.items() if name not in sources}
+        return replace(self, frame=frame, columns=kept)
 
     def stored(self, name: str) -> pd.Series:
         """A column with the dtype that the user gave it."""

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from tmlepy.arrays import Ints
 from tmlepy.errors import Note, TmlepyError, check_count, collecting, count, joined, warn
 from tmlepy.inputs.codes import check_codes
 from tmlepy.inputs.expressions import Factor
@@ -21,7 +22,9 @@ from tmlepy.results.imputation import Filled, Imputation
 
 RUBIN = "by Rubin's rules (Rubin, 1987)"
 
-type Ask = Callable[[Any], Question]
+type Ask = Callable[[Frame], Question]
+# It gives a completed table, and the rows from which any drawn columns took their values.
+type Job = Callable[[], tuple[Frame, Mapping[str, Ints]]]
 
 
 def imputable[**Arguments, Asked](ask: Callable[Arguments, Asked]) -> Callable[Arguments, Asked]:
@@ -32,74 +35,76 @@ def imputable[**Arguments, Asked](ask: Callable[Arguments, Asked]) -> Callable[A
     def asking(formula: str, data: Any, **options: Any) -> Any:
         data, how = Imputed(data) if is_long(data) else data, options.get("missing")
         how = Impute() if isinstance(how, str) and how == "impute" else how
-        if isinstance(data, Imputed):
-            if isinstance(how, Impute):
-                raise TmlepyError("These data are imputed already. Leave out missing=.")
-            question = loose(formula, data.frames[0], **options)
-            each = carrying(partial(loose, formula, **options | question._chosen), formula, options)
-            return ImputedQuestion(question, each, Brought(data))
-        if not isinstance(how, Impute):
+        brought, drawn = isinstance(data, Imputed), isinstance(how, Impute)
+        if brought and drawn:
+            raise TmlepyError("These data are imputed already. Leave out missing=.")
+        if not (brought or drawn):
             return loose(formula, data, **options)
-        # With stand-ins in its gaps, the question is checked at once and says what it uses.
-        question, table = loose(formula, data, **options | {"missing": "impute"}), Frame.of(data)
-        auxiliary = [table.find(name, "auxiliary") for name in how.auxiliary]
-        check_codes(map(Factor.column, auxiliary), table)
-        if not (gaps := question._gaps(table, auxiliary)).holed:
-            if auxiliary:
-                warn("auxiliary has no effect, as there is nothing to impute.")
-            return question
-        each = carrying(
-            partial(loose, formula, **options | {"missing": "impute"} | question._chosen),
-            formula,
-            options,
-        )
-        return ImputedQuestion(question, each, Drawn(gaps, how))
+        # With stand-ins in any gaps, the question is checked at once and says what it uses.
+        options |= {"missing": "impute"} if drawn else {}
+        table = Frame.of(data.frames[0] if brought else data)
+        question = loose(formula, table, **options)
+        sets: Brought | Drawn
+        if isinstance(how, Impute):
+            auxiliary = [table.find(name, "auxiliary") for name in how.auxiliary]
+            check_codes(map(Factor.column, auxiliary), table)
+            if not (gaps := question._gaps(table, auxiliary)).holed:
+                if auxiliary:
+                    warn("auxiliary has no effect, as there is nothing to impute.")
+                return question
+            sets = Drawn(gaps, how)
+        else:
+            sets = Brought(data, table, question._columns())
+        each = carrying(partial(loose, formula, **options | question._chosen), formula, options)
+        return ImputedQuestion(question, each, sets)
 
     return cast(Callable[Arguments, Asked], asking)
 
 
 class Brought:
-    """The user's own sets."""
+    """The user's own sets. Of the `columns` that a question reads, those that all sets have alike
+    are read only from the `first`. `share` is the largest share of any column that is imputed."""
 
-    def __init__(self, data: Imputed) -> None:
-        self.data, self.sets = data, len(data.frames)
+    def __init__(self, data: Imputed, first: Frame, columns: Sequence[str]) -> None:
+        tables, self._filled, alike = [first, *map(Frame.of, data.frames[1:])], {}, {}
+        original = None if data.original is None else Frame.of(data.original)
+        for name in (name for name in columns if name in first.names):
+            own, *others = each = [table.stored(name) for table in tables]
+            # The imputed cells are those that set 0 lacks, and those in which the sets differ.
+            gaps = np.zeros(len(first), dtype=bool)
+            if original is not None and len(original) == len(first):
+                gaps |= original.missing(name) & ~first.missing(name)
+            if not gaps.any() and all(own.array.equals(one.array) for one in others):
+                alike |= {name: first[name]} if name in first.columns else {}
+                continue
+            values = np.array([one.to_numpy(object, na_value=None) for one in each])
+            gaps |= (values != values[0]).any(axis=0)
+            if gaps.any():
+                self._filled[name] = Filled.of(own[~gaps], values[:, gaps], first.index, gaps)
+        self._tables = [table.with_columns(alike) for table in tables]
+        self.share = max((float(one.gaps.mean()) for one in self._filled.values()), default=0.0)
         self.note = Note(
-            f"The data are {self.sets} imputed sets, pooled by Rubin's rules.",
-            f"We analysed {self.sets} imputed data sets, and pooled the estimates {RUBIN}.",
+            f"The data are {len(tables)} imputed sets, pooled by Rubin's rules.",
+            f"We analysed {len(tables)} imputed data sets, and pooled the estimates {RUBIN}.",
         )
 
-    def jobs(self, seed: int) -> list[Callable[[], tuple[Any, Any]]]:
-        return [partial(_as_it_is, frame) for frame in self.data.frames]
+    def jobs(self, seed: int) -> list[Job]:
+        return [partial(_as_it_is, table) for table in self._tables]
 
-    def share(self, question: Question) -> float:
-        """The largest share of any column that is imputed."""
-        sizes = (len(one.imputed) for one in self.filled(question, ()).values())
-        return max(sizes, default=0) / len(self.data.frames[0])
-
-    def filled(self, question: Question, draws: Sequence[Any]) -> dict[str, Filled]:
-        """The cells in which the sets differ, or that set 0 lacks."""
-        tables, found = [*map(Frame.of, self.data.frames)], {}
-        for name in (name for name in question._columns() if name in tables[0].names):
-            values = np.array(
-                [table.stored(name).to_numpy(object, na_value=None) for table in tables]
-            )
-            first, gaps = tables[0].stored(name), (values != values[0]).any(axis=0)
-            if (original := self.data.original) is not None and len(original) == len(first):
-                gaps |= Frame.of(original).missing(name) & ~tables[0].missing(name)
-            if gaps.any():
-                found[name] = Filled.of(first[~gaps], values[:, gaps], tables[0].index, gaps)
-        return found
+    def filled(self, draws: Sequence[Mapping[str, Ints]]) -> dict[str, Filled]:
+        return self._filled
 
 
-def _as_it_is(frame: Any) -> tuple[Any, None]:
-    return frame, None
+def _as_it_is(table: Frame) -> tuple[Frame, Mapping[str, Ints]]:
+    return table, {}
 
 
 class Drawn:
     """Sets from chained equations."""
 
     def __init__(self, gaps: Gaps, how: Impute) -> None:
-        self.gaps, self.how, self.sets = gaps, how, how.sets
+        self.gaps, self.how = gaps, how
+        self.share = max(float(gaps.chain.variables[k].gaps.mean()) for k in gaps.holed)
         sizes: dict[str, int] = {}
         for number, one in gaps.holed.items():
             sizes[one.name] = sizes.get(one.name, 0) + int(gaps.chain.variables[number].gaps.sum())
@@ -107,27 +112,24 @@ class Drawn:
         holed = ", ".join(each)
         helpers = f", as well as {', '.join(map(str, how.auxiliary))}" * bool(how.auxiliary)
         self.note = Note(
-            f"Gaps in {holed} are taken to be missing at random, and are imputed {self.sets} "
+            f"Gaps in {holed} are taken to be missing at random, and are imputed {how.sets} "
             "times by chained equations with predictive mean matching. The models hold the "
             f"outcome, the treatment, the covariates and their interactions{helpers}. The sets "
             "are pooled by Rubin's rules.",
             f"Missing values of {joined(each)} were assumed to be missing at random, and were "
-            f"imputed {self.sets} times by chained equations ({count(how.cycles, 'cycle')}) with "
+            f"imputed {how.sets} times by chained equations ({count(how.cycles, 'cycle')}) with "
             "predictive mean matching. The imputation models included the outcome, the treatment, "
             f"the covariates and their interactions{helpers}. Estimates were pooled {RUBIN}.",
         )
 
-    def jobs(self, seed: int) -> list[Callable[[], tuple[Any, Any]]]:
-        return [partial(self._completed, seed, number) for number in range(self.sets)]
+    def jobs(self, seed: int) -> list[Job]:
+        return [partial(self._completed, seed, number) for number in range(self.how.sets)]
 
-    def share(self, question: Question) -> float:
-        return max(float(self.gaps.chain.variables[k].gaps.mean()) for k in self.gaps.holed)
-
-    def _completed(self, seed: int, number: int) -> tuple[Any, Any]:
+    def _completed(self, seed: int, number: int) -> tuple[Frame, Mapping[str, Ints]]:
         sources = self.gaps.draw(self.how.cycles, np.random.default_rng([seed, number]))
         return self.gaps.table.borrowing(sources), sources
 
-    def filled(self, question: Question, draws: Sequence[Any]) -> dict[str, Filled]:
+    def filled(self, draws: Sequence[Mapping[str, Ints]]) -> dict[str, Filled]:
         table, found = self.gaps.table, {}
         for name, source in draws[0].items():
             column, gaps = table.stored(name), source != np.arange(len(source))
@@ -161,13 +163,14 @@ class ImputedQuestion(Described):
         `seed` also sets the imputations, and `n_jobs` shares out the sets.
         """
         check_count("seed", seed := options.get("seed", 0), 0)
-        share = self._sets.share(self._question)
         options |= {"n_jobs": 1, "progress": False}
-        one = carrying(partial(_fit_set, self._ask, share, learners, options), learners, options)
+        fit = partial(_fit_set, self._ask, self._sets.share, learners, options)
         jobs = [*enumerate(self._sets.jobs(seed), 1)]
-        done = replicate(one, jobs, Resources(n_jobs, progress), "imputed set")
+        done = replicate(
+            carrying(fit, learners, options), jobs, Resources(n_jobs, progress), "imputed set"
+        )
         sets, draws, messages = zip(*done, strict=True)
-        imputation = Imputation(self._sets.note, partial(self._sets.filled, self._question, draws))
+        imputation = Imputation(self._sets.note, partial(self._sets.filled, draws))
         results = sets[0]._pooled(sets, imputation)
         for message in dict.fromkeys(chain(*messages, map(str, results._serious()))):
             warn(message)
@@ -179,13 +182,13 @@ def _fit_set(
     share: float,
     learners: Sequence[Any],
     options: Mapping[str, Any],
-    job: tuple[int, Any],
-) -> tuple[Any, Any, list[str]]:
+    job: tuple[int, Job],
+) -> tuple[Any, Mapping[str, Ints], list[str]]:
     """One set's results, its donors, and the warnings that pooled results would not repeat."""
-    number, (frame, draw) = job[0], job[1]()
+    number, (table, draw) = job[0], job[1]()
     try:
         with collecting() as messages:
-            question = ask(frame)
+            question = ask(table)
             question._imputed = share
             results = question.fit(*learners, **options)
     except TmlepyError as error:
