@@ -14,6 +14,9 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.record import record
 
+# Whole numbers below this are their own codes, which spares a sort.
+MOST_COUNTED = 100
+
 
 @record
 class Levels:
@@ -50,9 +53,11 @@ class Levels:
 
     def keeping(self, positions: Sequence[int] | Ints) -> Levels:
         """Reorder the levels. Those left out become missing."""
-        recode = np.full(len(self.levels) + 1, -1)
-        recode[np.asarray(positions, dtype=np.intp)] = np.arange(len(positions))
-        return replace(self, codes=recode[self.codes], levels=[self.levels[i] for i in positions])
+        recode = [-1] * (len(self.levels) + 1)
+        for new, old in enumerate(positions):
+            recode[old] = new
+        levels = [self.levels[i] for i in positions]
+        return Levels(np.array(recode).take(self.codes), levels, self.declared, self.ranked)
 
     def used(self) -> Levels:
         return self.keeping(np.flatnonzero(self.counts)) if 0 in self.counts.tolist() else self
@@ -98,7 +103,7 @@ def read_column(values: Any, name: str) -> Column:
         codes, uniques = pd.factorize(values)
     except (TypeError, NotImplementedError) as error:
         raise TmlepyError(f"{name!r} holds lists or other objects, not numbers or text.") from error
-    column = _without_blanks(Levels(codes, uniques.tolist(), str(dtype).startswith("dictionary")))
+    column = _without_blanks(Levels(codes, uniques.tolist(), dtype.name.startswith("dictionary")))
     levels = column.levels
     if levels and (column.declared or all(isinstance(level, str) for level in levels)):
         return column.keeping(sorted(range(len(levels)), key=levels.__getitem__))
@@ -144,8 +149,9 @@ def as_levels(column: Floats | Levels) -> Levels:
     """The distinct values of a column without missing ones, in order."""
     if isinstance(column, Levels):
         return column.used()
-    if ((column == 0) | (column == 1)).all():
-        return Levels(column.astype(np.intp), [0.0, 1.0], declared=False).used()
+    low, high = extent(column) if len(column) else (0, 0)
+    if 0 <= low <= high < MOST_COUNTED and ((codes := column.astype(np.intp)) == column).all():
+        return Levels(codes, [*map(float, range(int(high) + 1))], declared=False).used()
     levels, codes = np.unique(column, return_inverse=True)
     return Levels(codes, levels.tolist(), declared=False)
 

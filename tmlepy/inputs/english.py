@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
 from tmlepy.errors import TmlepyError, count, joined
-from tmlepy.inputs.expressions import TOKEN, as_written, unalias
+from tmlepy.inputs.expressions import TOKEN, as_written, cut, unalias
 from tmlepy.inputs.formula import main_terms, parse
 from tmlepy.record import record
 
@@ -103,7 +103,7 @@ class English:
         parts = label.split(" and ")  # A joint treatment.
         if parts[1:] and all(one in self.columns or one in self.expressions for one in parts):
             return f"each combination of {joined(map(self.term, parts))}"
-        if len(factors := _factors(label)) > 1:
+        if len(factors := cut(label, ":") or []) > 1:
             return f"the interaction of {' with '.join(self.term(one) for one in factors)}"
         if (node := self.read(label)) is None:
             return label
@@ -140,14 +140,6 @@ class English:
         while isinstance(node, ast.Call) and ast.unparse(node.func) == "I" and node.args:
             node = node.args[0]
         return node
-
-
-def _factors(label: str) -> list[str]:
-    cuts, depth = [-1], 0
-    for token in TOKEN.finditer(label):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        cuts += [token.start()] * (token[0] == ":" and not depth)
-    return [label[start + 1 : end] for start, end in pairwise([*cuts, len(label)])]
 
 
 def is_test(node: ast.expr) -> bool:
@@ -209,8 +201,8 @@ def _call(node: ast.Call) -> str:
         kind, keys = CURVES[name]
         given = dict(zip(keys, args[1:], strict=False)) | {k.arg: k.value for k in node.keywords}
         breaks = given.get("breaks")
-        cut = "cut into {} intervals" if isinstance(breaks, ast.Constant) else "cut at {}"
-        forms = SETTINGS | {"breaks": cut}
+        ends = "cut into {} intervals" if isinstance(breaks, ast.Constant) else "cut at {}"
+        forms = SETTINGS | {"breaks": ends}
         settings = (forms[key].format(quantity(given[key])) for key in keys if key in given)
         return f"{quantity(args[0])} ({', '.join([kind, *settings])})"
     if name in ("c", "interaction"):

@@ -30,6 +30,8 @@ TOKEN = re.compile(
       | (?P<sign>\*\*|%in%|%%|%/%|[<>=!]=|&&|\|\||\S)""",
     re.VERBOSE,
 )
+# What divides a formula. Text and quoted names are matched only to be passed over.
+MARK = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`|\|\||::|[][(){}~|:,]""")
 ALIAS = re.compile(r"\b[vu]_((?:[0-9a-f]{2})*)_\b")
 SPELLINGS = {
     "^": "**",
@@ -374,14 +376,26 @@ def _look_up(name: str, columns: Collection[str]) -> Any:
     return value
 
 
+def cut(text: str, separator: str) -> list[str] | None:
+    """The parts between separators outside all brackets, or None if the brackets do not match."""
+    cuts, depth = [-1], 0
+    for token in MARK.finditer(text):
+        depth += (token[0] in "([{") - (token[0] in ")]}")
+        if depth < 0:
+            return None
+        if token[0] == separator and not depth:
+            cuts.append(token.start())
+    return None if depth else [text[a + 1 : b].strip() for a, b in pairwise([*cuts, len(text)])]
+
+
+def call(text: str) -> tuple[str, list[str]]:
+    """The function and its arguments, if all of the text is one call."""
+    found = re.fullmatch(r"(?:\w+::)?([\w.]+)\s*\((.*)\)", text, re.DOTALL)
+    given = found and cut(found[2], ",")
+    return (found[1], given) if found and given else ("", [])
+
+
 def arguments(text: str, function: str) -> list[str] | None:
     """The arguments of a call to that function, or None if the text is no such call."""
-    if not (call := re.fullmatch(rf"(?:\w+::)?{function}\s*\((.*)\)", text, re.DOTALL)):
-        return None
-    inside, cuts, depth = call[1], [-1], 0
-    for token in TOKEN.finditer(inside):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        cuts += [token.start()] * (depth == 0 and token[0] == ",")
-    return [
-        inside[start + 1 : end].strip() for start, end in zip(cuts, [*cuts[1:], None], strict=True)
-    ]
+    name, given = call(text)
+    return given if name == function else None

@@ -1,24 +1,21 @@
-"""A formula's parts and terms. formulaic does the algebra of `+`, `-`, `*`, `:` and `^`."""
+"""A formula's parts and terms."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
-from formulaic import Formula
-from formulaic.errors import FormulaicError
-
 from tmlepy.errors import TmlepyError
-from tmlepy.inputs.expressions import TOKEN, Factor, expression, unquote
+from tmlepy.inputs.algebra import Sum, expand, total
+from tmlepy.inputs.expressions import TOKEN, Factor, cut, expression, unquote
 from tmlepy.inputs.frame import normalized
 from tmlepy.inputs.header import unknown_column
-from tmlepy.inputs.limits import check_expansion
 from tmlepy.record import record
 
 type Term = tuple[Factor, ...]
 
 OPERATORS = {"+", "-", "*", "/", ":", "^", "**", "(", ")", "%in%"}
-SUM = re.compile(r"f\d+( \+ f\d+)*")
+INTERCEPT = ("1",)
 
 
 @record
@@ -56,18 +53,11 @@ def split(formula: object, example: str) -> tuple[str, list[str]]:
             f"The formula comes first, as text such as {example!r}, not {type(formula).__name__}."
         )
     formula = normalized(formula)
-    cuts: list[int] = []
-    depth = 0
-    for token in TOKEN.finditer(formula):
-        depth += (token[0] in "([{") - (token[0] in ")]}")
-        if depth == 0 and (token[0] == "~" or (token[0] == "|" and cuts)):
-            cuts.append(token.start())
-    if depth:
+    if (sides := cut(formula, "~")) is None:
         raise TmlepyError(f"The brackets in {formula!r} do not match.")
-    if [formula[cut] for cut in cuts].count("~") != 1:
+    if len(sides) != 2:
         raise TmlepyError(f"A formula has one '~', as in {example!r}, unlike {formula!r}.")
-    starts, ends = [0, *(cut + 1 for cut in cuts)], [*cuts, len(formula)]
-    left, *parts = (formula[start:end].strip() for start, end in zip(starts, ends, strict=True))
+    left, parts = sides[0], cut(sides[1], "|") or [""]
     if not all(parts):
         raise TmlepyError(f"Part of {formula!r} is empty. Write 1 for no terms.")
     return left, parts
@@ -84,44 +74,43 @@ def split_model(formula: str) -> tuple[str, str]:
 @lru_cache(maxsize=256)
 def parse(text: str, columns: tuple[str, ...], dot: tuple[Term, ...] = ()) -> Terms:
     """Expand one part into terms; `dot` holds those that '.' stands for."""
-    symbols: dict[Factor, str] = {}
-
-    def symbol(factor: Factor) -> str:
-        return symbols.setdefault(factor, f"f{len(symbols)}")
-
-    algebra, offsets = [], []
+    items: list[Sum | str] = [total([INTERCEPT]), "+"]
+    offsets = []
     for piece in _pieces(text, columns):
-        if piece == ".":
-            if not dot:
-                raise TmlepyError("'.' stands for no columns here. Write 1 for no covariates.")
-            total = " + ".join(":".join(map(symbol, term)) for term in dot)
-            algebra.append(total if text == "." else f"({total})")
-        elif isinstance(piece, str):
-            algebra.append(piece)
-        elif piece.label.startswith("offset(") and algebra[-1:] in ([], ["+"]):
-            offsets.append(expression(piece.label.removeprefix("offset"), columns))
-            algebra = algebra[:-1] or ["1"]
+        if isinstance(piece, Factor):
+            if piece.label.startswith("offset(") and items[-1] == "+":
+                offsets.append(expression(piece.label.removeprefix("offset"), columns))
+                items.pop()
+            else:
+                items.append(total([(piece,)]))
+        elif piece == "." and not dot:
+            raise TmlepyError("'.' stands for no columns here. Write 1 for no covariates.")
+        # With a sum for b, R's `a %in% b` is neither a:b nor anything else that is usual.
+        elif piece in ("(", ".") and _follows_in(items):
+            raise TmlepyError(f"%in% takes no brackets or '.' after it in {text!r}. Write a:b:c.")
+        elif piece == "0":
+            items += ["-", total([INTERCEPT])]
         else:
-            algebra.append(symbol(piece))
-
-    factors, source = list(symbols), " ".join(algebra)
-    if SUM.fullmatch(source):  # formulaic's parser takes time in the square of a sum's length.
-        return Terms(tuple((factor,) for factor in factors), True, tuple(offsets))
-    # R's `a %in% b` is a:b alone, where formulaic adds b. With a sum for b, R's is neither.
-    if re.search(r"%in% (f\d+ (:|%in%) )*\(", source):
-        raise TmlepyError(f"%in% takes no brackets or '.' after it in {text!r}. Write a:b:c.")
-    source = source.replace("%in%", ":")
-    check_expansion(source)
-    named = {name: factor for factor, name in symbols.items()}
+            items.append(
+                total(dot) if piece == "." else total([(piece,)]) if piece.isdecimal() else piece
+            )
     try:
-        parsed = [[factor.expr for factor in term.factors] for term in Formula(source)]  # type: ignore
-        terms = [tuple(named[name] for name in term) for term in parsed if term != ["1"]]
-    except FormulaicError, ValueError, TypeError, LookupError, StopIteration:
+        found = expand(items if text.strip() else items[:1])
+        terms = tuple(term for term in found if term != INTERCEPT)
+        if any(isinstance(factor, str) for term in terms for factor in term):
+            raise SyntaxError
+    except SyntaxError:
         raise TmlepyError(
             f"{text!r} in the formula cannot be read. Join terms with +, -, *, : or ^, and put "
             "arithmetic inside I(), as in I(2 * x)."
         ) from None
-    return Terms(tuple(terms), ["1"] in parsed, tuple(offsets))
+    return Terms(terms, len(terms) < len(found), tuple(offsets))
+
+
+def _follows_in(items: list[Sum | str]) -> bool:
+    """Whether what comes next belongs to the right side of an %in%."""
+    operators = (item for item in reversed(items) if isinstance(item, str) and item != ":")
+    return next(operators, None) == "%in%"
 
 
 def _pieces(text: str, columns: tuple[str, ...]) -> Iterator[Factor | str]:

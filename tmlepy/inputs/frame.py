@@ -164,15 +164,12 @@ class Frame:
 
     def holed(self, names: Iterable[str]) -> list[str]:
         """Those of these columns that have a missing value."""
-        return [
-            name
-            for name in names
-            if (
-                math.isnan(self.extent(name)[0])
-                if isinstance(self[name], np.ndarray)
-                else self.missing(name).any()
-            )
-        ]
+        return [name for name in names if self._has_gaps(name)]
+
+    def _has_gaps(self, name: str) -> bool:
+        if isinstance(column := self[name], np.ndarray):
+            return math.isnan(self.extent(name)[0])
+        return bool(is_missing(column).any())
 
     def empty_rows(self, first: str) -> Flags:
         """Rows with nothing in any column. Looking at the `first` usually settles it."""

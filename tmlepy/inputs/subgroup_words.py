@@ -7,7 +7,7 @@ import numpy as np
 from tmlepy.inputs.columns import Levels, as_levels, label
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
-from tmlepy.inputs.expressions import TOKEN, Factor, expression
+from tmlepy.inputs.expressions import TOKEN, Factor, call, expression
 
 END = r"-?(?:inf|[\d.]+(?:e[-+]?\d+)?)"
 INTERVAL = re.compile(rf"([(\[])({END}), ?({END})([)\]])", re.IGNORECASE)
@@ -19,7 +19,8 @@ WRAPPERS = ("I", "C", "factor", "as.factor", "ordered", "as.ordered")
 def in_words(factor: Factor, encoded: EncodedData) -> tuple[str, list[str], list[str]]:
     """The variable's name, each row's group, and any notes on the ends of its ranges."""
     levels = as_levels(evaluate(factor, encoded.rows.table, encoded.context))
-    function, arguments = ("", []) if factor.plain else _call(factor.label)
+    function, arguments = ("", []) if factor.plain else call(factor.label)
+    arguments = [one for one in arguments if one and not re.match(r"[\w.]+ *=(?!=)", one)]
     if function == "interaction" or (function in WRAPPERS and len(arguments) == 1):
         names, rows, notes = zip(
             *(in_words(expression(one, encoded.rows.table.names), encoded) for one in arguments),
@@ -70,18 +71,3 @@ def _range(interval: re.Match[str], written: list[float]) -> str:
 
 def _tokens(factor: Factor) -> list[re.Match[str]]:
     return [] if factor.plain else [*TOKEN.finditer(factor.label)]
-
-
-def _call(text: str) -> tuple[str, list[str]]:
-    """The function, if all of the text is one call, and its arguments without a name."""
-    if not (call := re.fullmatch(r"([\w.]+)\((.*)\)", text)):
-        return "", []
-    inside, depth, commas = call[2], 0, [-1]
-    for token in TOKEN.finditer(inside):
-        depth += (token[0] in ("(", "[", "{")) - (token[0] in (")", "]", "}"))
-        if depth < 0:
-            return "", []
-        commas += [token.start()] * (token[0] == "," and not depth)
-    ends = zip(commas, [*commas[1:], len(inside)], strict=True)
-    arguments = (inside[start + 1 : stop].strip() for start, stop in ends)
-    return call[1], [one for one in arguments if one and not re.match(r"[\w.]+ *=(?!=)", one)]
