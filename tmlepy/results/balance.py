@@ -46,8 +46,9 @@ class Weighted(NamedTuple):
         """For each pair, the rows of `balance` and the standard error that `chance` gives them."""
         if not self.lines:
             return
-        x = np.array([line.values for line in self.lines])
-        (means, variances), (weighted, _) = moments(x, self.before), moments(x, self.after)
+        x = [line.values for line in self.lines]
+        both = moments(x, np.vstack([self.before, self.after]))
+        (means, weighted), (variances, _) = (np.split(one, 2) for one in both)
         stages = {"before": means, "after": weighted}
         columns = {
             f"mean_{stage}[{group}]": line
@@ -58,25 +59,33 @@ class Weighted(NamedTuple):
             spread = np.sqrt((variances[one] + variances[other]) / 2)
             gaps = {k: standardized(own[one], own[other], spread) for k, own in stages.items()}
             chance = self._chance(x, means, spread, one, other)
-            yield indexed(gaps | columns | {"chance": chance}, self.lines, contrast=contrast)
+            yield under(indexed(gaps | columns | {"chance": chance}, self.lines), contrast=contrast)
 
-    def _chance(self, x: Floats, means: Floats, spread: Floats, *pair: int) -> Floats:
+    def _chance(self, x: Sequence[Floats], means: Floats, spread: Floats, *pair: int) -> Floats:
         simple = np.sqrt(sum(1 / max(effective_size(self.before[k]), 1) for k in pair))
         if self.clusters is None:
             return np.full(len(x), simple)
-        one, other = ((x - means[k, :, None]) * self.before[k] / self.before[k].sum() for k in pair)
-        totals = np.array([np.bincount(self.clusters, np.nan_to_num(own)) for own in one - other])
+        one, other = (self.before[k] / self.before[k].sum() for k in pair)
+        pulls = (
+            np.nan_to_num((line - first) * one - (line - second) * other)
+            for line, first, second in zip(x, *means[[*pair]], strict=True)
+        )
+        totals = np.array([np.bincount(self.clusters, own) for own in pulls])
         return np.fmax(simple, standardized(np.linalg.norm(totals, axis=1), 0 * spread, spread))
 
 
-def indexed(columns: Mapping[str, Any], lines: Sequence[Line], **keys: Any) -> pd.DataFrame:
-    frame = pd.DataFrame({**keys, "covariate": [line.label for line in lines], **columns})
-    return frame.set_index([*keys, "covariate"])
+def indexed(columns: Mapping[str, Any], lines: Sequence[Line]) -> pd.DataFrame:
+    return pd.DataFrame(columns, pd.Index([line.label for line in lines], name="covariate"))
 
 
 def under(frame: pd.DataFrame, **keys: Any) -> pd.DataFrame:
     """With further outer levels on its index."""
-    return pd.concat([frame], keys=[tuple(keys.values())], names=[*keys])
+    own = frame.index
+    inner = own if isinstance(own, pd.MultiIndex) else pd.MultiIndex.from_arrays([own])
+    levels = [*([key] for key in keys.values()), *inner.levels]
+    codes = [*np.zeros((len(keys), len(own)), dtype=int), *inner.codes]
+    names = [*keys, *own.names]
+    return frame.set_axis(pd.MultiIndex(levels, codes, names=names, verify_integrity=False))
 
 
 def _where(frame: pd.DataFrame, key: Any) -> str:

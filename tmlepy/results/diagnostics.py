@@ -118,7 +118,8 @@ def influence(reported: Reported, question: Labels) -> Iterator[Finding]:
 
 
 def largest(values: Floats, style: str, question: Labels) -> str:
-    rows = np.argsort(-values, kind="stable")[:SHOWN]
+    near = np.flatnonzero(~(values < np.sort(values)[-SHOWN:][0]))
+    rows = near[np.argsort(-values[near], kind="stable")[:SHOWN]]
     labels = question.alignment.labels(rows)
     return ", ".join(
         f"{values[r]:{style}} (row {label})" for r, label in zip(rows, labels, strict=True)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats
-from tmlepy.results.plots import COLOURS, GUIDE, axes, curves, finish, label_log_axis, noted, styles
+from tmlepy.results.plots import COLOURS, GUIDE, axes, curves, finish, log_axis, noted, styled
 
 BINS = 30
 
@@ -29,7 +29,7 @@ def policies(ax: Any, lines: Mapping[str, Floats], figures: pd.DataFrame, dose: 
     def shares(doses: Floats, weights: Floats) -> Floats:
         return 100 * np.histogram(doses, edges, weights=weights)[0] / (weights.sum() + 1e-300)
 
-    for (name, own), (colour, marker, dash) in zip(lines.items(), styles(), strict=False):
+    for (name, own), colour, marker, dash in styled(lines.items()):
         (before, after, ratio, weights), row = own, figures.loc[name]
         if not legend:
             legend["observed"] = ax.stairs(shares(before, weights), edges, fill=True, color="0.85")
@@ -79,8 +79,7 @@ def by_subgroup(
 
 
 def on_odds(ax: Any) -> Any:
-    ax.set_xscale("log")
-    label_log_axis(ax.xaxis, *ax.get_xlim())
+    log_axis(ax, "x")
     ax.axvline(1, **GUIDE)
     return ax
 
@@ -103,7 +102,6 @@ def over_histogram(ax: Any, doses: Floats, weights: Floats) -> Any:
 def weights(ax: Any, doses: Floats, values: Floats, dose: str) -> Any:
     ax, rows = axes(ax), values > 0
     ax.plot(doses[rows], values[rows], ".", color=COLOURS[0], ms=4, alpha=0.5, rasterized=True)
-    ax.set_yscale("log")
-    label_log_axis(ax.yaxis, *ax.get_ylim())
+    log_axis(ax, "y")
     ax.axhline(1, **GUIDE)
     return finish(ax, "Each row's weight", dose, "Density ratio")

@@ -3,7 +3,6 @@
 import html
 import math
 import re
-import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 from typing import Any, NamedTuple
@@ -11,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Flags, Ints
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.inputs.rows import Alignment
 from tmlepy.record import record
-from tmlepy.results.table import WIDTH, Displayed, Table, plain_html
+from tmlepy.results.table import WIDTH, Displayed, Table, plain_html, wrapped
 
 # Lines with a value for each row, by their heading or by a group and a heading.
 type Columns = Mapping[Any, Any]
@@ -95,11 +94,11 @@ class Explanation(Displayed):
     steps: Sequence[ExplainedStep]
 
     def as_text(self) -> str:
-        lines = textwrap.wrap(self.title, WIDTH)
+        lines = wrapped(self.title)
         for number, one in enumerate(self.steps, 1):
-            lines += ["", *_wrapped(f"{number}. {one.title}", 0)]
-            lines += chain(*(_wrapped(formula, 5) for formula in one.formula.splitlines()))
-            lines += _wrapped(one.words, 3)
+            lines += ["", *wrapped(f"{number}. {one.title}")]
+            lines += chain(*(_indented(formula, 5) for formula in one.formula.splitlines()))
+            lines += _indented(one.words, 3)
             if one.rows.rows:
                 lines += [line for line in one.rows.as_text().splitlines() if line.strip("=- ")]
         return "\n".join(lines)
@@ -122,8 +121,8 @@ class Explanation(Displayed):
                 yield one.rows.as_html()
 
 
-def _wrapped(text: str, indent: int) -> list[str]:
-    return textwrap.wrap(text, WIDTH, initial_indent=" " * indent, subsequent_indent=" " * indent)
+def _indented(text: str, indent: int) -> list[str]:
+    return [" " * indent + line for line in wrapped(text, WIDTH - indent)]
 
 
 def tabled(frame: pd.DataFrame, names: Iterable[str] | None = None) -> Table:
@@ -172,13 +171,13 @@ class Shown(NamedTuple):
 
     def _frame(self, columns: Columns) -> pd.DataFrame:
         """A line is one value for all, or ends with the last row that is still followed."""
-        lines = {key: np.ravel(line) * 1.0 for key, line in columns.items()}
-        return pd.DataFrame(
-            {
-                key: np.append(line, np.nan).take(self.positions * (len(line) > 1), mode="clip")
-                for key, line in lines.items()
-            }
-        )
+
+        def shown(line: Floats) -> Floats:
+            rows, values = self.positions * (len(line) > 1), np.full(len(self.positions), np.nan)
+            values[rows < len(line)] = line[rows[rows < len(line)]]
+            return values
+
+        return pd.DataFrame({key: shown(np.ravel(line)) for key, line in columns.items()})
 
     def table(self, columns: Columns) -> Table:
         return tabled(self._frame(columns).set_axis(pd.Index(self.labels)), self.names)

@@ -131,13 +131,20 @@ def _share(width: float) -> str:
     return rf"{math.floor(1e3 * width / WIDTH) / 1e3:.3f}\linewidth"
 
 
+def _span(label: str, widths: Sequence[float], style: str) -> tuple[str, int]:
+    """The code of a cell over several columns, and the lines that it takes."""
+    width = sum(widths) + GAP * (len(widths) - 1)
+    code = (
+        rf"\multicolumn{{{len(widths)}}}{{p{{{_share(width)}}}}}{{{style} {_cell(label, width)}}}"
+    )
+    return code, _depth(label, width)
+
+
 def _row(row: Sequence[str], widths: dict[int, float]) -> tuple[str, int]:
     """A row's code, and the lines that it takes."""
     if len(row) == 1:
-        width = sum(widths.values()) + GAP * (len(widths) - 1)
-        text = rf"\raggedright\itshape {_cell(row[0], width)}"
-        code = rf"\multicolumn{{{len(widths)}}}{{p{{{_share(width)}}}}}{{{text}}}"
-        return code + r" \tabularnewline", _depth(row[0], width)
+        code, depth = _span(row[0], [*widths.values()], r"\raggedright\itshape")
+        return code + r" \tabularnewline", depth
     first, *rest = (_cell(row[i], width) for i, width in widths.items())
     code = " & ".join([rf"\raggedright {first}", *(rf"\raggedleft {cell}" for cell in rest)])
     return code + r" \tabularnewline", max(_depth(row[i], width) for i, width in widths.items())
@@ -146,17 +153,12 @@ def _row(row: Sequence[str], widths: dict[int, float]) -> tuple[str, int]:
 def _top(header: Sequence[str], groups: Sequence[str], widths: dict[int, float]) -> tuple[str, int]:
     """The start of a tabular, down to the rule under its header."""
     columns = "".join(f"p{{{_share(width)}}}" for width in widths.values())
-    spans, depths = [], [0]
-    for label, members in groupby(widths, groups.__getitem__) if any(groups) else ():
-        run = [widths[i] for i in members]
-        width = sum(run) + GAP * (len(run) - 1)
-        text = rf"\centering {_cell(label, width)}"
-        spans.append(rf"\multicolumn{{{len(run)}}}{{p{{{_share(width)}}}}}{{{text}}}")
-        depths.append(_depth(label, width))
-    over = [" & ".join(spans) + r" \tabularnewline"] * bool(spans)
+    runs = groupby(widths, groups.__getitem__) if any(groups) else ()
+    spans = [_span(label, [widths[i] for i in run], r"\centering") for label, run in runs]
+    over = [" & ".join(code for code, _ in spans) + r" \tabularnewline"] * bool(spans)
     code, depth = _row(header, widths)
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", *over, code, r"\hline"]
-    return "\n".join(lines), depth + max(depths) + 1
+    return "\n".join(lines), depth + max((depth for _, depth in spans), default=0) + 1
 
 
 def _blocks(rows: Rows) -> Iterator[list[Sequence[str]]]:

@@ -158,18 +158,10 @@ def _tables(table: Table, numbers: Iterator[int]) -> Iterator[str]:
     table = table._main_first() if parts > 1 else table
     size = math.ceil((width - 1) / parts)
     for columns in itertools.batched(range(1, width), size, strict=False):
-        header, *rows = (
-            row if len(row) == 1 else [row[0], *(row[i] for i in columns)]
-            for row in (table.header, *table.rows)
-        )
-        part = replace(
-            table,
-            title=name and (f"{name}. {table.title}" if columns[0] == 1 else f"{name}, continued"),
-            header=header,
-            rows=rows,
-            notes=table.notes if columns[-1] == width - 1 else (),
-        )
-        yield f'<div class="table{" short" * (len(rows) < 25)}">{part.as_html()}</div>'
+        title = name and (f"{name}. {table.title}" if columns[0] == 1 else f"{name}, continued")
+        notes = table.notes if columns[-1] == width - 1 else ()
+        part = replace(table._of_columns(columns), title=title, notes=notes)
+        yield f'<div class="table{" short" * (len(part.rows) < 25)}">{part.as_html()}</div>'
 
 
 def _figure(figure: Figure, number: int) -> str:

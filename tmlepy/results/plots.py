@@ -1,7 +1,7 @@
 """The pictures. Each draws on given axes, and tells groups apart by shape as well as colour."""
 
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -28,8 +28,9 @@ def plain(text: object, width: int = 70) -> str:
     return textwrap.fill(str(text), width).replace("$", r"\$")
 
 
-def styles() -> zip[tuple[str, str, str]]:
-    return zip(cycle(COLOURS), cycle(MARKERS), cycle(DASHES))
+def styled[Item](items: Iterable[Item]) -> zip[tuple[Item, str, str, str]]:
+    """Each with its colour, marker and dash."""
+    return zip(items, cycle(COLOURS), cycle(MARKERS), cycle(DASHES))
 
 
 def axes(ax: Any, rows: int = 0) -> Any:
@@ -74,6 +75,12 @@ def _label_rows(ax: Any, labels: Sequence[object]) -> None:
     ax.set_ylim(len(labels) - 0.4, -0.6)
 
 
+def _label_right(ax: Any, labels: Sequence[str], title: str) -> None:
+    right = ax.secondary_yaxis("right")
+    right.set_yticks(range(len(labels)), labels)
+    right.set_ylabel(title)
+
+
 def _dots(ax: Any, values: Any, lower: Any, upper: Any) -> None:
     ax.hlines(range(len(values)), lower, upper, color=COLOURS[0])
     ax.plot(values, range(len(values)), "o", color=COLOURS[0])
@@ -91,7 +98,7 @@ def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float |
     else:
         ax, labels = axes(ax, len(frame) + len(names)), frame.index.unique(1)
         offsets = 0.7 * ((np.arange(len(labels)) + 0.5) / len(labels) - 0.5)
-        for label, offset, (colour, marker, _) in zip(labels, offsets, styles(), strict=False):
+        for (label, offset), colour, marker, _ in styled(zip(labels, offsets, strict=True)):
             line, rows = frame.xs(label, level=1), np.arange(len(names)) + offset
             ax.hlines(rows, line["ci_lower"], line["ci_upper"], color=colour)
             legend[label] = ax.plot(line["estimate"], rows, marker, color=colour, ms=5)[0]
@@ -102,13 +109,14 @@ def forest(ax: Any, frame: pd.DataFrame, title: str, measure: str, null: float |
     if null is not None:
         ax.axvline(null, **GUIDE)
     if null == 1:
-        ax.set_xscale("log")
-        label_log_axis(ax.xaxis, *ax.get_xlim())
+        log_axis(ax, "x")
     return finish(ax, title, measure, "Parameter" if legend else "Estimator")
 
 
-def label_log_axis(axis: Any, low: float, high: float) -> None:
+def log_axis(ax: Any, side: str) -> None:
     """Plain numbers, and more of them where the range holds too few powers of ten."""
+    ax.set(**{f"{side}scale": "log"})
+    axis, (low, high) = (ax.xaxis, ax.get_xlim()) if side == "x" else (ax.yaxis, ax.get_ylim())
     if high < 100 * low:
         axis.get_major_locator().set_params(subs=(1, 2, 5))
     axis.set_major_formatter("{x:g}")
@@ -126,7 +134,7 @@ def curves(
 ) -> Any:
     """Each line has an estimate and its limits at every `x`, which is numbers or labels."""
     ax, legend = axes(ax), {}
-    for number, (name, (colour, marker, dash)) in enumerate(zip(lines, styles(), strict=False)):
+    for (number, name), colour, marker, dash in styled(enumerate(lines)):
         estimate, lower, upper = lines[name]
         if isinstance(x, list):
             places = np.arange(len(x)) + 0.4 * ((number + 0.5) / len(lines) - 0.5)
@@ -176,9 +184,8 @@ def risk_curves(
         place = {"xycoords": ax.get_xaxis_transform(), "textcoords": "offset points"}
         ax.annotate(text, (x, 0), (shift, -58 - 12 * row), size=8.5, **place, **look)
 
-    for row, (label, name, counts, (colour, _, dash)) in enumerate(
-        zip(labels, names, at_risk(ticks), styles(), strict=False)
-    ):
+    each = zip(range(len(labels)), labels, names, at_risk(ticks), strict=False)
+    for (row, label, name, counts), colour, _, dash in styled(each):
         curve = curves.loc[label]
         x = np.r_[first, curve.index, end]
         value, low, high = (
@@ -205,16 +212,13 @@ def risk_curves(
 def cumulative_weights(ax: Any, weights: pd.DataFrame) -> Any:
     """`weights` is indexed by regime and period."""
     ax, legend = axes(ax), {}
-    for (name, rows), (colour, marker, dash) in zip(
-        weights.groupby("regime", sort=False), styles(), strict=False
-    ):
+    for (name, rows), colour, marker, dash in styled(weights.groupby("regime", sort=False)):
         periods = rows.index.get_level_values("period")
         ax.fill_between(periods, rows["median"], rows["max"], color=colour, alpha=0.15, linewidth=0)
         legend[name] = ax.plot(
             periods, rows["median"], marker=marker, color=colour, linestyle=dash
         )[0]
-    ax.set_yscale("log")
-    label_log_axis(ax.yaxis, *ax.get_ylim())
+    log_axis(ax, "y")
     ax.xaxis.get_major_locator().set_params(integer=True)
     return finish(
         ax, "Cumulative weights", "Period", "Followers' weights: median to largest", legend
@@ -243,7 +247,7 @@ def overlap(ax: Any, sets: Sequence[BoundedFits], question: Labels) -> Any:
     ax, each = axes(ax), [_scores(one, question) for one in sets]
     top = min(1, 1.05 * max(score.max() for curves, _ in each for score, _ in curves.values()))
     edges, legend, (names, measure) = np.linspace(0, top, 41), {}, each[0]
-    for name, (colour, _, dash) in zip(names, styles(), strict=False):
+    for name, colour, _, dash in styled(names):
         score, weights = np.hstack([curves[name] for curves, _ in each])
         shares = np.histogram(score, edges, weights=100 * weights / weights.sum())[0]
         ax.stairs(shares, edges, fill=True, color=colour, alpha=0.15)
@@ -286,13 +290,8 @@ def imputations(ax: Any, columns: Mapping[str, Filled]) -> Any:
     ax, legend = axes(ax, 3 * len(rows)), {}
     for row, pair in enumerate(rows.values()):
         observed, imputed = ((one - pair[0].mean()) / (pair[0].std() or 1) for one in pair)
-        for label, values, place, (colour, marker, _) in zip(
-            ("observed", "imputed"),
-            (observed, imputed),
-            (row - 0.15, row + 0.15),
-            styles(),
-            strict=False,
-        ):
+        lines = ("observed", observed, row - 0.15), ("imputed", imputed, row + 0.15)
+        for (label, values, place), colour, marker, _ in styled(lines):
             if len(np.unique(observed)) > 2:
                 low, first, third, high = np.percentile(values, [5, 25, 75, 95])
                 ax.hlines([place] * 2, [low, first], [high, third], colour, linewidths=[1, 4])
@@ -345,9 +344,7 @@ def learners(ax: Any, risks: pd.DataFrame) -> Any:
         "failed" if error else "" if np.isnan(weight) else f"{weight:.2f}"
         for weight, error in zip(risks["weight"], risks["error"], strict=True)
     ]
-    right = ax.secondary_yaxis("right")
-    right.set_yticks(range(len(risks)), weights)
-    right.set_ylabel("Weight")
+    _label_right(ax, weights, "Weight")
     measure = "Cross-validated risk relative to the best, with one standard error"
     return finish(ax, "Learners", measure, "Learner")
 
@@ -355,7 +352,7 @@ def learners(ax: Any, risks: pd.DataFrame) -> Any:
 def influence(ax: Any, shift: Floats, nuisances: BoundedFits, question: Labels, name: str) -> Any:
     ax, data, legend = axes(ax), nuisances.data, {}
     g = data.own(nuisances.g)
-    for arm, (rows, (colour, marker, _)) in enumerate(zip(data.assigned, styles(), strict=False)):
+    for (arm, rows), colour, marker, _ in styled(enumerate(data.assigned)):
         look = {"color": colour, "mfc": "none", "ms": 4, "alpha": 0.7, "rasterized": True}
         legend[question.arm(arm)] = ax.plot(g[rows], shift[rows], marker, **look)[0]
     rows = np.argsort(-np.abs(shift))[:3]
@@ -370,7 +367,7 @@ def influence(ax: Any, shift: Floats, nuisances: BoundedFits, question: Labels, 
 def truncation(ax: Any, path: pd.DataFrame, headings: Mapping[str, str], name: str) -> Any:
     """`path` is indexed by truncation and estimator; the last of `headings` gets a band."""
     ax, legend = axes(ax), {}
-    for (label, heading), (colour, marker, dash) in zip(headings.items(), styles(), strict=False):
+    for (label, heading), colour, marker, dash in styled(headings.items()):
         line = path.xs(label, level="estimator")
         look = {"color": colour, "marker": marker, "linestyle": dash, "ms": 4}
         legend[heading] = ax.plot(line.index, line["estimate"], **look)[0]
@@ -386,7 +383,6 @@ def path(ax: Any, steps: pd.DataFrame, name: str) -> Any:
     ax.plot(steps["estimate"], steps.index, "o-", color=COLOURS[0], ms=5)
     mark = ax.plot(chosen["estimate"], chosen.index, "D", color=COLOURS[1], ms=9)[0]
     _label_rows(ax, steps["term"].tolist())
-    right, excess = ax.secondary_yaxis("right"), steps["cv_loss"] / steps["cv_loss"].min() - 1
-    right.set_yticks(steps.index, [f"{share:+.2%}" for share in excess])
-    right.set_ylabel("Cross-validated loss over the least")
+    excess = steps["cv_loss"] / steps["cv_loss"].min() - 1
+    _label_right(ax, [f"{share:+.2%}" for share in excess], "Cross-validated loss over the least")
     return finish(ax, "Collaborative search", name, "Term added", {"chosen": mark})

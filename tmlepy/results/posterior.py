@@ -194,7 +194,7 @@ class Posterior(Summarized):
                 "likelihood, scaled": data / (data @ widths),
             }
         ax, legend = plots.axes(ax), {}
-        for (label, line), (colour, _, dash) in zip(lines.items(), plots.styles(), strict=False):
+        for (label, line), colour, _, dash in plots.styled(lines.items()):
             legend[label] = ax.plot(x, line, color=colour, linestyle=dash)[0]
         inside, look = (lower <= x) & (x <= upper), {"color": plots.COLOURS[0], "alpha": 0.15}
         band = ax.fill_between(x, lines["posterior"], where=inside, linewidth=0, **look)

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import Field, fields, is_dataclass
+from functools import cache
 from typing import Any, NamedTuple, Self
 
 from tmlepy.errors import count, joined, prose
@@ -107,10 +108,15 @@ class Written:
         return section(write() for write in self._methods)
 
 
+@cache
+def version(package: str) -> str:
+    return load("importlib.metadata").version(package)
+
+
 def section(paragraphs: Iterable[Iterable[str]]) -> Prose:
     """Some paragraphs of sentences, then the software, and the works that they cite."""
     each = [" ".join(one.removesuffix(".") + "." for one in own if one) for own in paragraphs]
-    text, version = "\n\n".join(filter(None, each)), load("importlib.metadata").version
+    text = "\n\n".join(filter(None, each))
     used = [f"NumPy {version('numpy')}", f"SciPy {version('scipy')}"]
     used += [f"scikit-learn {version('scikit-learn')}"] * ("scikit-learn" in text)
     if re.search("gradient-boosted|random forest|XGB", text):

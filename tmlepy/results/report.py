@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
 from typing import Any, Self
 
 from tmlepy.errors import TmlepyError, checks_keywords
 from tmlepy.inputs.cohort import Cohort
 from tmlepy.results.imputation import Imputation
 from tmlepy.results.page import Block, Figure, Report
+from tmlepy.results.prose import version
 from tmlepy.results.table import Summarized, Table
 from tmlepy.results.table_one import flow_table, table_one
 

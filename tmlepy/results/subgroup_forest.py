@@ -13,7 +13,7 @@ from tmlepy.inference.reported import Reported
 from tmlepy.lazy import load
 from tmlepy.results import numbers
 from tmlepy.results.labels import Labels
-from tmlepy.results.plots import COLOURS, GUIDE, label_log_axis, new_axes, plain, text_width
+from tmlepy.results.plots import COLOURS, GUIDE, log_axis, new_axes, plain, text_width
 
 # In points.
 TYPE, LINE, GAP, PLOT_WIDTH = 9, 16, 14, 170
@@ -132,8 +132,7 @@ def draw(
     if effect.tested:
         ax.axvline(effect.is_ratio, ymax=1 - depths[0] / (places[-1] + 1.2), **GUIDE)
     if effect.is_ratio:
-        ax.set_xscale("log")
-        label_log_axis(ax.xaxis, *ax.get_xlim())
+        log_axis(ax, "x")
         ax.xaxis.set_minor_formatter("")
         ax.set_xticks(_ratio_ticks(*ax.get_xlim()))
     else:

@@ -72,8 +72,14 @@ class Table(Displayed):
             return self
         start = self.header.index(self.main, 1)
         end = start + 1 + len([*takewhile(latex.FOLLOWS.search, self.header[start + 1 :])])
+        return self._of_columns(
+            [*range(start, end), *range(1, start), *range(end, len(self.header))]
+        )
+
+    def _of_columns(self, columns: Sequence[int]) -> Table:
+        """The labels of the rows, and these columns after them."""
         header, *rows = (
-            [row[0], *row[start:end], *row[1:start], *row[end:]]
+            [row[0], *(row[i] for i in columns if len(row) > 1)]
             for row in (self.header, *self.rows)
         )
         return replace(self, header=header, rows=rows)

@@ -1,5 +1,6 @@
 """A paper's description of its participants: their flow, and Table 1."""
 
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
@@ -15,16 +16,20 @@ FIRST_ARM = "The arms are those of the first period."
 WHOLE_FOLLOW_UP = "The counts cover all of follow-up, including any after the times reported."
 
 
-def moments(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+def moments(x: Floats | Sequence[Floats], weights: Floats) -> tuple[Floats, Floats]:
     """The (groups, lines) means and variances of what was recorded; NaN where nothing was."""
-    seen = ~np.isnan(x)
-    # About a value of its own, a constant has a variance of exactly 0.
-    origin = x[np.arange(len(x)), seen.argmax(axis=1)]
-    x = np.where(seen, x - origin[:, None], 0)
+    whole, origins, sums = weights.sum(axis=1), [], []
+    # A line at a time stays in the processor's cache, and needs no copy of the table.
+    for line in x:
+        gaps = np.isnan(line)
+        # About a value of its own, a constant has a variance of exactly 0.
+        origins.append(line[gaps.argmin()])
+        moved = np.where(gaps, 0, line - origins[-1])
+        sums.append([weights @ ~gaps if gaps.any() else whole, weights @ moved, weights @ moved**2])
+    totals, first, second = np.transpose(sums, (1, 2, 0))
     with np.errstate(invalid="ignore"):
-        totals = weights @ seen.T
-        means = weights @ x.T / totals
-        return means + origin, np.maximum(weights @ x.T**2 / totals - means**2, 0)
+        means = first / totals
+        return means + origins, np.maximum(second / totals - means**2, 0)
 
 
 def standardized(one: Floats, other: Floats, spread: Floats) -> Floats:
@@ -72,16 +77,8 @@ def table_one(cohort: Cohort) -> Table:
     if extra := len(cohort.elsewhere):
         members = np.pad(members, ((0, 1), (0, extra)))
         members[-1, -extra:], names = True, [*names, "Other population"]
-    x = np.array([line.values for line in lines])
-    means, variances = moments(x, members * weights)
-    seen, sizes = members * 1.0 @ ~np.isnan(x).T, members.sum(axis=1)
-    is_share = (np.isnan(x) | (x == 0) | (x == 1)).all(axis=1)
-    figures = {
-        "mean": means,
-        "sd": np.sqrt(variances * seen / np.where((seen > 1) & ~is_share, seen - 1, np.nan)),
-        "n": np.where(is_share, members * 1.0 @ (x == 1).T, np.nan),
-        "missing": sizes[:, None] - seen,
-    }
+    figures, variances = _figures([line.values for line in lines], members, weights)
+    means, sizes = figures["mean"], members.sum(axis=1)
     columns = {(name, k): own[i] for i, name in enumerate(names) for k, own in figures.items()}
     gaps = {}
     for contrast, pair in against_reference(arms).items() if arms else ():
@@ -98,7 +95,8 @@ def table_one(cohort: Cohort) -> Table:
             rows.append([f"{variable}, n (%)"])
         for row in own:
             cells = _cells(*(figures[k][:, row] for k in ("mean", "sd", "n")))
-            name = f"{variable} = 1, n (%)" if is_share[row] else f"{variable}, mean (SD)"
+            is_share = not np.isnan(figures["n"][0, row])
+            name = f"{variable} = 1, n (%)" if is_share else f"{variable}, mean (SD)"
             name = name if lines[row].level is None else f"  {lines[row].level}"
             rows.append([name, *cells, *(decimal(gap[row]) for gap in gaps.values())])
         if (missing := figures["missing"][:, own[0]]).any():
@@ -106,6 +104,21 @@ def table_one(cohort: Cohort) -> Table:
     frame = pd.DataFrame(columns, pd.Index([line.label for line in lines], name="covariate"))
     notes = _notes(cohort, figures["missing"].any())
     return Table("Characteristics of the participants", header, rows, notes, frame=frame)
+
+
+def _figures(
+    x: Sequence[Floats], members: Flags, weights: Floats
+) -> tuple[dict[str, Floats], Floats]:
+    """The frame's columns by group and line, and the variances. Only a share has a count."""
+    means, variances = moments(x, members * weights)
+    missing = np.transpose([members[:, np.isnan(line)].sum(axis=1) for line in x]) * 1.0
+    counts = np.full(means.shape, np.nan)
+    for row, line in enumerate(x):
+        if (np.isnan(line) | (line == 0) | (ones := line == 1)).all():
+            counts[:, row] = np.count_nonzero(members & ones, axis=1)
+    seen = members.sum(axis=1)[:, None] - missing
+    sd = np.sqrt(variances * seen / np.where((seen > 1) & np.isnan(counts), seen - 1, np.nan))
+    return {"mean": means, "sd": sd, "n": counts, "missing": missing}, variances
 
 
 def _cells(means: Floats, deviations: Floats, counts: Floats) -> list[str]:

@@ -8,7 +8,7 @@ import pandas as pd
 from tmlepy.book.chapter_23 import CIM, mice, scan
 from tmlepy.book.drawings.drawing import TRUTH, Drawing, panels
 from tmlepy.questions.importance.results import adjusted, along_chromosomes
-from tmlepy.results.plots import styles
+from tmlepy.results.plots import styled
 
 KINDS = {"add": "Additive", "dom": "Dominant"}
 
@@ -22,7 +22,7 @@ def _numbers(reps: None, *, seed: int, **_: Any) -> pd.DataFrame:
 def _picture(figure: Any, frame: pd.DataFrame) -> None:
     for ax, rows in panels(figure, frame, 1, sharey=True):
         placed = rows.assign(x=along_chromosomes(ax, rows), height=-np.log10(rows["q_value"]))
-        for (kind, label), (colour, _, dash) in zip(KINDS.items(), styles(), strict=False):
+        for (kind, label), colour, _, dash in styled(KINDS.items()):
             for _, line in placed[placed["kind"] == kind].groupby("chromosome"):
                 ax.plot(line["x"], line["height"], color=colour, ls=dash, lw=1, label=label)
         ax.axhline(-np.log10(0.05), label="q-value of 0.05", **TRUTH)

@@ -12,7 +12,7 @@ from tmlepy.arrays import Floats
 from tmlepy.book.drawings.drawing import TRUTH, Drawing, curves, panels
 from tmlepy.book.recipe import target_of
 from tmlepy.lazy import load
-from tmlepy.results.plots import styles
+from tmlepy.results.plots import styled
 from tmlepy.simulation.performance import average, variance
 
 SIZES, Z = (30, 50, 100, 150, 200, 250), 1.959964
@@ -46,7 +46,7 @@ def _densities(reps: None, **options: Any) -> pd.DataFrame:
 
 def _prior_lines(figure: Any, frame: pd.DataFrame) -> None:
     ax, lines = figure.subplots(), frame.groupby("prior", sort=False)
-    for (label, line), (colour, _, dash) in zip(lines, styles(), strict=False):
+    for (label, line), colour, _, dash in styled(lines):
         ax.plot(line["effect"], line["density"], color=colour, linestyle=dash, label=label)
     ax.axvline(_truth(), label="truth", **TRUTH)
     ax.set(xlabel="Risk difference", ylabel="Prior density", ylim=(0, None))

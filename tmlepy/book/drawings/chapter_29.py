@@ -8,7 +8,7 @@ import pandas as pd
 import tmlepy as tp
 from tmlepy.book.chapter_29 import CORRECTIONS, EFFECT, FIXED, SETTINGS, STRATA, _designs
 from tmlepy.book.drawings.drawing import TRUTH, Drawing
-from tmlepy.results.plots import styles
+from tmlepy.results.plots import styled
 
 SIZES = np.unique(np.geomspace(4, 200, 40).round().astype(int)) * 25
 
@@ -41,7 +41,7 @@ def _sequences(figure: Any, frame: pd.DataFrame) -> None:
     band = {"color": "0.88", "label": "95% interval", "zorder": 0}
     effect.fill_between("n", "ci_lower", "ci_upper", data=frame, **band)
     effect.axhline(EFFECT, label="truth or optimum", **TRUTH)
-    for v, best, (colour, _, dash) in zip(STRATA, FIXED["optimal"], styles(), strict=False):
+    for (v, best), colour, _, dash in styled(zip(STRATA, FIXED["optimal"], strict=True)):
         line = frame[f"allocation_v{v}"]
         allocation.plot(frame["n"], line, color=colour, linestyle=dash, label=f"stratum {v}")
         allocation.axhline(best, **TRUTH | {"color": colour})

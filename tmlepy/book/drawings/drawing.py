@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from tmlepy.results.plots import styles
+from tmlepy.results.plots import styled
 
 TRUTH = {"color": "0.3", "linestyle": ":", "linewidth": 1.2, "zorder": 1}
 
@@ -44,7 +44,7 @@ def panels(
 def curves(ax: Any, rows: pd.DataFrame, x: str) -> None:
     """A line of `value` for each `estimator`, in a band of 1.96 times its `mc_error`."""
     lines = rows.groupby("estimator", sort=False)
-    for (label, line), (colour, marker, dash) in zip(lines, styles(), strict=False):
+    for (label, line), colour, marker, dash in styled(lines):
         at, value, reach = line[x], line["value"], 1.96 * line["mc_error"]
         ax.plot(at, value, color=colour, marker=marker, ms=4, linestyle=dash, label=label)
         ax.fill_between(at, value - reach, value + reach, color=colour, alpha=0.1, linewidth=0)

@@ -14,7 +14,7 @@ from tmlepy.book.contents import RECIPES
 from tmlepy.book.drawings.drawing import TRUTH, Drawing, curves, panels
 from tmlepy.book.recipe import Run, Specifications
 from tmlepy.lazy import load
-from tmlepy.results.plots import COLOURS, styles
+from tmlepy.results.plots import COLOURS, styled
 from tmlepy.simulation.performance import average
 
 RIVALS = {
@@ -132,7 +132,7 @@ def _densities(reps: int, **options: Any) -> pd.DataFrame:
 
 def _density_curves(figure: Any, frame: pd.DataFrame) -> None:
     ax = figure.subplots()
-    for (label, line), (colour, _, dash) in zip(frame.groupby("estimator"), styles(), strict=False):
+    for (label, line), colour, _, dash in styled(frame.groupby("estimator")):
         ax.plot(line["estimate"], line["density"], color=colour, linestyle=dash, label=label)
     ax.axvline(frame["truth"].iloc[0], label="truth", **TRUTH)
     ax.set(xlabel="Estimated chance of success in four cycles", ylabel="Density", ylim=(0, None))

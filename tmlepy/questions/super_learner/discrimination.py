@@ -65,9 +65,8 @@ class Rankings:
 
     def plot(self, ax: Any) -> Any:
         folds, ax, legend = self._folds(), plots.axes(ax), dict[str, Any]()
-        for name, line, (colour, _, dashes) in zip(
-            self.names[::-1], self.predictions[::-1], plots.styles(), strict=False
-        ):
+        lines = zip(self.names[::-1], self.predictions[::-1], strict=True)
+        for (name, line), colour, _, dashes in plots.styled(lines):
             look = {"color": colour, "ls": dashes, "lw": 1 if legend else 2.5}
             found = np.mean([self._sensitivity(line, rows) for rows in folds], axis=0)
             drawn = ax.plot(np.r_[0, FALSE_POSITIVES], np.r_[0, found], **look)[0]
