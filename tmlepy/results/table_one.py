@@ -102,7 +102,7 @@ def table_one(cohort: Cohort) -> Table:
         if (missing := figures["missing"][:, own[0]]).any():
             rows.append(["  missing, n", *(f"{number:,.0f}" for number in missing), *blank])
     frame = pd.DataFrame(columns, pd.Index([line.label for line in lines], name="covariate"))
-    notes = _notes(cohort, figures["missing"].any())
+    notes = _notes(cohort, bool(figures["missing"].any()))
     return Table("Characteristics of the participants", header, rows, notes, frame=frame)
 
 
