@@ -29,10 +29,14 @@ FIGURES = ["estimate", "std_err", "df", "p_value"]
 
 def _centred(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """Each line less its mean and with 0 in its gaps, and the weights of the rows that it has."""
+    # A constant must become exactly 0, or its rounding errors would be scaled up to a covariate.
+    lines = lines - np.fmax.reduce(lines, axis=-1, keepdims=True)
     if (gaps := np.isnan(lines)).any():
-        weights, lines = weights * ~gaps, np.where(gaps, 0, lines)
+        weights, lines[gaps] = weights * ~gaps, 0
     mean = np.vecdot(lines, weights) / np.maximum(weights.sum(axis=-1), 1e-300)
-    return (lines - mean[..., None]) * (weights > 0), weights
+    lines -= mean[..., None]
+    lines *= weights > 0
+    return lines, weights
 
 
 def standardized(lines: Floats, weights: Floats) -> tuple[Floats, Floats]:
