@@ -1,15 +1,13 @@
 """Settle each person's gaps and outcome, and sort the people by how long they were followed."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
-from tmlepy.errors import Note, TmlepyError, prose
+from tmlepy.errors import TmlepyError
 from tmlepy.inputs.columns import Column
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.outcome import Outcome
@@ -17,7 +15,7 @@ from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.samples import Whole, sampled
 from tmlepy.inputs.source import DataOptions
 from tmlepy.questions.longitudinal.outcomes import with_earlier_outcomes, with_outcome
-from tmlepy.questions.longitudinal.records import Records, persons
+from tmlepy.questions.longitudinal.records import Records, constant, left_out, persons, to_come
 
 # Columns of the table of people: whether they had the event, and whether they have any gap.
 EVER, GAP = "the event", "(gap)"
@@ -39,7 +37,8 @@ def settle(
     source: DataOptions, records: Records, asked: Sequence[int], worst: float | None
 ) -> Settled:
     """`asked` are the periods to report, and `worst` is any outcome that the dead are given."""
-    records = with_earlier_outcomes(source, _unpadded(records))
+    _check_no_event(records := _unpadded(records))
+    records = with_earlier_outcomes(source, records)
     records, whole = _sampled(source, replace(records, lost_first=_lost_first(records)))
     records, outcome, y = with_outcome(source, _complete(source, records), asked, worst)
     if source.missing_outcome == "drop":
@@ -64,22 +63,19 @@ def _unpadded(records: Records) -> Records:
         unknown = records.gaps([roles.final.columns] * len(untreated))
     # Without covariates that change, only the treatment and the outcome can show it.
     blank = (records.blank & (untreated | unknown)) | (untreated & unknown & ~records.lost)
-    blank = np.logical_and.accumulate((blank | ~records.present)[::-1])[::-1] & records.present
+    blank = records.present & ~to_come(records.present & ~blank)
     blank[0] = False
-    records = records.ending_before(blank & ~(records.event | records.died).any(axis=0))
-    _check_no_event(records)
-    return records
+    return records.ending_before(blank & ~(records.event | records.died).any(axis=0))
 
 
 def _check_no_event(records: Records) -> None:
     """Whoever stops early is censored, unless a yes-or-no outcome shows that it was the event."""
-    final, table = records.roles.final, records.rows.table
+    final = records.roles.final
     if final is None or len(final.columns) > 1 or not records.left.any():
         return
     (name,), early = final.columns, records.left.any(axis=0)
-    codes = np.where(records.present, table.identifiers(name)[records.row], -1)
-    own = codes.max(axis=0)
-    once = ((codes == own) | (codes < 0)).all() and len(np.unique(own[own >= 0])) == 2
+    own = (codes := records.codes(name)).max(axis=0)
+    once = constant(codes) and len(np.unique(own[own >= 0])) == 2
     if once and (known := early & (own >= 0)).any():
         remedy = "Event(...) with a column for each period"
         if records.time:
@@ -97,7 +93,7 @@ def _check_no_event(records: Records) -> None:
 
 def _holes(records: Records) -> Flags:
     """Where a treatment or a covariate is missing."""
-    gaps = records.gaps(records.roles.treated) & ~(records.lost & records.lost_first)
+    gaps = records.gaps(records.roles.treated) & records.treated
     return gaps | records.gaps([terms.columns for terms in records.roles.covariates])
 
 
@@ -117,8 +113,8 @@ def _sampled(source: DataOptions, records: Records) -> tuple[Records, Whole]:
         columns |= {name: table[name][ends] for name in final.columns}
     people = Rows(table.select(records.row[0]).with_columns(columns))
     whole, kept = sampled(replace(source, missing_outcome="model"), people, final, [GAP])
-    of_people = partial(re.sub, r"^((?:We had excluded )?[\d,]+) rows?", r"\1 of the people")
-    notes = (Note(of_people(note), of_people(prose(note))) for note in kept.notes)
+    # The first counts have notes, which speak of rows. A second phase tells of its own count later.
+    notes = map(left_out, kept.flow[: len(kept.notes)])
     rows = replace(records.rows, notes=(*records.rows.notes, *notes)).counting(*kept.flow)
     records = replace(records, rows=rows)
     return records.keeping(people.table.positions(kept.table)), whole

@@ -21,7 +21,7 @@ def check_periods(
 ) -> None:
     """Check every period, or `only` one, with any `extra` covariates that a model brings."""
     records, panel, covariates = timeline.records, timeline.panel, extra
-    for step in (one for one in panel.steps if one.treats):
+    for step in (panel.steps[number] for number in panel.treating):
         encoded, row = timeline.studies[step.period], records.row[step.period, : step.size]
         if records.time is None or not step.period:
             own = Covariates.of(encoded.features, encoded.encoder, encoded.rows.table)
@@ -44,7 +44,11 @@ def check_periods(
 
 def _varies(values: Floats | Ints) -> bool:
     """In more rows than chance could match."""
-    return len(values) > 0 and int(np.count_nonzero(values != np.median(values))) >= 2 * SPARE_ROWS
+    if not len(values):
+        return False
+    ranked = np.sort(values)  # Many times quicker than np.median.
+    median = (ranked[(len(values) - 1) // 2] + ranked[len(values) // 2]) / 2
+    return int(np.count_nonzero(values != median)) >= 2 * SPARE_ROWS
 
 
 def check_row_order(encoder: Encoder, table: Frame) -> None:

@@ -19,7 +19,7 @@ from tmlepy.inputs.meanings import meanings
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.spelling import as_literal, written
 from tmlepy.inputs.times import snapped
-from tmlepy.questions.longitudinal.records import Records, persons
+from tmlepy.questions.longitudinal.records import Records, persons, shifted, so_far, to_come
 from tmlepy.questions.longitudinal.roles import Roles
 
 MOST_PERIODS = 200
@@ -47,13 +47,6 @@ class Endings(NamedTuple):
     def lost(self) -> Flags:
         """An unknown event is a loss too."""
         return (self.censored == 1) | (np.isnan(self.event) & (self.competing != 1))
-
-    def died(self, roles: Roles) -> Flags:
-        """The competing event, where it takes the place of a measured outcome."""
-        return (self.competing == 1) & (self.censored != 1) & (roles.final is not None)
-
-    def competed(self, roles: Roles) -> Flags:
-        return (self.competing == 1) & ~self.lost & (self.event != 1) & (roles.final is None)
 
     @property
     def ended(self) -> Flags:
@@ -91,7 +84,7 @@ def _refuse(
     faulty: Flags, records: Records, before: str, after: str = "", remedy: str = ""
 ) -> None:
     """Name the first person at fault, with their period between the two texts."""
-    if (people := np.logical_or.reduce(faulty)).any():
+    if (people := faulty.any(axis=0)).any():
         period = records.labels[int(faulty[:, people.argmax()].argmax())]
         raise TmlepyError(
             f"{records.first(people)} has {before} {period}{after} "
@@ -101,7 +94,9 @@ def _refuse(
 
 def _check_flag(records: Records, marks: Endings) -> None:
     """Refuse a censoring flag whose 1 marks those who stayed."""
-    roles, treated = records.roles, ~records.gaps(records.roles.treated) & ~records.blank
+    if not any((roles := records.roles).censored):
+        return
+    treated = ~records.gaps(roles.treated) & ~records.blank
     went_on, treats = marks.event == 1, np.c_[[*map(bool, roles.treated)]][1:]
     went_on[:-1] |= (records.present & treated)[1:] & treats
     telling = records.present & treated
@@ -120,7 +115,40 @@ def _check_flag(records: Records, marks: Endings) -> None:
             )
 
 
-def _unambiguous(records: Records) -> Records:
+def _marked(
+    rows: Rows, roles: Roles, ids: pd.Index, periods: Levels, row: Ints, marks: Endings
+) -> Records:
+    """The records as the marks alone give them, with everyone still present."""
+    nobody, competing, event = (
+        np.zeros(row.shape, dtype=bool),
+        marks.competing == 1,
+        marks.event == 1,
+    )
+    return Records(
+        rows=rows,
+        roles=roles,
+        ids=ids,
+        times=_times(periods),
+        labels=periods.labels,
+        row=row,
+        present=~nobody,
+        lost=marks.lost,
+        event=event,
+        competed=nobody if roles.final else competing & ~marks.lost & ~event,
+        died=competing & (marks.censored != 1) if roles.final else nobody,
+        left=nobody,
+        absent=nobody,
+        unmeasured=nobody,
+    )
+
+
+def _until_the_end(records: Records, marks: Endings) -> Records:
+    over = shifted(so_far(marks.ended), 1) & records.present
+    # Blank rows after the end say no more than absent ones.
+    if records.time is not None and over.any():
+        after = "rows after an event, censoring or an unknown outcome, as in period"
+        _refuse(over & ~records.blank, records, after)
+    records = records.during(~over)
     both, why = records.lost & records.event, ", though censoring hides the outcome"
     _refuse(both, records, "both censoring and the event in period", why)
     return records
@@ -142,8 +170,8 @@ def read_long(
     rows: Rows, roles: Roles, person: str, time: str, grid: Grid | None = None
 ) -> Records:
     table = rows.table
-    for name, role in ((person, "id"), (time, "time")):
-        table.groups([name], role)  # Refuses gaps.
+    check_complete(table, person, "id")
+    check_complete(table, time, "time")
     periods, (who, ids) = _periods(table, time), table.stored(person).factorize(sort=True)
     numbers = isinstance(table[time], np.ndarray)
     table = table.with_columns(
@@ -160,43 +188,26 @@ def read_long(
     # A mark on everyone who reached the end is that of the end of the study, not of a loss.
     if not roles.timed and (np.nansum(marks, axis=0)[-1] >= 1)[present[-1]].all():
         marks.censored[-1] = 0
-    left = present & ~marks.ended
-    left[:-1] &= ~present[1:]
+    periods = periods if grid is None else as_levels(grid.times[:size])
+    rows, ids = replace(rows, table=table), pd.Index(ids, name=person)
+    records = _marked(rows, roles.repeated(size), ids, periods, row, marks)
+    left = present & ~marks.ended & ~shifted(present, -1)
     left[-1] = False
-    absent, carried = np.zeros((2, *present.shape), dtype=bool)
-    if grid is not None:
-        periods = as_levels(grid.times[:size])
-        absent, carried = left & grid.absent[row], present & grid.carried[row]
-    records = Records(
-        rows=replace(rows, table=table),
-        roles=roles.repeated(size),
-        ids=pd.Index(ids, name=person),
-        times=_times(periods),
-        labels=periods.labels,
-        row=row,
-        present=present,
-        lost=marks.lost,
-        event=marks.event == 1,
-        competed=marks.competed(roles),
-        left=left & ~absent,
-        absent=absent,
-        died=marks.died(roles),
-        unmeasured=carried,
-        time=time,
-    )
+    records = replace(records, present=present, left=left, time=time)
     _refuse(counts > 1, records, f"more than one row with {time} =", "", IRREGULAR)
-    later = np.logical_or.accumulate(present[::-1])[::-1]
-    _refuse(later & ~present, records, f"no row with {time} =", ", but has later ones", IRREGULAR)
+    skipped = to_come(present) & ~present
+    _refuse(skipped, records, f"no row with {time} =", ", but has later ones", IRREGULAR)
     if grid is None:
         _check_flag(records, marks)
-    over = np.zeros_like(present)
-    over[1:] = np.logical_or.accumulate(marks.ended)[:-1] & present[1:]
-    # Blank rows after the end say no more than absent ones.
-    after = "rows after an event, censoring or an unknown outcome, as in period"
-    _refuse(over & ~records.blank, records, after)
-    present &= ~over
-    endings = {name: flags & present for name, flags in records.ending.items()}
-    return _unambiguous(replace(records, present=present, **endings))  # type: ignore[arg-type]
+    else:
+        absent, carried = left & grid.absent[row], present & grid.carried[row]
+        records = replace(records, left=left & ~absent, absent=absent, unmeasured=carried)
+    return _until_the_end(records, marks)
+
+
+def check_complete(table: Frame, name: str, role: str) -> None:
+    if table.holed([name]):
+        table.groups([name], role)  # Refuses the gaps.
 
 
 def _periods(table: Frame, time: str) -> Levels:
@@ -234,25 +245,9 @@ def _times(periods: Levels) -> Floats | Ints:
 
 def read_wide(table: Frame, roles: Roles) -> Records:
     rows = Rows(table).without_idle(roles.treated[0][0], None)
-    marks, times = Endings.of(roles, rows.table), np.arange(len(roles.treatments)) + 1
-    present = np.ones(marks.event.shape, dtype=bool)
-    present[1:] = ~np.logical_or.accumulate(marks.ended)[:-1]
-    records = Records(
-        rows=rows,
-        roles=roles,
-        ids=rows.table.labels,
-        times=times,
-        labels=[*map(str, times)],
-        row=np.broadcast_to(np.arange(len(rows.table)), present.shape),
-        present=present,
-        lost=marks.lost & present,
-        event=(marks.event == 1) & present,
-        competed=marks.competed(roles) & present,
-        left=np.zeros_like(present),
-        absent=np.zeros_like(present),
-        died=marks.died(roles) & present,
-        unmeasured=np.zeros_like(present),
-        time=None,
-    )
-    _check_flag(replace(records, present=np.ones_like(present)), marks)
-    return _unambiguous(records)
+    marks = Endings.of(roles, rows.table)
+    periods = as_levels(np.arange(len(roles.treatments)) + 1.0)
+    row = np.broadcast_to(np.arange(len(rows.table)), marks.event.shape)
+    records = _marked(rows, roles, rows.table.labels, periods, row, marks)
+    _check_flag(records, marks)
+    return _until_the_end(records, marks)

@@ -8,20 +8,17 @@ from tmlepy.arrays import Ints, final
 from tmlepy.core.imputation import Variable
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.gaps import Gaps, Measure
-from tmlepy.questions.longitudinal.records import Records
+from tmlepy.questions.longitudinal.records import Records, constant
 from tmlepy.questions.longitudinal.timeline import Timeline
 
 
 def gaps_over_time(table: Frame, timeline: Timeline, auxiliary: Sequence[str]) -> Gaps:
     records, panel, roles = timeline.records, timeline.panel, timeline.records.roles
-    people, places = (
-        len(panel.x),
-        np.where(records.present, records.rows.table.places[records.row], -1),
-    )
+    places = np.where(records.present, records.rows.table.places[records.row], -1)
     read = _long if records.time else _wide
     measures = [*read(table, records, places, auxiliary)]
     # The last outcome, and how long it took to come, bear on every period.
-    ends = final([np.where(step.lost, np.nan, step.y) for step in panel.steps], people)
+    ends = final([np.where(step.lost, np.nan, step.y) for step in panel.steps], len(panel.x))
     seen = ~np.isnan(ends)
     derived = [Variable(ends, central=True, present=seen), Variable(seen * 1.0)]
     derived.append(Variable(records.present.sum(axis=0) * 1.0))
@@ -34,14 +31,14 @@ def gaps_over_time(table: Frame, timeline: Timeline, auxiliary: Sequence[str]) -
     return Gaps(table, measures, derived, factors, timeline.people.data.sampling, person)
 
 
-def _treated(records: Records, places: Ints) -> Ints:
-    return np.where(records.lost & records.lost_first, -1, places)
-
-
 def _wide(
     table: Frame, records: Records, places: Ints, auxiliary: Sequence[str]
 ) -> Iterator[Measure]:
-    roles, treated, found = records.roles, _treated(records, places), dict[str, Measure]()
+    roles, treated, found = (
+        records.roles,
+        np.where(records.treated, places, -1),
+        dict[str, Measure](),
+    )
     for period, terms in enumerate(roles.covariates):
         for name in terms.columns:
             found.setdefault(name, Measure(name, places[period], period=period or None))
@@ -58,17 +55,16 @@ def _long(
     roles = records.roles
     used = [name for name in roles.measured() if name in table.keys]
     for name in dict.fromkeys([*roles.treated[0], *used, *records.repeated, *auxiliary]):
-        rows = _treated(records, places) if name in roles.treated[0] else places
+        rows = np.where(records.treated, places, -1) if name in roles.treated[0] else places
         central = name in roles.treated[0] or name in records.repeated
         kept = central or name in used
         if name in records.repeated:  # A gap on a person's last row is censoring.
-            last = records.present & ~np.pad(records.present[1:], ((0, 1), (0, 0)))
             gaps = table.missing(name)[places] | ~records.present
-            rows = np.where(gaps & (last | np.c_[gaps.all(axis=1)]), -1, places)
+            rows = np.where(gaps & (records.last | np.c_[gaps.all(axis=1)]), -1, places)
         codes = np.where(rows >= 0, table.identifiers(name)[rows], -1)
         known = codes >= 0
         shown = (known.sum(axis=0) > 1).any() or not known[1:].any()
-        if shown and ((codes == codes.max(axis=0)) | ~known).all():  # It never changes.
+        if shown and constant(codes):
             yield Measure(name, rows[known.argmax(axis=0), range(len(rows.T))], central, kept=kept)
         else:
             yield from (

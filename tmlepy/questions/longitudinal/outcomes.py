@@ -13,7 +13,7 @@ from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
 from tmlepy.inputs.source import DataOptions
-from tmlepy.questions.longitudinal.records import Records
+from tmlepy.questions.longitudinal.records import Records, shifted, to_come
 
 
 def with_earlier_outcomes(source: DataOptions, records: Records) -> Records:
@@ -58,11 +58,10 @@ def _with_stand_ins(
     """Deal with gaps in an outcome that must not count as gaps in the next visit's covariate."""
     gaps = records.present & table.missing(name)[records.row]
     # After the first of the outcomes that are missing for good, rows say nothing more.
-    for_good = np.logical_and.accumulate((gaps | ~records.present)[::-1])[::-1] & records.present
-    beyond = np.pad(for_good[:-1], ((1, 0), (0, 0))) & records.present
+    beyond = shifted(~to_come(records.present & ~gaps), 1) & records.present
     records = records.ending_before(beyond & ~records.died.any(axis=0))
-    unplanned = records.present & np.c_[(gaps | ~records.present).all(axis=1)]
-    filled = unplanned | (impute & gaps & np.pad(records.present[1:], ((0, 1), (0, 0))))
+    unplanned = records.present & (gaps | ~records.present).all(axis=1)[:, None]
+    filled = unplanned | (impute & gaps & shifted(records.present, -1))
     source = np.arange(len(table))
     source[records.row[filled]] = (~table.missing(name)).argmax()
     records = replace(records, unmeasured=records.unmeasured | unplanned)
@@ -79,10 +78,10 @@ def with_outcome(
             raise TmlepyError(
                 "An event has no bounds." if source.bounds else f"Nobody has the event {name}."
             )
-        y = np.logical_or.reduce(records.event) * 1.0
+        y = records.event.any(axis=0) * 1.0
         outcome = Outcome(name, y, np.ones(len(y), dtype=bool), True, None, 0, 1)
         return records, outcome, records.event * 1.0
-    wanted = np.c_[np.isin(np.arange(len(records.row)), asked)]
+    wanted = np.array([[period in asked] for period in range(len(records.row))])
     records = _with_unmeasured(records, factor, wanted)
     cells = records.present & wanted & ~records.unmeasured & ~records.lost
     if empty := [records.labels[t] for t in asked if not cells[t].any()]:
@@ -92,43 +91,30 @@ def with_outcome(
     if worst is not None:
         if source.bounds and not source.bounds[0] <= worst <= source.bounds[1]:
             raise TmlepyError(f"competing_value={worst:g} lies outside bounds={source.bounds}.")
-        own = replace(
-            own,
-            low=min(own.low, worst),
-            high=max(own.high, worst),
-            binary=own.binary and worst in (0, 1),
-        )
+        binary = own.binary and worst in (0, 1)
+        own = replace(own, low=min(own.low, worst), high=max(own.high, worst), binary=binary)
     # Without a value of their own the dead get the lowest, which a mean in survivors takes out.
-    y = np.full(
-        cells.shape, (source.bounds or [own.low])[0] if worst is None else worst, dtype=float
-    )
-    y[cells], last = own.y, asked[-1]
-    return (
-        records,
-        replace(own, y=np.where(cells[last], y[last], own.y[0]), observed=cells[last]),
-        y,
-    )
+    lowest = source.bounds[0] if source.bounds else own.low
+    y = np.full(cells.shape, lowest if worst is None else worst, dtype=float)
+    y[cells], seen = own.y, cells[asked[-1]]
+    return records, replace(own, y=np.where(seen, y[asked[-1]], own.y[0]), observed=seen), y
 
 
 def _with_unmeasured(records: Records, factor: Factor, wanted: Flags) -> Records:
     """Whoever has no outcome where it is `wanted`, or on their last row, died or is lost there."""
     present, periods = records.present, len(records.row)
     measured = wanted | bool(records.repeated)
-    unmeasured = present & (
-        records.unmeasured | records.gaps([factor.columns] * periods) | ~measured
-    )
-    skipped = np.pad(unmeasured[:-1] & wanted[:-1] & present[1:], ((1, 0), (0, 0)))
+    gaps = records.gaps([factor.columns] * periods)
+    unmeasured = present & (records.unmeasured | gaps | ~measured)
+    skipped = shifted(unmeasured & wanted, 1) & present
     why = "censored at a visit without its outcome, though they came back."
     records = replace(records, unmeasured=unmeasured).ending_before(skipped, why)
     if records.died.any() and not records.roles.timed:
         # As for an event, a row without the mark says that the person lived through its period.
-        records = replace(
-            records, absent=records.absent | records.left, left=np.zeros_like(records.left)
-        )
-    last = records.present & ~np.pad(records.present[1:], ((0, 1), (0, 0)))
-    lost = records.lost | (last & unmeasured & ~records.died & (wanted | ~records.absent))
-    # A death after the last outcome does not bear on it.
-    died = records.died & (unmeasured | (np.c_[:periods] < periods - 1))
-    return replace(
-        records, lost=lost, left=records.left & ~lost, absent=records.absent & ~lost, died=died
-    )
+        nobody = np.zeros_like(records.left)
+        records = replace(records, absent=records.absent | records.left, left=nobody)
+    lost = records.lost | (records.last & unmeasured & ~records.died & (wanted | ~records.absent))
+    died = records.died.copy()
+    died[-1] &= unmeasured[-1]  # A death after the last outcome does not bear on it.
+    left, absent = records.left & ~lost, records.absent & ~lost
+    return replace(records, lost=lost, left=left, absent=absent, died=died)

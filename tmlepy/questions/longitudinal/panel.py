@@ -95,6 +95,11 @@ def dummies(arm: Ints, n_arms: Sequence[int]) -> Floats:
     return np.concatenate(lines).astype(float)
 
 
+def of_rows(lines: Floats | Ints | None, rows: Ints) -> Any:
+    """One column serves all rows."""
+    return lines if lines is None or lines.shape[1] == 1 else lines.take(rows, axis=1)
+
+
 @record
 class Regime:
     """The (arms, people) `chances` in each period. None leaves the treatment as it was received.
@@ -124,11 +129,8 @@ class Regime:
 
     def take(self, rows: Ints, panel: Panel) -> Regime:
         """For a `panel` of these rows."""
-
-        def part(lines: Floats | Ints | None) -> Any:
-            return lines if lines is None or lines.shape[1] == 1 else lines[:, rows]
-
-        return replace(self, chances=[*map(part, self.chances)], panel=panel, plan=part(self.plan))
+        chances = [of_rows(one, rows) for one in self.chances]
+        return replace(self, chances=chances, panel=panel, plan=of_rows(self.plan, rows))
 
     @cached_property
     def dummies(self) -> Floats:

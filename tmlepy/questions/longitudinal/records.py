@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Flags, Floats, Ints
-from tmlepy.errors import Note, TmlepyError
+from tmlepy.arrays import Flags, Floats, Ints, running
+from tmlepy.errors import Note, TmlepyError, prose
 from tmlepy.inputs.columns import Levels, label, not_dates
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.rows import Count, Rows
 from tmlepy.questions.longitudinal.roles import Roles
 from tmlepy.record import record
 
-ENDINGS = "lost", "event", "competed", "left", "absent", "died", "unmeasured"
+FLAGS = "present", "lost", "event", "competed", "left", "absent", "died", "unmeasured"
 
 
 @record
@@ -42,15 +42,12 @@ class Records:
     absent: Flags
     died: Flags
     unmeasured: Flags
-    time: str | None
+    # A long frame's column for the period.
+    time: str | None = None
     # Whether censoring comes before the treatment.
     lost_first: bool = False
     # The outcome's columns, if they are measured at every visit.
     repeated: Sequence[str] = ()
-
-    @property
-    def ending(self) -> dict[str, Flags]:
-        return {name: getattr(self, name) for name in ENDINGS}
 
     @property
     def censored(self) -> Flags:
@@ -62,12 +59,14 @@ class Records:
         return self.present & ~(self.lost & self.lost_first)
 
     @property
+    def last(self) -> Flags:
+        """Each person's last period."""
+        return self.present & ~shifted(self.present, -1)
+
+    @property
     def exits(self) -> list[tuple[Flags, Flags]]:
         """What may follow a period's outcome, in turn: who is lost, and who has died."""
-        return [
-            (self.left, self.died & ~self.unmeasured),
-            (self.absent, np.zeros_like(self.absent)),
-        ]
+        return [(self.left, self.died & ~self.unmeasured), (self.absent, np.zeros_like(self.died))]
 
     def first(self, flags: Flags) -> str:
         """The first flagged person, for a message."""
@@ -85,32 +84,27 @@ class Records:
 
     def keeping(self, people: Ints) -> Records:
         """These people, in this order, in a table with only their rows."""
-        row, present = self.row[:, people], self.present[:, people]
-        kept = people if self.time is None else row[present]
+        row = self.row[:, people]
+        kept = people if self.time is None else row[self.present[:, people]]
         renumbered = np.zeros(len(self.rows.table), dtype=np.intp)
         renumbered[kept] = np.arange(len(kept))
-        return replace(
-            self,
-            rows=replace(self.rows, table=self.rows.table.select(kept)),
-            ids=self.ids[people],
-            row=renumbered[row],
-            present=present,
-            **{name: flags[:, people] for name, flags in self.ending.items()},  # type: ignore[arg-type]
-        )
+        rows = replace(self.rows, table=self.rows.table.select(kept))
+        flags: dict[str, Any] = {name: getattr(self, name)[:, people] for name in FLAGS}
+        return replace(self, rows=rows, ids=self.ids[people], row=renumbered[row], **flags)
+
+    def during(self, present: Flags) -> Records:
+        """With only these periods of each person."""
+        return replace(self, **{name: getattr(self, name) & present for name in FLAGS})
 
     def ending_before(self, flags: Flags, why: str = "") -> Records:
         """End each person's follow-up just before their first flagged period."""
         if not flags.any():
             return self
-        present, cut = self.present & ~np.logical_or.accumulate(flags), flags.any(axis=0)
-        last = present.copy()
-        last[:-1] &= ~present[1:]
-        endings = {name: flags & present for name, flags in self.ending.items()}
-        endings["left"] = np.where(cut, last, self.left)
+        kept, cut = self.during(~so_far(flags)), flags.any(axis=0)
         some = persons(int(cut.sum()))
         note = Note(f"{some} {why}", f"In all, {some} {'was' if cut.sum() == 1 else 'were'} {why}")
         rows = self.rows.noting(note) if why else self.rows
-        return replace(self, rows=rows, present=present, **endings)  # type: ignore[arg-type]
+        return replace(kept, rows=rows, left=np.where(cut, kept.last, self.left))
 
     def earlier(self, table: Frame, name: str, back: int, first: bool) -> Floats | Levels:
         """A long frame's column, `back` periods before.
@@ -119,53 +113,86 @@ class Records:
         """
         source = np.zeros(len(table), dtype=np.intp)
         start = self.row[0] if first else np.full(len(self.ids), (~table.missing(name)).argmax())
-        shifted = np.vstack([np.tile(start, (back, 1)), self.row])[: len(self.row)]
-        source[self.row[self.present]] = shifted[self.present]
+        before = np.vstack([np.tile(start, (back, 1)), self.row])[: len(self.row)]
+        source[self.row[self.present]] = before[self.present]
         return not_dates(table[name], name)[source]
 
     def without(self, flags: Flags, why: str) -> Records:
         """Leave out whoever is flagged in any period."""
-        unwanted = np.logical_or.reduce(flags)
+        unwanted = flags.any(axis=0)
         if not unwanted.any():
             return self
         if unwanted.all():
             raise TmlepyError(f"Nobody is left without those {why}.")
-        number = int(unwanted.sum())
-        rows = self.rows.noting(
-            Note(f"{persons(number)} {why} left out.", f"We had excluded {persons(number)} {why}.")
-        ).counting(Count(number, why))
+        count = Count(int(unwanted.sum()), why)
+        rows = self.rows.noting(left_out(count)).counting(count)
         return replace(self, rows=rows).keeping(np.flatnonzero(~unwanted))
 
     @property
     def blank(self) -> Flags:
         """Rows after the first on which nothing was measured, as padding leaves them."""
         covariates, table = [terms.columns for terms in self.roles.covariates], self.rows.table
-        holed = {name for name in self.roles.measured() if table.missing(name).any()}
-        if self.time is not None:  # What never changes may have been copied to every row.
-            holed = {name for name in holed if self._changes(name)}
         blank = self.gaps(self.roles.treated) & self.gaps(covariates)
-        missing = {name: table.missing(name) for name in holed}
+        # In a long frame, what never changes may have been copied to every row.
+        missing = {
+            name: table.missing(name)
+            for name in table.holed(self.roles.measured())
+            if self.time is None or self._changes(name)
+        }
         for line, own, row in zip(blank, covariates, self.row, strict=True):
-            if names := holed.intersection(own):
+            if names := missing.keys() & own:
                 line |= np.all([missing[name][row] for name in names], axis=0)
         blank[0] = False
         return blank & self.present
 
+    def codes(self, name: str) -> Ints:
+        """A column's values by number; -1 where it is missing or someone is not present."""
+        return np.where(self.present, self.rows.table.identifiers(name)[self.row], -1)
+
     def differs(self, name: str) -> bool:
         """Whether anyone has two different values in a column."""
-        codes = np.where(self.present, self.rows.table.identifiers(name)[self.row], -1)
-        return bool(((codes >= 0) & (codes != codes.max(axis=0))).any())
+        return not constant(self.codes(name))
 
     def _changes(self, name: str) -> bool:
-        codes = self.rows.table.identifiers(name)[self.row]
+        """The same, where a gap counts as a value."""
+        codes = self.codes(name)
         return bool((self.present & (codes != codes[0])).any())
 
     def gaps(self, names: Sequence[Sequence[str]]) -> Flags:
         """Who, while present, lacks any of each period's columns."""
-        found = {key: self.rows.missing_any(key) for key in set(map(tuple, names))}
+        distinct = {*map(tuple, names)}
+        if not self.rows.table.holed({name for own in distinct for name in own}):
+            return np.zeros(self.present.shape, dtype=bool)
+        found = {own: self.rows.missing_any(own) for own in distinct}
         pairs = zip(names, self.row, strict=True)
         return self.present & [found[tuple(own)][row] for own, row in pairs]
 
 
+def shifted(flags: Flags, by: int) -> Flags:
+    """Each period gets the flags of the one before (1), or of the one after (-1)."""
+    nobody = np.zeros((1, flags.shape[1]), dtype=bool)
+    return np.concatenate([nobody, flags[:-1]] if by == 1 else [flags[1:], nobody])
+
+
+def so_far(flags: Flags) -> Flags:
+    """Whether someone is flagged in a period or before it."""
+    return running(flags, np.logical_or)  # type: ignore[arg-type, return-value]
+
+
+def to_come(flags: Flags) -> Flags:
+    """Whether someone is flagged in a period or after it."""
+    return so_far(flags[::-1])[::-1]
+
+
+def constant(codes: Ints) -> bool:
+    """Whether everyone has just one code, apart from -1."""
+    return bool(((codes < 0) | (codes == codes.max(axis=0))).all())
+
+
 def persons(number: int) -> str:
     return "1 person" if number == 1 else f"{number:,} people"
+
+
+def left_out(count: Count) -> Note:
+    some = persons(count.number)
+    return Note(f"{some} {count.why} left out.", f"We had excluded {some} {prose(count.why)}.")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.regimes import Feasible, OddsTimes, StartWhen, read_regime
 from tmlepy.questions.longitudinal.estimand import Regimes
 from tmlepy.questions.longitudinal.foresight import OTHER_ROWS
-from tmlepy.questions.longitudinal.panel import Regime
+from tmlepy.questions.longitudinal.panel import Regime, of_rows
 from tmlepy.questions.longitudinal.records import Records, persons
 from tmlepy.questions.longitudinal.timeline import Timeline
 
@@ -34,10 +35,7 @@ def read_schedule(name: str, given: Any, timeline: Timeline, starts: list[int]) 
         key = id(one), id(timeline.studies[period])
         if key not in read:
             read[key] = _policy(name, one, timeline, period)
-        policy = read[key]
-        chances[period] = (
-            policy if policy is None or policy.shape[1] == 1 else policy[:, records.row[period]]
-        )
+        chances[period] = of_rows(read[key], records.row[period])
     regimes = []
     for start in starts:
         own = chances[start:]
@@ -94,13 +92,14 @@ def _policy(
     if isinstance(rule, tuple) and part is None:
         return _joint_policy(name, rule, timeline, period)
     arms = treatment.arms if part is None else treatment.parts[part]
+    if isinstance(rule, str | Real) and arms.has(rule):
+        return np.eye(len(arms.labels))[:, [arms.position(rule, "level")]]
     table, known = encoded.rows.table, known_by(timeline, period)
-    if isinstance(rule, str) and not arms.has(rule):
+    if isinstance(rule, str):
         rule, table = checked(name, rule, timeline, period)
     if isinstance(rule, Mapping):
-        _check_known(
-            name, [v for v in rule.values() if isinstance(v, str)], known, timeline, period
-        )
+        columns = [one for one in rule.values() if isinstance(one, str)]
+        _check_known(name, columns, known, timeline, period)
     variables = replace(encoded.variables, covariates=Terms(main_terms(known)))
 
     def read(rule: Any, table: Frame) -> Floats | None:
@@ -112,9 +111,7 @@ def _policy(
             variables=variables,
         )
         target = read_regime(name, rule, view)
-        return (
-            None if target.stay_as_observed is not None else target.over_all(len(arms.labels)).rule
-        )
+        return target.over_all(len(arms.labels)).rule if target.stay_as_observed is None else None
 
     policy, records = read(rule, table), timeline.records
     computed = callable(rule) or (isinstance(rule, str) and "(" in rule)
@@ -199,6 +196,8 @@ def check_followed(estimand: Regimes, records: Records) -> None:
     for regime in estimand.regimes:
         for number in panel.span(regime.start, max(regime.start, estimand.last)):
             step = panel.steps[number]
+            if regime.followed[number].any() and not panel.settled[step.period].any():
+                continue
             able, when = regime.following(number) > 0, records.labels[step.period]
             settled = able & panel.settled[step.period, : step.size] & ~step.lost
             changed = settled & (regime.agreement(step) < 1)

@@ -2,10 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,7 +27,8 @@ from tmlepy.inputs.trials import read_trial
 from tmlepy.inputs.variables import Variables
 from tmlepy.learners.glm import GLM
 from tmlepy.questions.longitudinal.completion import settle
-from tmlepy.questions.longitudinal.panel import Panel, Step, dummies
+from tmlepy.questions.longitudinal.layout import read_panel, read_steps
+from tmlepy.questions.longitudinal.panel import Panel
 from tmlepy.questions.longitudinal.records import Records, persons
 from tmlepy.questions.longitudinal.roles import LAG, check_lags, with_baselines
 from tmlepy.record import record
@@ -46,12 +45,12 @@ class Timeline:
     people: EncodedData
     studies: Sequence[EncodedData]
     panel: Panel
-    scale: tuple[float, float]
+    bounds: tuple[float, float]
     # The same once a visit's outcome is known, where people leave after seeing it.
     after: Timeline | None = None
 
-    @property
-    def cohort(self) -> Cohort:
+    def described(self, cohort: Cohort) -> Cohort:
+        """The cohort of the `people`, with their follow-up."""
         records, first = self.records, self.studies[0]
         ends = {
             "Had the event": records.event,
@@ -61,7 +60,7 @@ class Timeline:
         }
         fates = {name: flags.any(axis=0) for name, flags in ends.items() if flags.any()}
         return replace(
-            Cohort.of(self.people),
+            cohort,
             exposures=Measured(self.people.rows.table, first.variables.treatments),
             arms=first.treatment.arms if first.treatment else None,
             arm=np.where(records.treated[0], self.panel.arm[0], -1),
@@ -147,15 +146,14 @@ def read_timeline(
     records, whole, outcome, y = settle(source, records, asked, worst)
     studies = _studies(source, records, dosed)
     low, high = source.bounds or (outcome.low, outcome.high)
-    panel = build_panel(records, studies, (y - low) / (high - low))
+    steps = [*read_steps(records, (y - low) / (high - low))]
+    later = None
+    if records.repeated and not all(step.treats for step in steps):
+        later = [_after_outcome(records, studies[0])] * len(studies)
+    panel = read_panel(records, studies, steps, later)
     people = _people(source, records, studies[0], outcome, whole)
-    timeline = Timeline(records, people, studies, panel, (low, high - low))
-    if not records.repeated or all(step.treats for step in panel.steps):
-        return timeline
-    later = [_after_outcome(records, studies[0])] * len(studies)
-    blocks = _blocks(records, later, panel.arm, _fixed(records, studies[0]))
-    panel = replace(panel, after=np.concatenate([block.lines for block in blocks]).T)
-    return replace(timeline, panel=panel, after=replace(timeline, studies=later))
+    timeline = Timeline(records, people, studies, panel, (low, high))
+    return replace(timeline, after=replace(timeline, studies=later)) if later else timeline
 
 
 def _after_outcome(records: Records, study: EncodedData) -> EncodedData:
@@ -176,17 +174,10 @@ def _studies(source: DataOptions, records: Records, dosed: bool) -> list[Encoded
     """Each period's treatment and covariates. A long frame's periods share one study."""
     roles = records.roles
     table = records.rows.table.with_columns({ROW: np.ones(len(records.rows.table))})
-    bare = DataOptions(
-        table.with_columns(_stand_ins(records)), None, None, source.missing, "model", None
-    )
-    variables = Variables(
-        Factor.column(ROW),
-        [],
-        roles.covariates[0],
-        censored=True,
-        columns_only=True,
-        lines=int(dosed),
-    )
+    table = table.with_columns(_stand_ins(records))
+    bare = DataOptions(table, None, None, source.missing, "model", None)
+    variables = Variables(Factor.column(ROW), [], roles.covariates[0], lines=int(dosed))
+    variables = replace(variables, censored=True, columns_only=True)
     if records.time is not None:
         encoded = read_data(bare, replace(variables, treatments=roles.treatments[0]))
         return [encoded] * len(records.row)
@@ -203,8 +194,9 @@ def _studies(source: DataOptions, records: Records, dosed: bool) -> list[Encoded
 
 def _stand_ins(records: Records) -> dict[str, Column]:
     """Cells that are never read take any value that is, so that they are not gaps."""
-    roles, table = records.roles, records.rows.table
-    treated = records.treated
+    roles, table, treated = records.roles, records.rows.table, records.treated
+    if treated.all():
+        return {}
     needed: dict[str, Flags] = defaultdict(lambda: np.zeros(len(table), dtype=bool))
     for period, row in enumerate(records.row):
         for name in roles.covariates[period].columns:
@@ -236,13 +228,8 @@ def _people(
     rows = Rows(first.rows.table.select(records.row[0]), tuple(notes), first.rows.fills)
     rows, sampling = weighed(source, whole, rows, outcome)
     everyone = replace(outcome, observed=np.ones(len(outcome.y), dtype=bool))
-    encoded = replace(
-        first,
-        source=source,
-        rows=rows,
-        outcome=everyone,
-        data=replace(first.data, sampling=sampling),
-    )
+    data = replace(first.data, sampling=sampling)
+    encoded = replace(first, source=source, rows=rows, outcome=everyone, data=data)
     if source.design.trial:
         encoded = read_trial(encoded.recast(first.variables, leaks=False))
     return encoded.recast(replace(first.variables, treatments=[]), leaks=False)
@@ -259,95 +246,3 @@ def allocation(timeline: Timeline) -> Floats | None:
             fit_glm(usual_nuisances(data)[TREATMENT], GLM(), model.features, data.sampling).values
         )
     return data.own(np.broadcast_to(model.values, data.assigned.shape))
-
-
-class PeriodColumns(NamedTuple):
-    """(columns, people) `lines` of one period, or of the baseline (-1)."""
-
-    period: int
-    is_arm: bool
-    lines: Floats
-    names: list[str]
-    origin: Floats
-
-
-def build_panel(records: Records, studies: Sequence[EncodedData], y: Floats) -> Panel:
-    arm = np.array(
-        [encoded.data.arm[row] for encoded, row in zip(studies, records.row, strict=True)]
-    )
-    blocks, lost_first = (
-        list(_blocks(records, studies, arm, _fixed(records, studies[0]))),
-        records.lost_first,
-    )
-    widths = [len(block.names) for block in blocks]
-    return Panel(
-        x=np.concatenate([block.lines for block in blocks]).T,
-        names=tuple(name for block in blocks for name in block.names),
-        origin=np.concatenate([block.origin for block in blocks]),
-        measured=np.repeat([block.period for block in blocks], widths),
-        is_arm=np.repeat([block.is_arm for block in blocks], widths),
-        arm=arm,
-        n_arms=[encoded.data.n_arms for encoded in studies],
-        settled=_settled(arm, records.treated, studies),
-        steps=list(_steps(records, y)),
-        lost_first=lost_first,
-    )
-
-
-def _fixed(records: Records, study: EncodedData) -> Flags:
-    """A long frame's baseline is what never changes, and a wide one's its first part."""
-    lines = study.baseline.x.T
-    if records.time is None:
-        return np.ones(len(lines), dtype=bool)
-    start = np.broadcast_to(records.row[0], records.row.shape)[records.present]
-    return np.array([np.array_equal(line[start], line) for line in lines])
-
-
-def _blocks(
-    records: Records, studies: Sequence[EncodedData], arm: Ints, fixed: Flags
-) -> Iterator[PeriodColumns]:
-    def covariates(period: int, columns: Ints) -> PeriodColumns:
-        features, rows = studies[max(period, 0)].features, records.row[max(period, 0)]
-        names = [features.columns.names[column] for column in columns]
-        lines, origin = features.x.T[np.ix_(columns, rows)], features.columns.origin[columns]
-        return PeriodColumns(period, False, lines, names, origin)
-
-    yield covariates(-1, np.flatnonzero(fixed))
-    for period, encoded in enumerate(studies):
-        if records.time is not None:
-            yield covariates(period, np.flatnonzero(~fixed))
-        elif period:
-            yield covariates(period, np.arange(1, encoded.baseline.x.shape[1]))
-        if encoded.treatment is not None:
-            arms = encoded.treatment.arms
-            names = [f"{arms.name}[T.{level}]" for level in arms.labels[1:]]
-            lines = dummies(arm[[period]], [len(arms.labels)])
-            yield PeriodColumns(period, True, lines, names, np.zeros(len(names)))
-        elif encoded.variables.doses:
-            yield covariates(period, encoded.features.columns.varying)._replace(is_arm=True)
-
-
-def _steps(records: Records, y: Floats) -> Iterator[Step]:
-    """Each step holds those who have not ended before it. `y` is the dead's wherever they died."""
-    before, after = records.died & records.unmeasured, records.exits
-    for period, size in enumerate(records.present.sum(axis=1)):
-        lost, died = records.lost[period, :size], before[period, :size]
-        yield Step(period, True, lost, y[period, :size], died)
-        staying = records.present[period + 1 : period + 2].sum()
-        exits = [(lost[period], died[period]) for lost, died in after]
-        for number, (lost, died) in enumerate(exits):
-            if (lost | died).any():
-                size = staying + np.any(exits[number:], axis=(0, 1)).sum()
-                # Those who died after this outcome have the value of the dead in the next.
-                yield Step(
-                    period, False, lost[:size], y[period + 1, :size] * died[:size], died[:size]
-                )
-
-
-def _settled(arm: Ints, seen: Flags, studies: Sequence[EncodedData]) -> Flags:
-    """Those whose last arm is one that nobody ever leaves."""
-    levels = [encoded.treatment and encoded.treatment.arms.labels for encoded in studies]
-    same_levels = np.array([bool(a) and a == b for a, b in pairwise(levels)], dtype=bool)
-    comparable = seen[1:] & same_levels[:, None]
-    left = np.bincount(arm[:-1][comparable & (arm[1:] != arm[:-1])], minlength=arm.max() + 1) > 0
-    return np.vstack([np.zeros_like(seen[0]), comparable & ~left[arm[:-1]]])

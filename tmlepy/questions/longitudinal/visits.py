@@ -14,8 +14,8 @@ from tmlepy.inputs.columns import Column, Dates, Levels
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.rows import Count, Rows, describe_missing
 from tmlepy.inputs.times import snapped
-from tmlepy.questions.longitudinal.formats import MOST_PERIODS, Endings, Grid
-from tmlepy.questions.longitudinal.records import persons
+from tmlepy.questions.longitudinal.formats import MOST_PERIODS, Endings, Grid, check_complete
+from tmlepy.questions.longitudinal.records import left_out, persons, so_far, to_come
 from tmlepy.questions.longitudinal.roles import Roles
 from tmlepy.questions.survival.follow_up import CENSORED, EVENT, FollowUp, Lives
 from tmlepy.questions.survival.spells import Spells
@@ -23,7 +23,6 @@ from tmlepy.record import record
 
 # Each row's planned time, where the start of Surv() is no column.
 VISIT = "(visit)"
-LATE = "with no record for the first visit"
 
 # What is counted, for the screen and for a paper.
 AT_GAP = Note(
@@ -134,21 +133,17 @@ def on_visits(
                 "Time was counted from each person's first record.",
             )
         )
-    if late := int(np.sum(~cells[0])):
-        notes.append(
-            Note(f"{persons(late)} {LATE} left out.", f"We had excluded {persons(late)} {LATE}.")
-        )
+    late = Count(int(np.sum(~cells[0])), "with no record for the first visit")
+    notes += [left_out(late)] * bool(late.number)
     for what, number in counts.items():
         nouns = {noun: count(number, noun) for noun in ("record", "period", "visit", "change")}
         sentence = prose(what).format(person=persons(number), **nouns)
         notes += [Note(f"{what}: {number:,}.", sentence)] * bool(number)
     planned = np.broadcast_to(visits[: len(cells), None], cells.shape)[cells]
     table = table.select(spells.order[placed.record[cells]]).with_columns({time: planned})
-    lines = Endings(*placed.marks[:, cells][:, None])
-    flow = (*rows.flow, Count(len(cells[0])), Count(late, LATE))
-    return Rows(table, tuple(notes), flow=flow), Grid(
-        lines, names, placed.absent[cells], placed.carried[cells]
-    )
+    marked = Endings(*placed.marks[:, cells][:, None])
+    rows = Rows(table, tuple(notes), flow=(*rows.flow, Count(len(cells[0])), late))
+    return rows, Grid(marked, names, placed.absent[cells], placed.carried[cells])
 
 
 def _are_dates(column: Column) -> bool:
@@ -159,7 +154,7 @@ def _days(table: Frame, person: str, time: str, origin: str | None) -> Floats:
     """The time since each person's origin, which for dates is by default their first record."""
 
     def days(name: str, role: str) -> Floats:
-        table.groups([name], role)  # Refuses gaps.
+        check_complete(table, name, role)
         column = table[name]
         if isinstance(column, Levels) or _are_dates(column) != _are_dates(table[time]):
             raise TmlepyError(
@@ -239,7 +234,8 @@ class Visiting:
 
     def _check_distinct(self) -> None:
         spells = self.spells
-        twice = spells.later & (spells.start == np.roll(spells.start, 1))
+        if not (twice := spells.later & (spells.start == np.roll(spells.start, 1))).any():
+            return
         for name in {*self.roles.measured(), *self.roles.treated[0], *self.roles.results(0)}:
             spells.refuse(
                 twice & spells.changes(name), f"two records at one time, which differ in {name!r}"
@@ -285,11 +281,7 @@ class Visiting:
         """For outcomes that stand on the records. A mark on any record counts for its window."""
         spells, visits, timed = self.spells, self.visits, self.roles.timed
         self._check_distinct()
-        edges = np.convolve(
-            np.r_[2 * visits[0] - visits[1], visits, 2 * visits[-1] - visits[-2]],
-            [0.5] * 2,
-            "valid",
-        )
+        edges = np.convolve(np.pad(visits, 1, "reflect", reflect_type="odd"), [0.5] * 2, "valid")
         window = np.searchsorted(edges, spells.start) - 1
         inside = np.flatnonzero((window >= 0) & (window < len(visits)))
         first = ~spells.later | (window != np.roll(window, 1))
@@ -300,8 +292,8 @@ class Visiting:
             line[fresh >= 0] = np.nan
             np.fmax.at(line, (window[inside], spells.person[inside]), own[inside])
         seen = fresh >= 0
-        later = np.logical_or.accumulate(seen[::-1])[::-1]
-        present = later & seen[0] if carry else np.logical_and.accumulate(seen)
+        later = to_come(seen)
+        present = later & seen[0] if carry else ~so_far(~seen)
         counts = {
             OUTSIDE: len(window) - len(inside),
             SURPLUS: len(inside) - int(seen.sum()),
