@@ -171,7 +171,10 @@ def _search(bins: _Bins, task: Task, model: int) -> _Sum:
             # A line and a step are in different units, so they are never mixed.
             chances = np.r_[1, 0 * chances[1:]] if chances[0] > 0.5 else np.r_[0, chances[1:]]
             terms[number] = term._replace(shape=chances @ bins.shapes[term.column] / chances.sum())
-    return _Sum(terms, fitted()[1], bins.columns, bins.edges)
+    # New rows need bins only in the columns that are used.
+    used = [term.column for term in terms] or [0]
+    own = [term._replace(column=place) for place, term in enumerate(terms)]
+    return _Sum(own, fitted()[1], bins.columns[used], bins.edges[used])
 
 
 @record
