@@ -85,9 +85,9 @@ class Compared:
         source: DataOptions,
         variables: Variables,
         reference: Any,
-        population: str,
-        by: Sequence[Factor],
-        regimes: Any,
+        population: str = "all",
+        by: Sequence[Factor] = (),
+        regimes: Any = None,
     ) -> Self:
         check_choice("population", population, DIFFERENCES)
         if not variables.treatments and (population != "all" or regimes is not None):

@@ -1,7 +1,6 @@
 """Results for changes to a dose: how far the data support each, and what the weights balance."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,6 +11,7 @@ from tmlepy.arrays import Floats
 from tmlepy.core.fitting import Fitter
 from tmlepy.core.move import Move
 from tmlepy.core.nuisance import Learned
+from tmlepy.core.policy import Moving
 from tmlepy.core.ratio import RATIO, fit_ratio
 from tmlepy.inference.calibration import effective_size
 from tmlepy.inputs.measured import Line
@@ -64,13 +64,11 @@ class Figures(NamedTuple):
 class PolicyResults(Balanced):
     """Results with `support`, `balance`, and their plots."""
 
-    @abstractmethod
     def _each_shift(self) -> Iterable[tuple[Any, Shift]]:
-        """By regime or, over time, by regime and period."""
-
-    def _at_baseline(self, moves: Sequence[Move]) -> Iterator[tuple[str, Shift]]:
-        labels = self._labels
-        each = zip(labels.regimes, moves, self._nuisances.fits[RATIO].values, strict=True)
+        """By regime or, where it is overridden for doses over time, by regime and period."""
+        labels, estimand = self._labels, self._analysis.estimand
+        assert isinstance(estimand, Moving)
+        each = zip(labels.regimes, estimand.moves, self._nuisances.fits[RATIO].values, strict=True)
         lines = labels.cohort.covariates.lines
         return ((name, Shift(move, ratio, lines)) for name, move, ratio in each)
 

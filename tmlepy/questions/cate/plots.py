@@ -16,13 +16,10 @@ def _lines(frame: pd.DataFrame) -> dict[str, Floats]:
 
 
 def groups(ax: Any, frame: pd.DataFrame, mean: float, title: str, alpha: float) -> Any:
-    names, measure = (
-        frame.index.get_level_values(0).tolist(),
-        f"Effect with {numbers.level(alpha)} interval",
-    )
-    ax = plots.curves(
-        ax, names, _lines(frame), title, "From the lowest predicted effect up", measure, 0
-    )
+    names = frame.index.get_level_values(0).tolist()
+    measure = f"Effect with {numbers.level(alpha)} interval"
+    order = "From the lowest predicted effect up"
+    ax = plots.curves(ax, names, _lines(frame), title, order, measure, 0)
     ax.legend(
         [ax.axhline(mean, color=COLOURS[1], linestyle="--")], ["average effect"], fontsize="small"
     )

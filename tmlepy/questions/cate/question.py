@@ -26,6 +26,7 @@ from tmlepy.questions.tmle.question import Comparison
 from tmlepy.results.labels import Labels
 from tmlepy.results.results import Results
 
+EXAMPLE = "Y ~ A | W1 + W2"
 # With fewer rows for each coefficient, the projection is only the mean.
 ROWS_PER_TERM = 3
 
@@ -67,31 +68,37 @@ def cate(
     >>> res.params.index.tolist()
     ['Intercept', 'age']
     """
-    outcome, treatment, covariates = split_effect(formula, "Y ~ A | W1 + W2")
+    outcome, treatment, covariates = split_effect(formula, EXAMPLE)
     source = DataOptions.of(
         data, weights, cluster, missing, missing_outcome, design, bounds, UNIMPUTED
     )
-    treatments, terms = (
-        [one_treatment(treatment, source.names)],
-        read_modifiers(modifiers, source.names),
-    )
-    added = (terms or Terms(())).terms
+    terms = read_modifiers(modifiers, source.names)
     if read_surv(outcome, source.names) is None:
         if times is not None or cause is not None:
             raise TmlepyError("times and cause are for an outcome written Surv(time, status).")
-        variables = read_variables(source.names, outcome, treatments, covariates, source.taken)
-        asked = Comparison.read(source, variables.adjusting_for(added), reference, "all", (), None)
-        return Cate(asked.question(), terms, 1, f"the mean of {asked.encoded.outcome.description}")
+        means = arm_means(formula, source, terms, reference)
+        return Cate(means, terms, 1, f"the mean of {means._encoded.outcome.description}")
     if times is None or np.size(times) != 1 or bounds is not None:
         raise TmlepyError("With Surv(), give one time in times=, and no bounds.")
+    treatments = [one_treatment(treatment, source.names)]
     events, variables, source = read_events(outcome, treatments, covariates, source, cause)
     if events.causes[1:]:
         raise TmlepyError("A conditional effect is for one cause at a time. Name one in cause=.")
-    variables = variables.adjusting_for(added)
+    variables = variables.adjusting_for(terms.terms if terms else ())
     events, source = by_person(events, variables, source, None, None)
-    compared = Compared.read(source, variables, reference, "all", (), None)
-    what = f"the risk of {events.name} by {np.ravel(times)[0]:g}"
-    return Cate(Survival(compared, events, times, None, "risk", None), terms, 2, what)
+    risks = Survival(Compared.read(source, variables, reference), events, times, None, "risk", None)
+    return Cate(risks, terms, 2, f"the risk of {events.name} by {np.ravel(times)[0]:g}")
+
+
+def arm_means(
+    formula: str, source: DataOptions, modifiers: Terms | None, reference: Any
+) -> Question:
+    """Ask for each arm's mean outcome, adjusted for the modifiers too."""
+    outcome, treatment, covariates = split_effect(formula, EXAMPLE)
+    treatments = [one_treatment(treatment, source.names)]
+    variables = read_variables(source.names, outcome, treatments, covariates, source.taken)
+    variables = variables.adjusting_for(modifiers.terms if modifiers else ())
+    return Comparison.read(source, variables, reference).question()
 
 
 class Cate(Question):

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tmlepy.arrays import Floats, Ints, take_rows
+from tmlepy.core.nuisance import NuisanceFit
 from tmlepy.core.scores import EffectModel, Effects, splits
 from tmlepy.errors import TmlepyError, check_choice, check_count, checks_keywords
 from tmlepy.inference import ranking
@@ -28,7 +29,7 @@ from tmlepy.learners.library import SuperLearner
 from tmlepy.questions.cate import plots
 from tmlepy.questions.cate.estimand import Projected
 from tmlepy.questions.cate.retelling import OfScores
-from tmlepy.results import numbers
+from tmlepy.results import footnotes, numbers
 from tmlepy.results.arms import ArmResults
 from tmlepy.results.estimates import Estimates
 from tmlepy.results.page import Block
@@ -104,21 +105,22 @@ class CateResults(ArmResults):
         return self._effects.held_out(self._learning.model.features.x)
 
     @cached_property
-    def _sequence(self) -> list[tuple[Ints, Effects]]:
-        """Each fold's rows, with the effect learned before them. If that is the same for all, a
-        linear one ranks them, or the test would be too slow to reject."""
-        model, found = self._learning.model, list[tuple[Ints, Effects]]()
+    def _sequence(self) -> list[tuple[Ranked, Effects]]:
+        """Each fold's rows, ranked by the effect learned before them. If that is the same for all,
+        a linear one ranks them, or the test would be too slow to reject."""
+        model, found = self._learning.model, []
         for before, own in (map(np.flatnonzero, pair) for pair in splits(self._analysis)):
-            effects = self._trained(model, before)
-            if np.ptp(effects(take_rows(model.features.x, own))) < 1e-6 * self._scores.std():
-                effects = self._trained(replace(model, learner=LINEAR), before)
-            found.append((own, effects))
+            for one in (model, replace(model, learner=LINEAR)):
+                effects = self._trained(one, before)
+                priority = effects(take_rows(model.features.x, own))
+                if np.ptp(priority) >= 1e-6 * self._scores.std():
+                    break
+            found.append((Ranked(own, priority), effects))
         return found
 
     def _ranked(self, priority: Any) -> list[Ranked]:
         if priority is None:
-            x = self._learning.model.features.x
-            return [Ranked(rows, effects(take_rows(x, rows))) for rows, effects in self._sequence]
+            return [part for part, _ in self._sequence]
         if not isinstance(priority, str):
             raise TmlepyError("priority must be the name of a column, or an expression.")
         table = self._learning.table
@@ -195,9 +197,8 @@ class CateResults(ArmResults):
         """
         sampling = self._analysis.data.sampling
         scores, parts = self._benefits(priority, better)
-        notes = [SEQUENTIAL] * (priority is None) + [
-            f"{better.capitalize()} outcomes count as better."
-        ]
+        notes = [SEQUENTIAL] * (priority is None)
+        notes.append(f"{better.capitalize()} outcomes count as better.")
         rates = ranking.rates(scores, parts, sampling)
         return self._estimates("Rank-weighted average effect", ["autoc", "qini"], rates, notes)
 
@@ -236,18 +237,22 @@ class CateResults(ArmResults):
         `change` is the typical shift in a person's effect, and `share` its part in the total of
         their squares. `p_value` is for the modifier's adding to the ranking.
         """
+        return self._importance.copy()
+
+    @cached_property
+    def _importance(self) -> pd.DataFrame:
         (_, new_data, table), sampling = self._learning, self._analysis.data.sampling
         names = [*dict.fromkeys(name for one in new_data.encoders for name in one.sources)]
         order = np.random.default_rng(self._analysis.plan.seed).permutation(self.nobs)
-        effect, ranked, rows = self._held_out, self._ranked(None), {}
+        rows = {}
         for name in names:
             shuffled = table.with_columns({name: table[name][order]})
             x = np.hstack([one.encode(shuffled) for one in new_data.encoders])
             lost = [
                 Ranked(part.rows, part.priority - effects(take_rows(x, part.rows)))
-                for part, (_, effects) in zip(ranked, self._sequence, strict=True)
+                for part, effects in self._sequence
             ]
-            squares = sampling.mean((effect - self._effects.held_out(x)) ** 2) / 2
+            squares = sampling.mean((self._held_out - self._effects.held_out(x)) ** 2) / 2
             rows[name] = squares**0.5, squares, self._agreement(lost).pvalue
         frame = pd.DataFrame(
             rows.values(), pd.Index(rows, name="modifier"), ["change", "share", "p_value"]
@@ -264,12 +269,8 @@ class CateResults(ArmResults):
             f"The average effect is {write(mean)}, and 90% of the learned effects lie between "
             f"{write(low)} and {write(high)}. {test}. See groups(), rate() and importance()."
         )
-        used = (
-            f"{one.learner} {one.weight:.2f}"
-            for one in self._effects.fit.risks
-            if one.weight >= 0.005
-        )
-        yield f"Effect model: {', '.join(used)}."
+        fit = NuisanceFit(self._held_out, risks=[self._effects.fit.risks])
+        yield footnotes.models({"effect": fit})
 
     def _estimate_blocks(self) -> Iterator[Block]:
         yield self.groups().summary()
@@ -302,20 +303,19 @@ class CateResults(ArmResults):
     def _plot_effect(self, ax: Any, alpha: float, modifier: str | None = None) -> Any:
         table, sampling = self._learning.table, self._analysis.data.sampling
         names = self._learning.new_data.encoders[0].sources
-        modifier = self.importance().index[0] if modifier is None else normalized(modifier)
+        modifier = self._importance.index[0] if modifier is None else normalized(modifier)
         check_choice("modifier", modifier, names)
         column = not_dates(table[modifier], modifier)
-        levels = as_levels(column)
-        labels, group, along = levels.labels, levels.codes, levels.codes * 1.0
-        if not isinstance(column, Levels) and len(labels) > BINS:
+        labels: Sequence[str] = ()
+        if isinstance(column, Levels) or len(np.unique(column)) <= BINS:
+            levels = as_levels(column)
+            labels, group, along = levels.labels, levels.codes, levels.codes * 1.0
+        else:
             edges = np.unique(np.quantile(column, np.arange(1, BINS) / BINS))
-            labels, group, along = [], edges.searchsorted(column), column
+            group, along = edges.searchsorted(column), column
         members = (group == np.unique(group)[:, None]) * 1.0
-        found = self._estimates(
-            "Effect",
-            [*map(str, np.unique(group))],
-            ranking.group_effects(self._scores, members, sampling),
-        )
+        sums = ranking.group_effects(self._scores, members, sampling)
+        found = self._estimates("Effect", [*map(str, range(len(members)))], sums)
         frame = found.summary_frame(alpha).assign(
             at=sampling.mean(members * along) / sampling.mean(members)
         )

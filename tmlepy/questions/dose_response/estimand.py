@@ -86,7 +86,8 @@ class DoseMeans(AtKnots):
         scores, cut = Scores(self, nuisances), self.truncated(nuisances)
         asked = [(one, analysis.variance_of(one)) for one in estimators]
         # One dose at a time, so that the estimators share its kernels and no others are in memory.
-        by_dose = [[near.solve(*one) for one in asked] for near in map(scores.near, self.at)]
+        doses = (Near(scores, at) for at in self.at)
+        by_dose = [[near.solve(*one) for one in asked] for near in doses]
         each = map(Solved.join, zip(*by_dose, strict=True))
         low, high = analysis.data.bounds or ((0, 1) if analysis.data.binary else (None, None))
         return [replace(one, values=np.clip(one.values, low, high), truncated=cut) for one in each]
@@ -120,9 +121,6 @@ class Scores:
         return self.nuisances.data.y - np.einsum(
             "kn,kn->n", self.nuisances.q[1:], self.means.shares
         )
-
-    def near(self, dose: float) -> Near:
-        return Near(self, dose)
 
     def through_q(self, on_knots: Floats, direct: Floats, variance: str | None) -> Floats:
         """The covariates' part of the curve and, with a `variance`, that of a GLM's coefficients.

@@ -9,7 +9,7 @@ import pandas as pd
 from tmlepy.arrays import Floats
 from tmlepy.core.nuisance import CENSORING
 from tmlepy.core.ratio import RATIO
-from tmlepy.questions.dose_response.estimand import DoseMeans, Scores
+from tmlepy.questions.dose_response.estimand import DoseMeans, Near, Scores
 from tmlepy.results.explanation import Columns, ExplainedStep, for_each, step, tabled
 from tmlepy.results.retelling import Retelling
 from tmlepy.results.retold_stages import OBSERVED, PREDICTION
@@ -51,7 +51,7 @@ class OfCurve(Retelling):
         )
         columns, lines = dict[tuple[str, str], Floats](), {}
         for number in self.numbers:
-            name, near = self.mean_name(number), scores.near(scores.means.at[number])
+            name, near = self.mean_name(number), Near(scores, scores.means.at[number])
             plain, local = near.plain, near.weighted
             columns |= {
                 (name, "x"): plain.x[:, 1],

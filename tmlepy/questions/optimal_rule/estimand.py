@@ -103,3 +103,9 @@ class ValuesOverTime(Regimes):
         learned = learning.run(analysis, scorer)
         regimes = self.regime(self.regimes[0].name, 0, learned.chances), *self.regimes[1:]
         return replace(self.asking(regimes), judged=learned.judged, learned=learned)
+
+
+def learned_in(analysis: Analysis) -> Learned:
+    estimand = analysis.estimand
+    assert isinstance(estimand, Values | ValuesOverTime) and estimand.learned is not None
+    return estimand.learned

@@ -11,7 +11,7 @@ from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.nuisance import Fits
 from tmlepy.core.scores import splits
-from tmlepy.questions.optimal_rule.rule import Decision, Goal, Rule, Rules
+from tmlepy.questions.optimal_rule.rule import Decision, Goal, Rules
 
 # For a decision, if these chances are followed after it: the arms' scores, and their propensities.
 # They cover the rows that come to the decision, which are the first.
@@ -29,6 +29,11 @@ class Learned(NamedTuple):
     judged: Floats
     slack: Floats
     sequential: bool
+
+    @property
+    def source(self) -> str:
+        """What a fold's rule was learned from."""
+        return "the folds before it" if self.sequential else "the other folds"
 
     def take(self, rows: Ints) -> Learned:
         return self._replace(slack=self.slack[rows])
@@ -54,7 +59,7 @@ class Learning(NamedTuple):
             for number, decision in reversed([*enumerate(self.decisions)]):
                 scores, g = final if number == last else scorer(number, later)
                 x, size = decision.model.features.x, scores.shape[1]
-                rule: Rule = decision.learn(scores, g, np.flatnonzero(train[:size]), analysis, goal)
+                rule = decision.learn(scores, g, np.flatnonzero(train[:size]), analysis, goal)
                 rule = rule.within(goal.budget, take_rows(x, rows[own]), weights[own])
                 rules.insert(0, replace(rule, weights=weights[:size]))
                 later.insert(0, rule.chances(x))

@@ -22,15 +22,14 @@ from tmlepy.errors import (
     listing,
 )
 from tmlepy.inference.parameters import Parameter, Parameters
-from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.formula import Terms, main_terms, split
 from tmlepy.inputs.modifiers import UNIMPUTED, Modifiers, read_modifiers
 from tmlepy.inputs.regimes import OBSERVED, Received
 from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.surv import read_surv
 from tmlepy.inputs.treatment import Arms, Treatment
-from tmlepy.inputs.variables import one_treatment, read_variables
-from tmlepy.questions.base import ONLY_TMLE, Question, abridged, split_effect
+from tmlepy.questions.base import ONLY_TMLE, Question, abridged
+from tmlepy.questions.cate.question import EXAMPLE, arm_means
 from tmlepy.questions.cate.results import SIGNS
 from tmlepy.questions.longitudinal.question import Longitudinal
 from tmlepy.questions.longitudinal.reading import read_records
@@ -39,7 +38,6 @@ from tmlepy.questions.optimal_rule.estimand import Values, ValuesOverTime
 from tmlepy.questions.optimal_rule.learning import Learning
 from tmlepy.questions.optimal_rule.results import PointRuleResults, RulesOverTimeResults
 from tmlepy.questions.optimal_rule.rule import Decision, Goal
-from tmlepy.questions.tmle.question import Comparison
 from tmlepy.results.labels import Labels
 from tmlepy.results.results import Results
 
@@ -108,7 +106,7 @@ def optimal_rule(
     source = DataOptions.of(
         data, weights, cluster, missing, missing_outcome, design, bounds, UNIMPUTED
     )
-    outcome, parts = split(formula, "Y ~ A | W1 + W2")
+    outcome, parts = split(formula, EXAMPLE)
     if read_surv(outcome, source.names):
         raise TmlepyError(
             "A rule takes no Surv(), and an event that censoring hides is not missing at random. "
@@ -122,14 +120,8 @@ def optimal_rule(
         return RulesOverTime(read_timeline(source, records, ends, None, False), modifiers, goal)
     if censored is not None:
         raise TmlepyError("censored is for several decisions. With one, leave the outcome missing.")
-    outcome, treatment, covariates = split_effect(formula, "Y ~ A | W1 + W2")
-    treatments, terms = (
-        [one_treatment(treatment, source.names)],
-        read_modifiers(modifiers, source.names),
-    )
-    variables = read_variables(source.names, outcome, treatments, covariates, source.taken)
-    variables = variables.adjusting_for((terms or Terms(())).terms)
-    return PointRule(Comparison.read(source, variables, reference, "all", (), None), terms, goal)
+    terms = read_modifiers(modifiers, source.names)
+    return PointRule(arm_means(formula, source, terms, reference), terms, goal)
 
 
 class OptimalRule(Question):
@@ -211,8 +203,8 @@ def _fixed(arms: Arms) -> Mapping[str, int]:
 class PointRule(OptimalRule):
     """For one decision."""
 
-    def __init__(self, asked: Comparison, terms: Terms | None, goal: Goal) -> None:
-        encoded, means = asked.encoded, asked.question()
+    def __init__(self, means: Question, terms: Terms | None, goal: Goal) -> None:
+        encoded = means._encoded
         assert encoded.treatment is not None
         if goal.budget is not None:
             encoded.treatment.arms.baseline("A budget")
@@ -221,12 +213,8 @@ class PointRule(OptimalRule):
         observed = Intervention.as_received(encoded.data)
         # Written as the rule will be, so that it differs by exactly 0 from one that it equals.
         arms, rows = np.eye(encoded.data.n_arms), np.ones(len(encoded.data.y))
-        rules = [
-            observed,
-            *(Intervention.of(arms[:, [k]] * rows) for k in fixed.values()),
-            observed,
-        ]
-        self._values = Values(rules, [], DEFAULT_ESTIMATORS)
+        static = (Intervention.of(arms[:, [k]] * rows) for k in fixed.values())
+        self._values = Values([observed, *static, observed], [], DEFAULT_ESTIMATORS)
         labels = self._about(means._labels, [*fixed, OBSERVED])
         super().__init__(
             encoded,
@@ -251,7 +239,7 @@ class RulesOverTime(OptimalRule, Longitudinal):  # type: ignore[misc]
                 f"modifiers needs a list with an entry for each of the {len(studies)} decisions, "
                 "such as ['age', 'age + response']."
             )
-        self._goal, self._choices = goal, [*map(partial(_choice, timeline), enumerate(each))]
+        self._goal, self._choices = goal, [_choice(timeline, *one) for one in enumerate(each)]
         values = ValuesOverTime(**vars(self._regimes))
         arms = [one.arms for one, _ in self._choices]
         rules: dict[str, list[Floats | None]] = {"rule": [None] * len(arms)}
@@ -276,18 +264,15 @@ class RulesOverTime(OptimalRule, Longitudinal):  # type: ignore[misc]
         return super().fit(learners, **options)
 
 
-def _choice(timeline: Timeline, entry: tuple[int, Any]) -> tuple[Treatment, Modifiers]:
+def _choice(timeline: Timeline, period: int, given: Any) -> tuple[Treatment, Modifiers]:
     """A decision may rest on what is known by then, which includes the earlier treatments."""
-    (period, given), roles = entry, timeline.records.roles
-    study: EncodedData = timeline.studies[period]
+    study, roles = timeline.studies[period], timeline.records.roles
     if study.treatment is None or study.treatment.parts:
         raise TmlepyError("A rule takes one treatment for each decision.")
     earlier = main_terms(name for names in roles.treated[:period] for name in names)
     measured = (term for one in timeline.studies[: period + 1] for term in one.covariates.terms)
-    known, terms = (
-        Terms((*dict.fromkeys(measured), *earlier)),
-        read_modifiers(given, study.source.names),
-    )
+    known = Terms((*dict.fromkeys(measured), *earlier))
+    terms = read_modifiers(given, study.source.names)
     if terms and (later := [name for name in terms.columns if name not in known.columns]):
         raise TmlepyError(
             f"The rule for {study.treatment.arms.name!r} cannot use {listing(later)}, which is not "

@@ -8,7 +8,7 @@ import pandas as pd
 
 from tmlepy.inputs.frame import Frame
 from tmlepy.questions.longitudinal.results import LongitudinalResults
-from tmlepy.questions.optimal_rule.estimand import Values, ValuesOverTime
+from tmlepy.questions.optimal_rule.estimand import learned_in
 from tmlepy.questions.optimal_rule.learning import Learned
 from tmlepy.questions.optimal_rule.retelling import OfRule, OfRules
 from tmlepy.results.arms import PointResults
@@ -22,9 +22,7 @@ class RuleResults(Results):
 
     @property
     def _learned(self) -> Learned:
-        estimand = self._analysis.estimand
-        assert isinstance(estimand, Values | ValuesOverTime) and estimand.learned is not None
-        return estimand.learned
+        return learned_in(self._analysis)
 
     @property
     def rule(self) -> Any:
@@ -51,22 +49,21 @@ class RuleResults(Results):
         how = library_words(decisions[0].model.learner, (), self._labels.words.english)
         yield f"The benefit of treatment was learned from doubly robust scores by {how}"
         yield f"The rule was a decision tree of depth at most {goal.depth}" * bool(goal.depth)
-        source = "the folds before it" if learned.sequential else "the other folds"
         yield (
-            f"Each fold was evaluated under a rule learned from {source} (after Luedtke and van "
-            f"der Laan, 2016), so the estimates are of such rules and not of the best possible "
-            f"one, and rest on {learned.judged.sum():,.0f} people"
+            f"Each fold was evaluated under a rule learned from {learned.source} (after Luedtke "
+            "and van der Laan, 2016), so the estimates are of such rules and not of the best "
+            f"possible one, and rest on {learned.judged.sum():,.0f} people"
         )
 
     def _first_notes(self) -> Iterator[str]:
         learned = self._learned
         for rule in learned.rules:
             yield from rule.lines()
-        source = "the folds before it" if learned.sequential else "the other folds"
         yield (
             "That rule was learned from all rows. mean[rule] is the value of rules learned in the "
-            f"same way from fewer: each fold follows the one from {source}. It is not the value of "
-            f"the best possible rule. Every mean is over the same {learned.judged.sum():,.0f} rows."
+            f"same way from fewer: each fold follows the one from {learned.source}. It is not the "
+            "value of the best possible rule. Every mean is over the same "
+            f"{learned.judged.sum():,.0f} rows."
         )
 
 

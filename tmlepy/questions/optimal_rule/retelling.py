@@ -5,21 +5,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tmlepy.questions.longitudinal.retelling import Sequential
-from tmlepy.questions.optimal_rule.estimand import Values, ValuesOverTime
-from tmlepy.questions.optimal_rule.learning import Learned
+from tmlepy.questions.optimal_rule.estimand import learned_in
 from tmlepy.results.explanation import Columns, ExplainedStep, step
 from tmlepy.results.retold_stages import Stages
 
 
 class OfRule(Stages):
-    @property
-    def learned(self) -> Learned:
-        estimand = self.analysis.estimand
-        assert isinstance(estimand, Values | ValuesOverTime) and estimand.learned is not None
-        return estimand.learned
-
     def body(self) -> Iterator[ExplainedStep]:
-        learned, labels, columns = self.learned, self.labels, {}
+        learned, labels, columns = learned_in(self.analysis), self.labels, {}
         for number, chances in enumerate(learned.chances):
             arms = labels.period_arms[number] if labels.period_arms else labels.arms
             assert arms is not None
@@ -34,18 +27,18 @@ class OfRule(Stages):
             "With censoring, the score counts only the observed, and g holds their chance."
             * (not self.data.complete),
             "A rule would flatter itself in its own rows, so each fold follows the one from "
-            f"{'the folds before it' if learned.sequential else 'the other folds'}. The "
-            f"population below is the {learned.judged.sum():,.0f} rows that have such a rule.",
+            f"{learned.source}. The population below is the {learned.judged.sum():,.0f} rows that "
+            "have such a rule.",
         ]
         yield step("Learn the rule", [formula], words, self.shown.table(columns))
         yield from super().body()
 
     def curve(self) -> tuple[Sequence[str], str, Columns]:
         formulas, words, parts = super().curve()
-        if 0 not in self.numbers or not self.learned.slack.any():
+        if 0 not in self.numbers or not (slack := learned_in(self.analysis).slack).any():
             return formulas, words, parts
         name = self.mean_name(0)
-        budget = self.learned.slack * self.means[name].estimate.mean.share
+        budget = slack * self.means[name].estimate.mean.share
         words += " The rule's has a third, since the threshold that meets the budget is estimated."
         first = {key: line for key, line in parts.items() if key[0] == name}
         formulas = [formulas[0] + r" + \text{budget}"]

@@ -1,8 +1,8 @@
 """A rule for one decision: each arm's learned benefit, and who is treated within a budget."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,54 +68,47 @@ class Decision:
         return [arm for arm in range(len(self.arms.labels)) if arm != self.base]
 
     def learn(self, scores: Floats, g: Floats, rows: Ints, analysis: Analysis, goal: Goal) -> Rule:
-        """From some rows' (arms, rows) scores."""
-        model, base, weights = self.model, self.base, analysis.data.sampling.weights[rows]
-        effects = [
-            model.train(
-                goal.sign * (scores[arm] - scores[base]),
-                model.precision(g[[arm, base]]),
-                rows,
-                analysis,
-            )
-            for arm in self.others
-        ]
-        x = take_rows(model.features.x, rows)
-        rule = Rule(self, partial(_predicted, effects)).within(goal.budget, x, weights)
+        """From some rows' (arms, rows) scores. The rule is not yet kept to any budget."""
+        model, base, effects = self.model, self.base, []
+        for arm in self.others:
+            benefit = goal.sign * (scores[arm] - scores[base])
+            effects.append(model.train(benefit, model.precision(g[[arm, base]]), rows, analysis))
+        rule = Rule(self, effects)
         if goal.depth is None:
             return rule
+        x, weights = take_rows(model.features.x, rows), analysis.data.sampling.weights[rows]
         benefits = rule.benefits(x)
-        worth = np.vstack([benefits, np.full(len(x), rule.cut.threshold)])
+        cut = Cut.within(goal.budget, benefits.max(axis=0), weights)
+        worth = np.vstack([benefits, np.full(len(x), cut.threshold)])
         stakes = np.diff(np.sort(worth, axis=0)[-2:], axis=0)[0]
         stakes += stakes.mean() / 20  # Those tied with a budget's threshold count too.
-        written = self.written(x)
-        own = tree.grow(written, worth.argmax(axis=0), stakes, benefits, weights, goal.depth)
-        return Rule(self, partial(_by_tree, own, self), shape=own).within(goal.budget, x, weights)
+        choice = worth.argmax(axis=0)
+        shape = tree.grow(self.written(x), choice, stakes, benefits, weights, goal.depth)
+        return Rule(self, shape=shape)
 
     def written(self, x: Floats) -> Floats:
         return x + self.model.features.columns.origin
-
-
-def _predicted(effects: Sequence[Effects], x: Floats) -> Floats:
-    return np.array([one(x) for one in effects])
-
-
-def _by_tree(shape: tree.Tree, decision: Decision, x: Floats) -> Floats:
-    return tree.predict(shape, decision.written(x))
 
 
 @record
 class Rule:
     """A learned rule. Print it to read it, or give it as a regime to a fit on other data.
 
-    `benefits` has a line for each arm but the base.
+    It follows the `effects` of each arm but the base, or else the `shape` of a tree.
     """
 
     decision: Decision
-    benefits: Callable[[Floats], Floats]
-    cut: Cut = Cut()
+    effects: Sequence[Effects] = ()
     shape: tree.Tree | None = None
+    cut: Cut = Cut()
     # The sampling weights of the rows that it was learned from, once it is final.
     weights: Floats | None = None
+
+    def benefits(self, x: Floats) -> Floats:
+        """A line for each arm but the base."""
+        if self.shape is None:
+            return np.array([one(x) for one in self.effects])
+        return tree.predict(self.shape, self.decision.written(x))
 
     def within(self, budget: float | None, x: Floats, weights: Floats) -> Rule:
         """With the threshold that keeps these rows to the budget."""

@@ -4,7 +4,7 @@ The residuals are those at the doses received, weighted by the density ratio. Th
 averaged are those at the policy's doses.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import field, replace
 from functools import partial
 from itertools import chain, product
@@ -34,7 +34,7 @@ from tmlepy.questions.survival.risks import Arm
 from tmlepy.questions.survival.weights import Weights, inverse_weights
 from tmlepy.record import record
 from tmlepy.results.imputation import over_sets, stacked
-from tmlepy.results.policies import PolicyResults, Shift
+from tmlepy.results.policies import PolicyResults
 
 
 @record
@@ -146,11 +146,6 @@ class PolicyRisks(Moving, Risks):
 
 class PolicyRiskResults(PolicyResults, RiskResults):
     """Risks over time under changes to a dose. `curves` has them at the end of every period."""
-
-    def _each_shift(self) -> Iterator[tuple[str, Shift]]:
-        risks = self._risks
-        assert isinstance(risks, PolicyRisks)
-        return self._at_baseline(risks.moves)
 
     @property
     @over_sets(stacked)

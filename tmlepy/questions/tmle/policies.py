@@ -1,6 +1,6 @@
 """`tp.tmle` where regimes change the dose received."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
@@ -19,7 +19,7 @@ from tmlepy.core.stage import MeanOutcome
 from tmlepy.core.support import Gap
 from tmlepy.record import record
 from tmlepy.results.imputation import over_sets, stacked
-from tmlepy.results.policies import PolicyResults, Shift
+from tmlepy.results.policies import PolicyResults
 
 
 @record
@@ -58,11 +58,6 @@ class Policies(Moving, Staged):
 
 class ShiftResults(PolicyResults):
     """Means under changes to a dose, and their contrasts, by each estimator."""
-
-    def _each_shift(self) -> Iterator[tuple[str, Shift]]:
-        estimand = self._analysis.estimand
-        assert isinstance(estimand, Policies)
-        return self._at_baseline(estimand.moves)
 
     @property
     @over_sets(stacked)
