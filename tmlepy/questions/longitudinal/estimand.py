@@ -30,7 +30,7 @@ from tmlepy.questions.longitudinal.likelihood import Likelihood
 from tmlepy.questions.longitudinal.mechanism import ASSIGNMENT, KINDS, REDUCED, Mechanisms
 from tmlepy.questions.longitudinal.panel import Panel, Regime
 from tmlepy.questions.longitudinal.regressions import Regressions
-from tmlepy.questions.longitudinal.support import RegimeSupport
+from tmlepy.questions.longitudinal.support import regime_gaps
 from tmlepy.questions.longitudinal.weights import CumulativeWeights
 from tmlepy.record import record
 
@@ -114,8 +114,8 @@ class Regimes(Estimand):
         return [own for (own,) in self._gaps(analysis.data.sampling)]
 
     def _gaps(self, sampling: Sampling) -> list[list[list[Gap]]]:
-        each = [RegimeSupport(one, self.last, sampling) for one in self.regimes]
-        return [[each[r].until(course.end) for r in course.regimes] for course in self.courses]
+        found = regime_gaps(self.regimes, {course.end for course in self.courses}, sampling)
+        return [[found[r, course.end] for r in course.regimes] for course in self.courses]
 
     def outcomes(self, data: Data) -> Floats:
         span = self.panel.steps[: self.panel.span(0, self.last).stop]

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from tmlepy.arrays import Flags, Floats, Ints
-from tmlepy.core.nuisance import OUTCOME, Nuisance, check_room
+from tmlepy.arrays import Flags, Floats, Ints, padded
+from tmlepy.core.nuisance import Nuisance
 from tmlepy.core.truncation import SMALLEST_PROBABILITY, default_clipping
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.sandwich import FittedGLM
 from tmlepy.lazy import load
 from tmlepy.learners.base import ALL_ROWS
 from tmlepy.learners.ensemble import Risk
-from tmlepy.learners.families import BINOMIAL, FAMILIES
+from tmlepy.learners.families import BINOMIAL, FAMILIES, Family
 from tmlepy.learners.features import Columns, Features
 from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner
@@ -165,59 +165,53 @@ class Chain:
     def _fit(self, place: int, weights: Floats) -> FittedFactor:
         factor, settings, fitter = self.factors[place], self.settings, self.settings.fitter
         y, rows, people = factor.y, weights > 0, np.arange(len(weights))
-        period, sampling = (
-            settings.panel.steps[factor.step].period,
-            fitter.data.sampling.first(len(y)),
-        )
-        learner, columns = settings.model.periods[period].learner, self._columns(period)
-        added = range(len(columns.names), factor.width)
-        columns = Columns(
-            (*columns.names, *(f"group {number}" for number, _ in enumerate(added, 1))),
-            np.r_[columns.origin, np.zeros(len(added))],
-            columns.varying,
-        )
+        period = settings.panel.steps[factor.step].period
+        learner, own = settings.model.periods[period].learner, self._columns(period)
+        added = range(len(own.names), factor.width)
+        names = *own.names, *(f"group {number}" for number, _ in enumerate(added, 1))
         x = self.observed(place, people).x[: factor.width].T
-        features = Features.fixed(x, columns.names, columns.origin)
-        level = float(sampling.mean(y * weights)) / max(float(sampling.mean(weights)), 1e-300)
+        features = Features.fixed(x, names, padded(own.origin, factor.width))
+        level = settings.level(y, weights)
         varies, last = rows.any() and np.ptp(y[rows]) > 0, place == len(self.factors) - 1
         measured = last and not fitter.data.binary
         decides = factor.variable is not None and factor.variable not in self.histories.covariates
         if varies and decides and (rule := _exact_rule(x[rows], y[rows])):
-            return self._clipped(
-                lambda paths: rule.predict(paths.x[: factor.width].T), SMALLEST_PROBABILITY
-            )
+            return FittedFactor(self._logit(lambda on: rule.predict(on.x[: factor.width].T)))
         if varies and isinstance(learner, GLM):
             if learner.family == "gaussian" and fitter.data.binary:
                 raise TmlepyError("A binary factor of the likelihood takes no family='gaussian'.")
             family = FAMILIES[learner.family or "binomial"] if measured else BINOMIAL
+            sampling = fitter.data.sampling.first(len(y))
             glm = FittedGLM(features, y, family, sampling, weights, None, len(self.span) > 1)
-            if last and 2 * rows.sum() > len(settings.panel.x):
-                check_room(OUTCOME, x, rows, glm.is_exact)
-            coef = glm.root.coef
-            least = SMALLEST_PROBABILITY if family is BINOMIAL else default_clipping(level)
-            return self._clipped(lambda paths: family.mean(coef @ paths.x[: len(coef)]), least, glm)
+            if last:
+                settings.check_room(glm)
+            return FittedFactor(self._of_glm(glm.root.coef, family, level), glm)
         rarer = min(np.count_nonzero(y[rows]), np.count_nonzero(1 - y[rows]))
         if not (varies and rarer >= FEWEST_TO_LEARN and settings.learnable(rows)):
-            return self._clipped(
-                lambda paths: np.full(len(paths.person), level), SMALLEST_PROBABILITY
-            )
+            return FittedFactor(self._logit(lambda on: np.full(len(on.person), level)))
         assert isinstance(learner, SuperLearner)
         nuisance = Nuisance(y, not measured, weights=weights, person=people)
-        fit, risks = fitter.train(
-            nuisance, _seeing(learner, added), replace(features, columns=columns)
-        )
+        features = features.varied(own.varying, features.settings)
+        fit, risks = fitter.train(nuisance, _seeing(learner, added), features)
         model = np.full_like(fitter.fold, ALL_ROWS) if fitter.plan.folds == 1 else fitter.fold
 
         def predict(paths: Paths) -> Floats:
             return fit.predict(paths.x[: factor.width].T, model[paths.person])
 
-        return self._clipped(predict, default_clipping(level))._replace(risks=risks)
+        return FittedFactor(self._logit(predict, default_clipping(level)), risks=risks)
 
-    def _clipped(
-        self, predict: Callable[[Paths], Floats], least: float, glm: FittedGLM | None = None
-    ) -> FittedFactor:
+    def _of_glm(self, coef: Floats, family: Family, level: float) -> LogOdds:
+        if family is not BINOMIAL:
+            least = default_clipping(level)
+            return self._logit(lambda on: family.mean(coef @ on.x[: len(coef)]), least)
+        most = -logit(self.settings.clip or SMALLEST_PROBABILITY)
+        return lambda on, _: (coef @ on.x[: len(coef)]).clip(-most, most)
+
+    def _logit(
+        self, predict: Callable[[Paths], Floats], least: float = SMALLEST_PROBABILITY
+    ) -> LogOdds:
         clip = self.settings.clip or least
-        return FittedFactor(lambda paths, _: logit(predict(paths).clip(clip, 1 - clip)), glm)
+        return lambda paths, _: logit(predict(paths).clip(clip, 1 - clip))
 
 
 def _exact_rule(x: Floats, decided: Floats) -> Any:

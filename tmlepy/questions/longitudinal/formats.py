@@ -119,11 +119,8 @@ def _marked(
     rows: Rows, roles: Roles, ids: pd.Index, periods: Levels, row: Ints, marks: Endings
 ) -> Records:
     """The records as the marks alone give them, with everyone still present."""
-    nobody, competing, event = (
-        np.zeros(row.shape, dtype=bool),
-        marks.competing == 1,
-        marks.event == 1,
-    )
+    competing, event = marks.competing == 1, marks.event == 1
+    nobody = np.zeros(row.shape, dtype=bool)
     return Records(
         rows=rows,
         roles=roles,

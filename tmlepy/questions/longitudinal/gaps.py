@@ -23,7 +23,7 @@ def gaps_over_time(table: Frame, timeline: Timeline, auxiliary: Sequence[str]) -
     derived = [Variable(ends, central=True, present=seen), Variable(seen * 1.0)]
     derived.append(Variable(records.present.sum(axis=0) * 1.0))
     for period, present in enumerate(records.present):
-        happened = (records.event | records.died)[period] * 1.0
+        happened = (records.event[period] | records.died[period]) * 1.0
         derived.append(Variable(happened, central=True, period=period, present=present))
         derived.append(Variable(present * 1.0, period=period))
     factors = [factor for terms in roles.covariates for factor in terms.factors]
@@ -34,11 +34,8 @@ def gaps_over_time(table: Frame, timeline: Timeline, auxiliary: Sequence[str]) -
 def _wide(
     table: Frame, records: Records, places: Ints, auxiliary: Sequence[str]
 ) -> Iterator[Measure]:
-    roles, treated, found = (
-        records.roles,
-        np.where(records.treated, places, -1),
-        dict[str, Measure](),
-    )
+    roles, found = records.roles, dict[str, Measure]()
+    treated = np.where(records.treated, places, -1)
     for period, terms in enumerate(roles.covariates):
         for name in terms.columns:
             found.setdefault(name, Measure(name, places[period], period=period or None))

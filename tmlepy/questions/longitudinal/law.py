@@ -5,9 +5,9 @@ from dataclasses import field
 from functools import cached_property
 
 import numpy as np
-from scipy.special import expit
 
 from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.learners.families import BINOMIAL
 from tmlepy.questions.longitudinal.paths import Histories, Paths
 from tmlepy.record import record
 
@@ -77,7 +77,7 @@ class Law:
             return self._simulated(place, paths, draws or self.draws)
         paths = self.at(place, paths)
         yes, no = self.either(place, paths)
-        return no + expit(self.log_odds[place](paths, yes - no)) * (yes - no)
+        return no + BINOMIAL.mean(self.log_odds[place](paths, yes - no)) * (yes - no)
 
     def either(self, place: int, paths: Paths) -> tuple[Floats, Floats]:
         """That mean after a yes to this factor, and after a no."""
@@ -100,7 +100,7 @@ class Law:
         paths, total, going_on = paths.take(rows), np.zeros(len(rows)), np.ones(len(rows))
         for place, factor in enumerate(self.factors[first:], first):
             paths = self.at(place, paths)
-            chance = expit(self.log_odds[place](paths, None))
+            chance = BINOMIAL.mean(self.log_odds[place](paths, None))
             if factor.variable is None:
                 total += going_on * chance * factor.value
                 going_on *= 1 - chance

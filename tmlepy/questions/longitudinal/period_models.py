@@ -70,9 +70,8 @@ class StepwiseReader:
         role = next((role for role, kind in KINDS.items() if kind == self.kind), OUTCOME)
         models: dict[str, Model] = {role: self._model(given)}
         if self.reduced is not None:
-            models[f"reduced {role}"] = replace(self, history=self.reduced, pooled=False)._model(
-                "glm"
-            )
+            fewer = replace(self, history=self.reduced, pooled=False)
+            models[f"reduced {role}"] = fewer._model("glm")
         return models
 
     def _model(self, given: Any) -> Stepwise:
@@ -176,9 +175,8 @@ class StepwiseReader:
             check_row_order(encoder, table)
         known = {*self.timeline.records.roles.measured(period), *arms, self.timeline.records.time}
         if checked and (beyond := [one for one in terms.factors if known.isdisjoint(one.columns)]):
-            extra = encode(
-                Terms(tuple((one,) for one in beyond)), table, capture(beyond, table.names)
-            )
+            alone = Terms(tuple((one,) for one in beyond))
+            extra = encode(alone, table, capture(beyond, table.names))
             check_periods(self.timeline, Covariates.of(*extra, table), None if long else period)
         if not self._is_set:
             return Formula(features, row)

@@ -1,5 +1,6 @@
 """The stages of a regime: at each step, regress the next prediction on the past."""
 
+import math
 from collections.abc import Callable
 from dataclasses import field, replace
 from functools import cache, partial
@@ -48,7 +49,7 @@ class Regressions:
     bounds: tuple[float, float]
     clip: float | None
     stratified: bool
-    # The last GLM's coefficients at each step, from which a like regression starts.
+    # The last GLM's coefficients at each step, with the intercept less the outcomes' log odds.
     starts: dict[int, Floats] = field(default_factory=dict)
     # A sequence's last models see only the real outcomes, so regimes and estimators share them.
     finals: dict[object, Trained] = field(default_factory=dict)
@@ -91,9 +92,7 @@ class Regressions:
         model = self.model.periods[step.period]
         rows = weights.followed[place] > 0 if self.stratified else ~step.lost
         row_weights = rows * (1.0 if weights.reducing is None else weights.reducing[place])
-        seen = row_weights * self.fitter.data.sampling.weights[: step.size]
-        level = float(y @ seen / np.maximum(seen.sum(), 1e-300))
-
+        level = self.level(y, row_weights)
         shared = last and not self.stratified and weights.reducing is None
         features, outcomes = design(), y[rows]
         varies = len(outcomes) > 0 and (outcomes != outcomes[0]).any()
@@ -103,7 +102,7 @@ class Regressions:
                 glm = self.final_glms[number].under(features)
             else:
                 learner = model.learner if bounded else LEAST_SQUARES
-                glm = self._glm(number, learner, features, y, row_weights)
+                glm = self._glm(number, learner, features, y, row_weights, level)
             if shared:
                 self.final_glms[number] = glm
             fit = NuisanceFit(glm.predictions, glm)
@@ -136,22 +135,30 @@ class Regressions:
         return values.clip(0, 1) if bounded and self.bounds != (0, 1) else values
 
     def _glm(
-        self, number: int, model: GLM, features: Features, y: Floats, row_weights: Floats
+        self, number: int, model: GLM, features: Features, y: Floats, weights: Floats, level: float
     ) -> FittedGLM:
         family = FAMILIES[model.family or "binomial"]
-        sampling = self.fitter.data.sampling.first(len(y))
-        start, chained = self.starts.get(number), len(self.panel.steps) > 1
-        glm = FittedGLM(features, y, family, sampling, row_weights, start, chained)
-        root, rows = glm.root, row_weights > 0
-        if 2 * rows.sum() > len(self.panel.x):  # A late period with few people counts for little.
-            check_room(OUTCOME, features.x, rows, glm.is_exact)
-        if (
-            family is BINOMIAL
-            and not (self.stratified or root.separated)
-            and np.abs(root.eta).max() < 10
-        ):
-            self.starts[number] = root.coef
+        warm = family is BINOMIAL and not self.stratified and 0 < level < 1
+        # The regressions at one step differ mostly in their level.
+        shift = np.zeros(features.x.shape[1])
+        shift[0] = math.log(level / (1 - level)) if warm else 0
+        start = self.starts[number] + shift if warm and number in self.starts else None
+        sampling, chained = self.fitter.data.sampling.first(len(y)), len(self.panel.steps) > 1
+        glm = FittedGLM(features, y, family, sampling, weights, start, chained)
+        self.check_room(glm)
+        if warm and not glm.root.separated and np.abs(glm.root.eta).max() < 10:
+            self.starts[number] = glm.root.coef - shift
         return glm
+
+    def level(self, y: Floats, weights: Floats) -> float:
+        """The mean outcome of the first people."""
+        weights = weights * self.fitter.data.sampling.weights[: len(y)]
+        return float(y @ weights) / max(float(weights.sum()), 1e-300)
+
+    def check_room(self, glm: FittedGLM) -> None:
+        """A late period with few people counts for little, and is let through."""
+        if 2 * np.count_nonzero(rows := np.greater(glm.row_weights, 0)) > len(self.panel.x):
+            check_room(OUTCOME, glm.features.x, rows, glm.is_exact)
 
     def learnable(self, rows: Flags) -> bool:
         fold = self.fitter.fold[: len(rows)][rows]

@@ -1,78 +1,59 @@
 """Who has no followers like them under a regime: by their baseline, or by a later period."""
 
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
 
 import numpy as np
 
-from tmlepy.arrays import Flags, padded
+from tmlepy.arrays import padded
 from tmlepy.core.support import Following, Gap, Support
 from tmlepy.designs.sampling import Sampling
 from tmlepy.questions.longitudinal.designs import History
 from tmlepy.questions.longitudinal.doses import DoseRegime
-from tmlepy.questions.longitudinal.panel import Regime, Step
-from tmlepy.record import record
+from tmlepy.questions.longitudinal.panel import Regime
 
 
-@record
-class RegimeSupport:
-    """A regime's gaps, from its start up to any period until the `last`."""
+def regime_gaps(
+    regimes: Sequence[Regime], ends: Collection[int], sampling: Sampling
+) -> dict[tuple[int, int], list[Gap]]:
+    """By each regime's number, and each period at which it may end."""
+    panel, found = regimes[0].panel, {}
 
-    regime: Regime
-    last: int
-    sampling: Sampling
+    def support(number: int) -> Support:
+        return Support(History(0).observed(panel, panel.steps[number], with_arm=False), sampling)
 
-    def until(self, end: int) -> list[Gap]:
-        rows, steps = self.sampling.n_rows, len(self.regime.panel.span(self.regime.start, end))
-        lines = self._followed[:steps]
-        stayed, present = np.zeros((2, len(lines[0])), dtype=np.intp)
-        for line in lines:
-            stayed[: len(line)] += line
-            present[: len(line)] += 1
-        gaps = self._at_start.gaps(Following(stayed, steps, stayed == present))
-        gaps = [gap._replace(mass=padded(gap.mass, rows)) for gap in gaps]
-        counted = sum(gap.mass for gap in gaps if gap.sharp)
-        later = [gap.times(counted == 0) for gap in self._later if (gap.period or 0) <= end]
-        return gaps + later + [gap for gap in self._moved if (gap.period or 0) <= end]
+    at_start = cache(support)  # Its columns are then sorted once for all regimes and ends.
+    for number, regime in enumerate(regimes):
+        later = [*_later(regime, panel.span(regime.start, max(ends)), support)]
+        moved = [*regime.gaps(max(ends), sampling)] if isinstance(regime, DoseRegime) else []
+        for end in (end for end in ends if end >= regime.start):
+            span = panel.span(regime.start, end)
+            gaps = _by_baseline(regime, span, at_start(span[0]))
+            left = sum(gap.mass for gap in gaps if gap.sharp) == 0
+            gaps += [gap.times(left) for gap in later if (gap.period or 0) <= end]
+            found[number, end] = gaps + [gap for gap in moved if (gap.period or 0) <= end]
+    return found
 
-    @cached_property
-    def _moved(self) -> list[Gap]:
-        regime = self.regime
-        return [*regime.gaps(self.last, self.sampling)] if isinstance(regime, DoseRegime) else []
 
-    @cached_property
-    def _span(self) -> range:
-        return self.regime.panel.span(self.regime.start, self.last)
+def _by_baseline(regime: Regime, span: range, support: Support) -> list[Gap]:
+    stayed, present = np.zeros((2, len(support.features.x)), dtype=np.intp)
+    for line in regime.followed[span.start : span.stop]:
+        stayed[: len(line)] += line > 0
+        present[: len(line)] += 1
+    gaps = support.gaps(Following(stayed, len(span), stayed == present))
+    return [gap._replace(mass=padded(gap.mass, support.sampling.n_rows)) for gap in gaps]
 
-    @cached_property
-    def _steps(self) -> list[Step]:
-        return [self.regime.panel.steps[number] for number in self._span]
 
-    @cached_property
-    def _followed(self) -> list[Flags]:
-        return [self.regime.followed[number] > 0 for number in self._span]
-
-    def _support(self, step: Step) -> Support:
-        return Support(History(0).observed(self.regime.panel, step, with_arm=False), self.sampling)
-
-    @cached_property
-    def _at_start(self) -> Support:
-        return self._support(self._steps[0])
-
-    @cached_property
-    def _later(self) -> list[Gap]:
-        """Holes among those who have followed so far, who stand for all that are still open."""
-        rows, found = self.sampling.n_rows, list[Gap]()
-        still_open = self._steps[0].size / rows
-        for step, before, now in zip(
-            self._steps[1:], self._followed, self._followed[1:], strict=False
-        ):
-            asked = before[: step.size]
-            if not asked.any():
-                break
-            still_open *= asked.sum() / before.sum()
-            holes = (one for one in self._support(step).gaps(Following(now), asked) if one.sharp)
-            for gap in holes:
-                mass = gap.mass * asked * (still_open * rows / asked.sum())
-                found.append(gap._replace(mass=padded(mass, rows), period=step.period))
-                still_open -= mass.sum() / rows
-        return found
+def _later(regime: Regime, span: range, support: Callable[[int], Support]) -> Iterator[Gap]:
+    """Holes among those who have followed so far, who stand for all that are still open."""
+    rows, steps = len(regime.panel.x), regime.panel.steps
+    still_open = steps[span.start].size / rows
+    for number in span[1:]:
+        if not (asked := regime.following(number) > 0).any():
+            return
+        still_open *= asked.sum() / np.count_nonzero(regime.followed[number - 1])
+        gaps = support(number).gaps(Following(regime.followed[number] > 0), asked)
+        for gap in (one for one in gaps if one.sharp):
+            mass = gap.mass * asked * (still_open * rows / asked.sum())
+            yield gap._replace(mass=padded(mass, rows), period=steps[number].period)
+            still_open -= mass.sum() / rows
