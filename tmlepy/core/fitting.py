@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import batched
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from tmlepy.learners.glm import GLM
 from tmlepy.learners.library import SuperLearner, fit_library
 from tmlepy.parallel import Resources, Threads, threads
 from tmlepy.record import record
+
+STACKED_ROWS, STACKED_CELLS = 2**15, 2**19
 
 
 @record
@@ -236,10 +239,18 @@ class Fitter:
         return NuisanceFit(held_out, risks=[risks], by_fold=by_fold)
 
     def _under_each_arm(self, fit: Fit, features: Features, models: Sequence[Ints]) -> Floats:
-        def under(arm: int) -> list[Floats]:
-            return self.pool.map(partial(fit.predict, features.under(arm)), models)
+        def under(arms: Sequence[int]) -> list[Floats]:
+            x = features.under(arms[0])
+            if arms[1:]:
+                x = np.hstack([x.T, *(features.under(arm).T for arm in arms[1:])]).T
+            lines = self.pool.map(lambda one: fit.predict(x, np.tile(one, len(arms))), models)
+            return [one.reshape(len(arms), -1) for one in lines]
 
-        return np.stack(self.pool.map(under, range(len(features.settings))), axis=1)
+        # A curve has dozens of doses, and learners pay much for each call, so small ones go as one.
+        rows, columns = features.x.shape
+        together = max(min(STACKED_ROWS, STACKED_CELLS // columns) // rows, 1)
+        batches = batched(range(len(features.settings)), together, strict=False)
+        return np.concatenate(self.pool.map(under, batches), axis=1)
 
     def _by_variance(
         self, nuisance: Nuisance, library: SuperLearner, features: Features, g: Floats

@@ -78,8 +78,10 @@ def simultaneous_alpha(estimate: Estimate, chosen: Flags, alpha: float) -> float
     variances, axes = np.linalg.eigh(_correlation(estimate.covariance[chosen][:, chosen]))
     # A smooth curve varies in only a few directions.
     roots = (axes * np.sqrt(np.maximum(variances, 0)))[:, variances > 1e-4]
-    noise = np.random.default_rng(0).standard_normal((NORMAL_DRAWS, roots.shape[1]))
-    largest = np.abs(roots @ noise.T).max(axis=0)
+    rng = np.random.default_rng(0)
+    # In blocks that stay in the processor's cache.
+    blocks = (rng.standard_normal((NORMAL_DRAWS // 50, roots.shape[1])) for _ in range(50))
+    largest = np.concatenate([np.abs(roots @ noise.T).max(axis=0) for noise in blocks])
     return min(alpha, float(2 * special().ndtr(-np.quantile(largest, 1 - alpha))))
 
 
