@@ -10,6 +10,8 @@ from conftest import assert_same, glm_fit
 from scipy.interpolate import BSpline, CubicSpline
 
 import tmlepy as tp
+from tmlepy.inputs import encoding
+from tmlepy.inputs.formula import parse
 
 LIMIT = 4
 
@@ -120,6 +122,41 @@ def test_columns_are_named_and_coded_as_by_formulaic(data, terms):
     pd.testing.assert_series_equal(res.params, pd.Series(expected, list(design.columns)))
 
 
+def random_terms(rng, depth):
+    if not depth:
+        return rng.choice([*"abcde"])
+    left, right = (random_terms(rng, rng.integers(depth)) for _ in range(2))
+    forms = ["{} + {}", "{} - {}", "{} * {}", "{}:{}", "({} + {})", "(a + {} + {})^2", "c / {}:{}"]
+    return rng.choice(forms).format(left, right)
+
+
+def test_terms_multiply_out_as_in_formulaic():
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        text = random_terms(rng, 4) + rng.choice(["", " - 1", " + 0", " + 0 + 1", " + -a"])
+        ours = parse(text, (*"abcde",))
+        assert ["1"] * ours.intercept + ours.labels == [*map(str, formulaic.Formula(text))], text
+
+
+def test_arithmetic_is_coded_without_formulaic(data, monkeypatch):
+    def fit():
+        terms = "A * log(K) + I(W^2):A + I(A * (W > 0 & K != 2)) + group * sqrt(K)"
+        return tp.tmle("Y ~ A | W + I(K^2) + group", data).fit("glm", outcome_model=f"~ {terms}")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(encoding, "is_arithmetic", lambda *_: False)
+        by_formulaic = fit()
+    monkeypatch.delattr(encoding, "ModelSpec")
+    assert_same(fit(), by_formulaic)
+
+
+def test_the_users_own_function_is_no_arithmetic(data):
+    def sqrt(x):
+        return x**3
+
+    assert_same(glm_fit("Y ~ A | I(K^3)", data), tp.tmle("Y ~ A | sqrt(K)", data).fit("glm"))
+
+
 def test_a_change_from_baseline_may_be_adjusted_for_the_baseline(data):
     change = glm_fit("I(Y - K) ~ A | W + K", data)["aiptw"]
     assert change.params["ate"] == pytest.approx(
@@ -157,6 +194,8 @@ def test_the_dot_leaves_out_columns_with_another_role(data):
         ("Y ~ A | W - 1", "takes no"),
         ("Y ~ A | W > 2", "inside I"),
         ("Y ~ A | 2 * W", "inside I"),
+        ("Y ~ A | W * - K", "cannot be read"),
+        ("Y ~ A | (W + K)^B", "cannot be read"),
         ("Y ~ A | log(K - 1)", "'log\\(K - 1\\)' is infinite in"),
         ("Y ~ A | log(W)", "'log\\(W\\)'.* undefined"),
         ("Y ~ A | cut(K, c(2, 5, 9))", "undefined"),

@@ -170,6 +170,15 @@ def test_a_model_keeps_the_data_that_it_was_given(data):
     assert_same(model.fit("~ ."), expected)
 
 
+def test_cells_that_are_edited_in_place_count_only_in_later_questions(data):
+    model = tp.tmle("Y ~ A | W", data)
+    expected = model.fit("glm", outcome_model="~ A + W + K")
+    data.loc[:20, ["W", "K"]] = 9999
+    assert_same(model.fit("glm", outcome_model="~ A + W + K"), expected)
+    with pytest.raises(tp.TmlepyError, match="'W' holds 9999"):
+        tp.tmle("Y ~ A | W", data)
+
+
 def holed(column, value):
     return lambda d: d.assign(**{column: d[column].astype(object).where(d.index > 2, value)})
 

@@ -36,7 +36,7 @@ def _flags(marker: Outcome, what: str) -> Flags:
 
 
 def _chances(table: Frame, name: str, argument: str, certain: bool) -> Floats:
-    values = evaluate(Factor.column(table.find(name, argument)), table, {})
+    values = evaluate(Factor.column(table.find(name, argument)), table)
     if isinstance(values, Levels) or not 0 < values.min() <= values.max() < 1 + 1e-12 * certain:
         limits = "above 0 and at most 1" if certain else "between 0 and 1"
         raise TmlepyError(f"{argument}={name!r} must hold probabilities {limits}.")
@@ -109,7 +109,7 @@ def _first(group: Ints) -> Ints:
 def _status(factor: Factor, rows: Rows) -> Ints | None:
     """A variable with two values as codes, in which being missing is a third."""
     seen = ~rows.missing_any(factor.columns)
-    values = as_levels(evaluate(factor, rows.table.take(seen), capture([factor], rows.table.names)))
+    values = as_levels(evaluate(factor, rows.table.take(seen)))
     if len(values.levels) != 2:
         return None
     codes = np.full(len(seen), -1)
@@ -118,8 +118,8 @@ def _status(factor: Factor, rows: Rows) -> Ints | None:
 
 
 @record
-class Cohort:
-    """The first phase: everyone, with their strata."""
+class FirstPhase:
+    """Everyone in the cohort, with their strata."""
 
     design: TwoPhase
     table: Frame
@@ -128,7 +128,7 @@ class Cohort:
     outcome: Sequence[str]
 
     @classmethod
-    def of(cls, design: TwoPhase, rows: Rows, outcome: Factor, outside: Flags) -> Cohort:
+    def of(cls, design: TwoPhase, rows: Rows, outcome: Factor, outside: Flags) -> FirstPhase:
         table, given = rows.table, list(design.strata or ())
         lines = {name: table.groups([name], "strata") for name in given}
         if design.probability is None:
@@ -175,7 +175,7 @@ class Cohort:
 
 def second_phase(
     design: TwoPhase, rows: Rows, outcome: Factor, needed: Sequence[str], other_gaps: bool
-) -> tuple[Cohort, Rows]:
+) -> tuple[FirstPhase, Rows]:
     if design.sampled is not None:
         outside = ~_marked(design.sampled, rows, "sampled")
     else:
@@ -191,5 +191,5 @@ def second_phase(
             "sample, as far as the treatment and covariates show. Add the others, mark the "
             "sample with sampled=, or give probability."
         )
-    cohort = Cohort.of(design, rows, outcome, outside)
+    cohort = FirstPhase.of(design, rows, outcome, outside)
     return cohort, replace(rows.without(outside, "outside the second phase"), notes=rows.notes)

@@ -46,10 +46,9 @@ class Cohort:
             outcome, fates = encoded.outcome, {"Outcome missing": ~data.observed}
             fates["Outcome recorded"] = data.observed
             if data.binary:
-                event = f"{outcome.name} = 1" if outcome.name in table.keys else outcome.name
-                fates[f"  {outcome.description if outcome.event else event}"] = data.observed & (
-                    data.y == 1
-                )
+                plain = outcome.name in table.keys and not outcome.event
+                event = f"{outcome.name} = 1" if plain else outcome.description
+                fates[f"  {event}"] = data.observed & (data.y == 1)
         return cls(
             Measured(table, encoded.covariates.factors),
             Measured(table, variables.treatments or variables.others.get("exposure", ())),
@@ -122,14 +121,12 @@ class Cohort:
     def without(self, unwanted: Flags, why: str) -> Cohort:
         """For one period."""
         rows = np.flatnonzero(~unwanted)
-        return Cohort(
-            replace(self.covariates, rows=rows),
-            replace(self.exposures, rows=rows),
-            self.arms,
-            self.arm[rows],
-            self.weights[rows],
-            [*self.flow, Count(int(unwanted.sum()), why)],
-            {name: flags[rows] for name, flags in self.fates.items()},
-            self.outcome,
-            followed_up=self.followed_up,
+        return replace(
+            self,
+            covariates=replace(self.covariates, rows=rows),
+            exposures=replace(self.exposures, rows=rows),
+            arm=self.arm[rows],
+            weights=self.weights[rows],
+            flow=[*self.flow, Count(int(unwanted.sum()), why)],
+            fates={name: flags[rows] for name, flags in self.fates.items()},
         )

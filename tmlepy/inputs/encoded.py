@@ -12,11 +12,12 @@ from tmlepy.core.data import Data
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import Note, TmlepyError, count
 from tmlepy.inputs.codes import check_codes, check_known
+from tmlepy.inputs.columns import extent
 from tmlepy.inputs.doses import Setting, as_numbers, on_line, read_doses, received, with_lines
 from tmlepy.inputs.encoding import Encoder, Settings, encode
 from tmlepy.inputs.english import English
 from tmlepy.inputs.expressions import Factor, capture
-from tmlepy.inputs.formula import Terms
+from tmlepy.inputs.formula import Terms, columns_of
 from tmlepy.inputs.leaks import LEAST_ROWS_TO_OVERLAP, Covariates
 from tmlepy.inputs.outcome import Outcome, read_outcome
 from tmlepy.inputs.rows import Rows
@@ -153,7 +154,7 @@ def read_data(source: DataOptions, variables: Variables, reference: Any = None) 
     check_codes([*variables.treatments, *others, *covariates.factors], rows.table)
     check_known([*variables.treatments, *others], rows.table)
     required = [name for names in variables.reserved.values() for name in names]
-    required += [*Terms(tuple(variables.modifiers)).columns, *variables.defining]
+    required += [*columns_of(chain(*variables.modifiers)), *variables.defining]
     optional = [name for name in covariates.columns if name not in required]
     whole, rows = sampled(source, rows, outcome, [*required, *optional])
     unfilled, rows = rows, rows.handle_missing(required, optional, source.missing, source.imputable)
@@ -161,13 +162,15 @@ def read_data(source: DataOptions, variables: Variables, reference: Any = None) 
     observed = read_outcome(
         outcome, unfilled if rows.fills else rows, context, source.bounds, variables.censored
     )
-    variables = replace(variables, covariates=rows.with_indicators(covariates))
+    if rows.fills:
+        variables = replace(variables, covariates=rows.with_indicators(covariates))
     rows, sampling = weighed(source, whole, rows, observed)
     return _without_leaks(_encode(source, variables, context, rows, observed, sampling, reference))
 
 
 def _without_leaks(encoded: EncodedData) -> EncodedData:
-    if np.ptp(encoded.outcome.y):
+    low, high = extent(encoded.outcome.y)
+    if low < high:
         encoded.check_leaks(encoded.features, encoded.encoder)
     return encoded
 

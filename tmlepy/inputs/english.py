@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 
 from tmlepy.errors import TmlepyError, count, joined
-from tmlepy.inputs.expressions import TOKEN, as_written, cut, unalias
+from tmlepy.inputs.expressions import TOKEN, as_written, divided, unalias
 from tmlepy.inputs.formula import main_terms, parse
 from tmlepy.record import record
 
@@ -103,7 +103,7 @@ class English:
         parts = label.split(" and ")  # A joint treatment.
         if parts[1:] and all(one in self.columns or one in self.expressions for one in parts):
             return f"each combination of {joined(map(self.term, parts))}"
-        if len(factors := cut(label, ":") or []) > 1:
+        if len(factors := divided(label, ":") or []) > 1:
             return f"the interaction of {' with '.join(self.term(one) for one in factors)}"
         if (node := self.read(label)) is None:
             return label

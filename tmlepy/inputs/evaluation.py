@@ -12,7 +12,7 @@ from formulaic.errors import DataMismatchWarning
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing, unknown
 from tmlepy.inputs.columns import Column, Levels, as_series, extent, not_dates, read_column
-from tmlepy.inputs.expressions import Factor, alias, unalias
+from tmlepy.inputs.expressions import Factor, alias, capture, unalias
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.functions import NAMESPACE
 
@@ -20,8 +20,13 @@ from tmlepy.inputs.functions import NAMESPACE
 LARGEST = 1e50
 
 
-def evaluate(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Floats | Levels:
-    """One value per row, on a table without missing values in the factor's columns."""
+def evaluate(
+    factor: Factor, table: Frame, context: Mapping[str, Any] | None = None
+) -> Floats | Levels:
+    """One value per row, on a table without missing values in the factor's columns.
+
+    Without a `context`, its other names mean what they do where the user called us.
+    """
     column = table[factor.columns[0]] if factor.plain else _computed(factor, table, context)
     column = not_dates(column, factor.label)
     if not isinstance(column, Levels):
@@ -33,7 +38,8 @@ def evaluate(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Floats
     return column
 
 
-def _computed(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Column:
+def _computed(factor: Factor, table: Frame, context: Mapping[str, Any] | None) -> Column:
+    context = capture([factor], table.names) if context is None else context
     check_comparisons([factor], table)
     wrapped = not is_arithmetic(factor, table, context)
     scope = {**NAMESPACE, **context, **variables([factor], table, wrapped)}

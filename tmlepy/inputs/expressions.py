@@ -376,7 +376,7 @@ def _look_up(name: str, columns: Collection[str]) -> Any:
     return value
 
 
-def cut(text: str, separator: str) -> list[str] | None:
+def divided(text: str, separator: str) -> list[str] | None:
     """The parts between separators outside all brackets, or None if the brackets do not match."""
     cuts, depth = [-1], 0
     for token in MARK.finditer(text):
@@ -391,7 +391,7 @@ def cut(text: str, separator: str) -> list[str] | None:
 def call(text: str) -> tuple[str, list[str]]:
     """The function and its arguments, if all of the text is one call."""
     found = re.fullmatch(r"(?:\w+::)?([\w.]+)\s*\((.*)\)", text, re.DOTALL)
-    given = found and cut(found[2], ",")
+    given = found and divided(found[2], ",")
     return (found[1], given) if found and given else ("", [])
 
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import chain
 
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.algebra import Sum, expand, total
-from tmlepy.inputs.expressions import TOKEN, Factor, cut, expression, unquote
+from tmlepy.inputs.expressions import TOKEN, Factor, divided, expression, unquote
 from tmlepy.inputs.frame import normalized
 from tmlepy.inputs.header import unknown_column
 from tmlepy.record import record
@@ -28,11 +29,11 @@ class Terms:
 
     @cached_property
     def factors(self) -> list[Factor]:
-        return [*dict.fromkeys(factor for term in self.terms for factor in term), *self.offsets]
+        return [*dict.fromkeys(chain(*self.terms)), *self.offsets]
 
     @cached_property
     def columns(self) -> list[str]:
-        return [*dict.fromkeys(name for factor in self.factors for name in factor.columns)]
+        return columns_of(self.factors)
 
     @property
     def labels(self) -> list[str]:
@@ -40,6 +41,10 @@ class Terms:
 
     def mapped(self, function: Callable[[Factor], Factor]) -> Terms:
         return replace(self, terms=tuple(tuple(map(function, term)) for term in self.terms))
+
+
+def columns_of(factors: Iterable[Factor]) -> list[str]:
+    return [*dict.fromkeys([name for factor in factors for name in factor.columns])]
 
 
 def main_terms(columns: Iterable[str]) -> tuple[Term, ...]:
@@ -53,11 +58,11 @@ def split(formula: object, example: str) -> tuple[str, list[str]]:
             f"The formula comes first, as text such as {example!r}, not {type(formula).__name__}."
         )
     formula = normalized(formula)
-    if (sides := cut(formula, "~")) is None:
+    if (sides := divided(formula, "~")) is None:
         raise TmlepyError(f"The brackets in {formula!r} do not match.")
     if len(sides) != 2:
         raise TmlepyError(f"A formula has one '~', as in {example!r}, unlike {formula!r}.")
-    left, parts = sides[0], cut(sides[1], "|") or [""]
+    left, parts = sides[0], divided(sides[1], "|") or [""]
     if not all(parts):
         raise TmlepyError(f"Part of {formula!r} is empty. Write 1 for no terms.")
     return left, parts

@@ -2,7 +2,6 @@
 
 import math
 import unicodedata
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import field, replace
 from functools import cached_property
@@ -25,8 +24,8 @@ from tmlepy.inputs.columns import (
     not_dates,
     read_column,
 )
-from tmlepy.inputs.header import Header, unknown_column
-from tmlepy.inputs.text import check_levels
+from tmlepy.inputs.header import Header, header, unknown_column
+from tmlepy.inputs.text import check_spelling
 from tmlepy.record import record
 
 
@@ -55,20 +54,21 @@ class Frame:
         if isinstance(data, Frame):
             return data
         if isinstance(data, pd.DataFrame):
-            frame, index, header = data.copy(deep=False), data.index, data.columns.tolist()
-            keys: Iterable[Any] = range(len(header))
+            frame, index, labels = data.copy(deep=False), data.index, header(data)
+            keys: Iterable[Any] = range(len(labels))
         elif nw.dependencies.is_into_dataframe(data):
             frame = nw.from_native(data, eager_only=True)
-            index, header, keys = pd.RangeIndex(len(frame)), frame.columns, frame.columns
+            index, labels, keys = pd.RangeIndex(len(frame)), frame.columns, frame.columns
         else:
             raise TmlepyError(
                 f"The data must be a pandas or polars data frame, not {type(data).__name__}."
             )
         if not len(index):
             raise TmlepyError("The data frame has no rows.")
-        names = [*map(normalized, header)]
-        repeated = {name for name, times in Counter(names).items() if times > 1}
-        return cls(frame, dict(zip(names, keys, strict=True)), repeated, index)
+        names = [*map(normalized, labels)]
+        places = dict(zip(names, keys, strict=True))
+        repeated = {name for name, key in zip(names, keys, strict=True) if places[name] != key}
+        return cls(frame, places, repeated, index)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -94,7 +94,7 @@ class Frame:
                 column = column[self.rows]
             if isinstance(column, Levels):
                 column = column.used()
-                check_levels(column, name)
+                check_spelling(column, name)
             self.columns[name] = column
         return self.columns[name]
 
@@ -173,6 +173,8 @@ class Frame:
 
     def empty_rows(self, first: str) -> Flags:
         """Rows with nothing in any column. Looking at the `first` usually settles it."""
+        if not self._has_gaps(first):
+            return np.zeros(len(self), dtype=bool)
         empty = self.missing(first)
         for key in range(self.frame.shape[1]) if self._pandas else self.frame.columns:
             if not empty.any():

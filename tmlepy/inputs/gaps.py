@@ -1,6 +1,6 @@
 """From a question's columns to the variables of a chain, and from its donors back to a frame."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from tmlepy.inputs.columns import Dates, Levels, is_missing
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, alias
+from tmlepy.inputs.formula import columns_of
 from tmlepy.inputs.frame import Frame
 from tmlepy.record import record
 
@@ -110,10 +111,6 @@ class Gaps:
                 by_id[ids[rows[present]]] = source[rows[present]]
                 np.copyto(source, by_id[ids], where=gaps & (by_id[ids] >= 0))
         return sources
-
-
-def columns_of(factors: Iterable[Factor]) -> list[str]:
-    return [*dict.fromkeys(name for factor in factors for name in factor.columns)]
 
 
 def _terms(table: Frame, encoded: EncodedData) -> Iterator[Variable]:

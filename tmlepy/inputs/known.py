@@ -103,7 +103,7 @@ def _line(value: Any, encoded: EncodedData) -> Floats:
             raise TmlepyError(f"{value!r} is neither a finite number nor the name of a column.")
         return np.array([value], dtype=float)
     table = encoded.rows.table
-    column = evaluate(Factor.column(table.find(value, "a given value")), table, {})
+    column = evaluate(Factor.column(table.find(value, "a given value")), table)
     if isinstance(column, Levels):
         raise TmlepyError(f"{value!r} must hold numbers.")
     return column

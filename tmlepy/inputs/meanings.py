@@ -17,6 +17,7 @@ NO = {
 }
 # A letter could stand for anything, so it counts only beside its opposite.
 LETTERS = {"y": "n", "t": "f"}
+SPACING = re.compile(r"[\s_]+|(?<=\w)-")
 NEGATED = re.compile(r"(no |not |non ?|without |never )(.+)|(.+) free")
 
 
@@ -31,7 +32,7 @@ def absent_level(labels: Sequence[str]) -> int | None:
 
 def meanings(labels: Sequence[str]) -> list[int]:
     """For each level: 1 if it says yes, -1 if it says no, and 0 if it says neither."""
-    words = [" ".join(re.split(r"[\s_]+|(?<=\w)-", one.strip().casefold())) for one in labels]
+    words = [SPACING.sub(" ", one.strip().casefold()) for one in labels]
     return [_meaning(word, words) for word in words]
 
 

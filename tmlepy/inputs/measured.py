@@ -13,6 +13,7 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.inputs.columns import Dates, Levels, as_levels, as_series
 from tmlepy.inputs.evaluation import evaluate
 from tmlepy.inputs.expressions import Factor, alias
+from tmlepy.inputs.formula import columns_of
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.rows import marker
 from tmlepy.record import record
@@ -64,7 +65,7 @@ class Measured:
 
     @property
     def names(self) -> list[str]:
-        return [*dict.fromkeys(name for factor in self.factors for name in factor.columns)]
+        return columns_of(self.factors)
 
     @property
     def recorded(self) -> list[str]:

@@ -15,7 +15,7 @@ from tmlepy.errors import TmlepyError, check_between, check_choice, count, listi
 from tmlepy.inputs.columns import Levels, as_levels, not_dates, read_column
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.evaluation import evaluate
-from tmlepy.inputs.expressions import Factor, capture, expression
+from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.formula import Terms, main_terms
 from tmlepy.inputs.frame import Frame, normalized
 from tmlepy.inputs.known import by_level
@@ -187,15 +187,10 @@ def parts(regime: Any) -> Iterator[Any]:
 
 def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Frame) -> Variables:
     """A rule may only use what is adjusted for, so its columns join the covariates."""
-    treatments = variables.treatments
     columns = (table[name] for name in variables.reserved["treatment"])
     levels = [one for column in columns if isinstance(column, Levels) for one in column.labels]
     for text in (one for one in parts(regimes) if isinstance(one, str) and one not in levels):
-        try:
-            factor = expression(normalized(text), table.names)
-        except TmlepyError:
-            continue  # It may be a level of a derived treatment; if not, reading it says so.
-        if not _is_treatment(factor, treatments):
+        if (factor := _rule(text, table)) and not _is_treatment(factor, variables.treatments):
             variables.check(Terms(((factor,),)), "part of a rule", allowed=variables.doses)
             read = [name for name in factor.columns if name not in variables.doses]
             new = [name for name in read if name not in variables.covariates.columns]
@@ -206,13 +201,16 @@ def with_tailoring(variables: Variables, regimes: Mapping[str, Any], table: Fram
 
 def names_treatment(regime: Any, variables: Variables, table: Frame) -> bool:
     """Whether it is the treatment's own expression, which leaves everyone as they were."""
-    if not isinstance(alone(regime), str):
-        return False
+    factor = _rule(alone(regime), table)
+    return factor is not None and _is_treatment(factor, variables.treatments)
+
+
+def _rule(regime: Any, table: Frame) -> Factor | None:
+    """Text that is no expression may be a level of a derived treatment. If not, reading says so."""
     try:
-        factor = expression(normalized(alone(regime)), table.names)
+        return expression(normalized(regime), table.names) if isinstance(regime, str) else None
     except TmlepyError:
-        return False
-    return _is_treatment(factor, variables.treatments)
+        return None
 
 
 def _is_treatment(factor: Factor, treatments: Sequence[Factor]) -> bool:
@@ -258,8 +256,7 @@ def read_regime(name: str, regime: Any, encoded: EncodedData) -> Intervention:
         ) from None
     if _is_treatment(factor, encoded.variables.treatments):
         return Intervention.as_received(encoded.data)
-    column = evaluate(factor, table, capture([factor], table.names))
-    return _by_row(column, arms, name, is_test=factor.is_test)
+    return _by_row(evaluate(factor, table), arms, name, is_test=factor.is_test)
 
 
 def _call(rule: Any, name: str, encoded: EncodedData) -> pd.Series:

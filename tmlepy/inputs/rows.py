@@ -10,7 +10,7 @@ import pandas as pd
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import Note, TmlepyError, count, joined, listing, prose
-from tmlepy.inputs.columns import Dates, Levels, as_series, read_column
+from tmlepy.inputs.columns import Column, Dates, Levels, as_series, read_column
 from tmlepy.inputs.evaluation import check_finite
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.formula import Terms
@@ -167,16 +167,20 @@ def fill(table: Frame, fills: Mapping[str, Any]) -> Frame:
     """Put a value in each column's gaps, and add a column that marks them."""
     for name, value in fills.items():
         missing = table.missing(name)
-        if missing.any():
-            filled = as_series(table[name]).astype(object).where(~missing, value)
-            column = table[name]
-            if isinstance(column, Levels) and column.declared:
-                filled = filled.astype(
-                    pd.CategoricalDtype([*dict.fromkeys([*column.levels, value])])
-                )
-            table = table.with_columns({name: read_column(filled.infer_objects(), name)})
-        table = table.with_columns({marker(name): missing.astype(float)})
+        filled = _filled(table[name], missing, value, name) if missing.any() else table[name]
+        table = table.with_columns({name: filled, marker(name): missing.astype(float)})
     return table
+
+
+def _filled(column: Column, missing: Flags, value: Any, name: str) -> Column:
+    if isinstance(column, np.ndarray) and isinstance(value, float):
+        return np.where(missing, value, column)
+    if isinstance(column, Levels) and (column.declared or value in column.levels):
+        levels = [*dict.fromkeys([*column.levels, value])]
+        codes = np.where(missing, levels.index(value), column.codes)
+        return Levels(codes, levels, column.declared)
+    # New rows may lack the value, or hold nothing that tells the column's kind.
+    return read_column(as_series(column).astype(object).where(~missing, value), name)
 
 
 def with_stand_ins(table: Frame, names: Sequence[str]) -> Frame:

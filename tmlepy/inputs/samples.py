@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tmlepy.designs.sampling import Sampling
-from tmlepy.inputs.biased import Cohort, case_control, second_phase
+from tmlepy.inputs.biased import FirstPhase, case_control, second_phase
 from tmlepy.inputs.designs import CaseControl, Survey, TwoPhase
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.outcome import Outcome
@@ -14,7 +14,7 @@ from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.survey import Surveyed, surveyed
 
 # What a design must remember of the rows that it leaves out.
-type Whole = Cohort | Surveyed | None
+type Whole = FirstPhase | Surveyed | None
 
 
 def sampled(

@@ -38,7 +38,8 @@ def _groups(
 ) -> tuple[str, list[str], list[str]]:
     ranges = [found for one in levels.labels if (found := INTERVAL.fullmatch(one))]
     if len(ranges) == len(levels.labels):
-        written = [float(one["number"].rstrip("L")) for one in _tokens(factor) if one["number"]]
+        tokens = [] if factor.plain else TOKEN.finditer(factor.label)
+        written = [float(one["number"].rstrip("L")) for one in tokens if one["number"]]
         groups = [f"{name} {_range(one, written)}" for one in ranges]
         if not any(one[1] + one[4] == "(]" and "inf" not in one[0].lower() for one in ranges):
             return name, groups, []
@@ -67,7 +68,3 @@ def _range(interval: re.Match[str], written: list[float]) -> str:
     if high == "inf":
         return f"{'>=' if opening == '[' else '>'} {low}"
     return f"{'>' * (opening + closing == '()')}{low} to {'<' * (closing == ')')}{high}"
-
-
-def _tokens(factor: Factor) -> list[re.Match[str]]:
-    return [] if factor.plain else [*TOKEN.finditer(factor.label)]

@@ -9,7 +9,8 @@ from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.evaluation import evaluate
-from tmlepy.inputs.expressions import Factor, arguments, capture, expression
+from tmlepy.inputs.expressions import Factor, arguments, expression
+from tmlepy.inputs.formula import columns_of
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.times import snapped
 
@@ -27,7 +28,7 @@ class Surv(NamedTuple):
 
     @property
     def columns(self) -> list[str]:
-        return [*dict.fromkeys(name for factor in self.factors for name in factor.columns)]
+        return columns_of(self.factors)
 
     def times(self, table: Frame) -> Floats:
         """The starts and the stops, in rows without gaps."""
@@ -49,7 +50,7 @@ class Surv(NamedTuple):
 
 
 def _time(factor: Factor, table: Frame) -> Floats:
-    time = evaluate(factor, table, capture([factor], table.names))
+    time = evaluate(factor, table)
     if isinstance(time, Levels):
         raise TmlepyError(
             f"The time {factor.label!r} must be numbers, unlike {listing(time.labels, 3)}."

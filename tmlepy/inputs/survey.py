@@ -11,7 +11,6 @@ from tmlepy.errors import Note, TmlepyError, count, listing
 from tmlepy.inputs.columns import as_levels
 from tmlepy.inputs.designs import Survey
 from tmlepy.inputs.evaluation import evaluate
-from tmlepy.inputs.expressions import capture
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.meanings import meanings
 from tmlepy.inputs.rows import Rows, read_weights
@@ -101,7 +100,7 @@ def _subpopulation(text: str, rows: Rows, drops: bool) -> Rows:
             "value. Give missing='drop' to leave them out, or make a column without gaps."
         )
     rows = rows.without(gaps, f"for which {text} is unknown")
-    levels = as_levels(evaluate(factor, rows.table, capture([factor], rows.table.names)))
+    levels = as_levels(evaluate(factor, rows.table))
     signs = np.array(meanings(levels.labels))
     if not signs.all():
         raise TmlepyError(

@@ -17,7 +17,7 @@ MOST_CODES = 10
 MOST_TEXT_LEVELS = 50
 
 
-def check_levels(column: Levels, name: str) -> None:
+def check_spelling(column: Levels, name: str) -> None:
     """Refuse marks for missing values, and levels that differ only in case or spaces."""
     counts = {
         level: number

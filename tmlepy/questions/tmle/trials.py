@@ -1,4 +1,4 @@
-"""What only a trial's results have: the precision gained, and the permutation test."""
+"""The permutation test, which only a trial's results have."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from tmlepy.errors import TmlepyError, check_count
 from tmlepy.inputs.designs import TwoPhase
 from tmlepy.parallel import ALONE
 from tmlepy.results.labels import Labels
+
+BATCH_CELLS = 2**20
 
 
 class PermutationTest(NamedTuple):
@@ -50,30 +52,24 @@ def permute(question: Labels, analysis: Analysis, n: int, seed: int) -> Permutat
         raise TmlepyError(
             "No units of different arms share a stratum and a probability, so none can swap."
         )
-    rng = np.random.default_rng(seed)
-    return PermutationTest(*permutation_test(analysis, trial.unit, trial.group, n, rng), n)
+    return _test(analysis, trial.unit, trial.group, n, np.random.default_rng(seed))
 
 
-BATCH_CELLS = 2**20
-
-
-def residuals_without_treatment(analysis: Analysis) -> Floats:
+def _residuals_without_treatment(analysis: Analysis) -> Floats:
     """Fit Q blind to the arms. With no effect, any assignment would have left these residuals."""
     data, model = analysis.data, analysis.models[OUTCOME]
     arm = np.zeros_like(data.arm)
     if isinstance(model, Learned):
         model = Learned(model.learner, model.features.assign(arm))
     blind = replace(data, arm=arm, n_arms=1 if isinstance(model, Learned) else data.n_arms)
-    return (
-        data.y
-        - analysis.estimand.learn(blind, {OUTCOME: model}, analysis.plan, ALONE)[OUTCOME].values[0]
-    )
+    fits = analysis.estimand.learn(blind, {OUTCOME: model}, analysis.plan, ALONE)
+    return data.y - fits[OUTCOME].values[0]
 
 
-def permutation_test(
+def _test(
     analysis: Analysis, unit: Ints, group: Ints, n: int, rng: np.random.Generator
-) -> tuple[float, float]:
-    """The observed statistic and its p-value, from dealing each group's arms anew `n` times."""
+) -> PermutationTest:
+    """Deal each group's arms anew `n` times."""
     data = analysis.data
     weights = data.sampling.weights * data.observed
     first = np.unique(unit, return_index=True)[1]
@@ -83,7 +79,7 @@ def permutation_test(
     # Groups of one size are shuffled together, as the lines of one table.
     arm = arm.astype(np.min_scalar_type(data.n_arms))
     tables = [arm[members[order] == size].reshape(-1, size) for size in np.unique(members)]
-    residuals = residuals_without_treatment(analysis)
+    residuals = _residuals_without_treatment(analysis)
     by_unit = Sampling(weights, unit).totals(np.array([weights * residuals, weights]))
     totals, sizes = by_unit[:, order]
     level, size = group_means(np.array([totals, sizes]), group)
@@ -94,7 +90,7 @@ def permutation_test(
         copies = (np.tile(table, (min(batch, n - start), 1, 1)) for table in tables)
         dealt = np.hstack([rng.permuted(one, axis=2).reshape(len(one), -1) for one in copies])
         extreme += int((_statistic(dealt, totals, sizes) >= observed * (1 - 1e-9) - 1e-9).sum())
-    return observed, (1 + extreme) / (1 + n)
+    return PermutationTest(observed, (1 + extreme) / (1 + n), n)
 
 
 def _statistic(arms: Ints, totals: Floats, sizes: Floats) -> Floats:
