@@ -135,8 +135,8 @@ def hazard_covariate(hazard: Any) -> Floats:
     [[1.0, 0.0], [0.8, 1.0]]
     """
     curve = Curve([np.asarray(hazard, dtype=float)])
-    ((a, b),) = curve.clever_covariates
-    return np.tri(len(a))[..., None] * (a + b * curve.later[:, None])
+    ((stake,),) = curve.stakes
+    return np.tri(len(curve.survival))[..., None] * curve.survival[:, None] * stake.by_period
 
 
 def influence_curve(y: Any, q: Any, h: Any, received: Any) -> Floats:

@@ -23,9 +23,7 @@ from tmlepy.errors import (
 from tmlepy.inputs.cohort import Cohort
 from tmlepy.inputs.columns import label
 from tmlepy.inputs.encoded import EncodedData, read_data
-from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.folds import read_folds
-from tmlepy.inputs.formula import main_terms
 from tmlepy.inputs.new_data import NewData
 from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.trials import read_trial
@@ -52,7 +50,7 @@ from tmlepy.questions.survival.follow_up import (
     Node,
 )
 from tmlepy.questions.survival.hazards import learn_hazards
-from tmlepy.questions.survival.models import BASELINE, by_period, read_hazard
+from tmlepy.questions.survival.models import by_period, read_hazard, time_name
 from tmlepy.questions.survival.periods import read_periods
 from tmlepy.record import record
 from tmlepy.results.prose import Study, learner_words, library_words
@@ -200,20 +198,11 @@ class CensoredPrediction(Described):
         The pooled hazard would show the learners the held-out events, so they get the period's
         length instead.
         """
-        long, ends = by_period(self._encoded, self._follow_up, HAZARD), self.grid
-        *terms, time, baseline = long.covariates.terms
-        assert baseline == (Factor.column(BASELINE),)
-        lengths, columns = np.diff(ends, prepend=0), {time[0].columns[0]: ends}
+        lengths, columns = np.diff(self.grid, prepend=0), {time_name(self._encoded): self.grid}
         logs = np.log(np.maximum(lengths, lengths[lengths > 0].min()))
         if np.ptp(logs) > 1e-9:
             columns[LENGTH] = logs
-        people = len(self._follow_up.time)
-        table = long.rows.table.with_columns(
-            {k: line.repeat(people) for k, line in columns.items()}
-        )
-        covariates = replace(long.covariates, terms=(*terms, *main_terms(columns)))
-        long = replace(long, rows=replace(long.rows, table=table))
-        return long.recast(replace(long.variables, covariates=covariates), leaks=False), columns
+        return by_period(self._encoded, self._follow_up.nodes[HAZARD], columns), columns
 
     def _hazards(self) -> tuple[list[Observed], str]:
         nodes = self._follow_up.nodes
@@ -241,11 +230,8 @@ class CensoredPrediction(Described):
                 f"target={target!r} is for one time, not {listing(self._periods)}. Give times= one "
                 "number."
             )
-        ((time, period),), encoded, follow_up = (
-            self._periods.items(),
-            self._encoded,
-            self._follow_up,
-        )
+        ((time, period),) = self._periods.items()
+        encoded, follow_up = self._encoded, self._follow_up
         model = read_hazard("glm" if given is None else given, DROPOUT, encoded, follow_up, [])
         fit = learn_hazards(encoded.data, follow_up, {DROPOUT: model}, plan, resources)[DROPOUT]
         known = Observed.ipcw(follow_up, period, fit.values[0], target != "risk")

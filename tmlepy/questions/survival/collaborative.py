@@ -78,17 +78,16 @@ class CollaborativeRisks:
         nuisances, targeted, means = replace(self._nuisances, data=data), [], []
         losses = np.zeros(sampling.n_rows)
         for number, initial, weights in zip(self.arms, fit, self._weights(terms), strict=True):
-            arm = Arm(number, nuisances, nodes, aimed, np.ones(1), None)
-            curve, _ = target(Curve(initial), nodes, weights.h, arm.members, aimed, weighted=False)
+            members = data.assigned[number] * sampling.weights
+            curve, *_ = target(Curve(initial), nodes, weights.h, members, aimed, weighted=False)
             targeted.append(curve.hazards)
-            means.append(arm.tmle(curve, weights, []).solved(sampling))
+            arm = Arm(number, nuisances, nodes, aimed, np.ones(1), [curve], weights)
+            means.append(arm.tmle().solved(sampling))
             for node, hazard in zip(nodes, curve.hazards, strict=True):
                 own = node.at_risk & data.assigned[number]
                 losses += (log_loss(node.happened * 1.0, hazard) * own).sum(axis=0)
-        values, curves = (
-            np.array([one.values for one in means]),
-            np.array([one.curves for one in means]),
-        )
+        values = np.array([one.values for one in means])
+        curves = np.array([one.curves for one in means])
         effects = self._contrasts @ (1 - values if risks.complement else values)
         curves = np.tensordot(self._contrasts, curves, 1).reshape(effects.size, -1)
         return Candidate(targeted, effects.ravel(), curves, losses)

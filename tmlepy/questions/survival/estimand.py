@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import chain, product
 from typing import ClassVar, Self
 
@@ -20,12 +20,11 @@ from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import TREATMENT, Fits, Model
 from tmlepy.core.support import Gap
 from tmlepy.core.variance import ErrorTerms, Solved
-from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import TmlepyError
 from tmlepy.inference.calibration import EventCounts
 from tmlepy.parallel import Resources
 from tmlepy.questions.survival.collaborative import CollaborativeRisks
-from tmlepy.questions.survival.curve import AnyCause, Curve
+from tmlepy.questions.survival.curve import Curve
 from tmlepy.questions.survival.follow_up import (
     COMPETING,
     DROPOUT,
@@ -42,7 +41,7 @@ from tmlepy.questions.survival.pieces import Piece, pieces
 from tmlepy.questions.survival.risks import Arm, Risk, mixture
 from tmlepy.questions.survival.support import FollowUpSupport
 from tmlepy.questions.survival.targeting import target
-from tmlepy.questions.survival.weights import Weights, inverse_weights
+from tmlepy.questions.survival.weights import NO_WEIGHTS, Weights, inverse_weights
 from tmlepy.record import record
 
 type Weighting = Callable[[Piece], Weights]
@@ -96,10 +95,6 @@ class Risks(Estimand):
         free = replace(self, follow_up=one_cause, any_cause=True, complement=True, event_free=False)
         return [*self.causes, free]
 
-    @property
-    def curve(self) -> type[Curve]:
-        return AnyCause if self.any_cause else Curve
-
     @cached_property
     def counted(self) -> FollowUp:
         """The follow-up in which whatever counts here is the event."""
@@ -129,6 +124,14 @@ class Risks(Estimand):
     @property
     def populations(self) -> list[Floats]:
         return [np.ones(len(self.follow_up.time)), *self.groups]
+
+    def place(self, mean: int) -> list[int]:
+        """A mean's population, part, rule and time."""
+        shape = len(self.populations), len(self.parts), len(self.rules), len(self.loadings)
+        return [*map(int, np.unravel_index(mean, shape))]
+
+    def pieces(self, rule: int, data: Data) -> list[Piece]:
+        return pieces(self.rules[rule], data)
 
     def each_curve(self) -> list[Risks]:
         """One for each population, cause and rule."""
@@ -173,10 +176,8 @@ class Risks(Estimand):
 
     def static_arms(self, data: Data) -> list[int]:
         """Each rule's arm, if every rule gives one arm to everyone; otherwise none."""
-        found = [
-            [(one.arm, one.among, one.weights.min()) for one in pieces(rule, data)]
-            for rule in self.rules
-        ]
+        each = (pieces(rule, data) for rule in self.rules)
+        found = [[(one.arm, one.among, one.weights.min()) for one in own] for own in each]
         arms = [arm for own in found for arm, _, _ in own]
         return arms * (not len(self.groups) and found == [[(arm, None, 1)] for arm in arms])
 
@@ -186,20 +187,16 @@ class Risks(Estimand):
 
     def check(self, estimator: Estimator, data: Data) -> None:
         super().check(estimator, data)
-        options = estimator.options
-        if estimator.kind.searches and options.fluctuation == "weighted":
+        kind, options = estimator.kind, estimator.options
+        if kind.searches and options.fluctuation == "weighted":
             raise TmlepyError("With hazards, the C-TMLE's fluctuation is 'covariate'.")
         if options.scores or options.search == "truncation" or options.loss == "squared_error":
             raise TmlepyError(
                 "With hazards, the C-TMLE searches only terms, by the log loss, and takes no "
                 "scores."
             )
-        late, kind, several = (
-            self.follow_up.first is not None,
-            estimator.kind,
-            self.follow_up.causes > 1,
-        )
-        found = [pieces(rule, data) for rule in self.rules]
+        late, several = self.follow_up.first is not None, self.follow_up.causes > 1
+        found = chain(*(pieces(rule, data) for rule in self.rules))
         if kind.searches and (late or several or not self.static_arms(data)):
             raise TmlepyError(
                 "The C-TMLE targets each arm's risk of one cause in everyone, from time 0. It "
@@ -209,7 +206,7 @@ class Risks(Estimand):
             raise TmlepyError(
                 "With late entry the weights rest on the hazard's own model, so there is no IPCW."
             )
-        if kind.mean is iptw_ht and any(one.among is not None for own in found for one in own):
+        if kind.mean is iptw_ht and any(one.among is not None for one in found):
             raise TmlepyError("'iptw_ht' is for everyone, under rules that set an arm. Use 'iptw'.")
         if several and estimator.name == "cox":
             raise TmlepyError("The Cox comparator is for one cause at a time. Name one in cause=.")
@@ -236,16 +233,12 @@ class Risks(Estimand):
 
     def event_counts(self, data: Data, followers: Flags) -> EventCounts:
         ends = [*self.periods, *[self.periods[-1]] * self.restricted]
-        by_end = np.array(
-            [
-                (one.counted.status == EVENT) & (one.counted.exit <= np.c_[ends])
-                for one in self.parts
-            ]
-        )[:, None]
-        rows = followers.reshape(-1, len(self.parts), len(self.rules), *by_end.shape[2:])
-        events = np.where(
-            np.c_[[one.complement for one in self.parts]][..., None, None], ~by_end, by_end
+        rows = followers.reshape(-1, len(self.parts), len(self.rules), len(ends), len(data.y))
+        by_end = (
+            ((one.counted.status == EVENT) & (one.counted.exit <= np.c_[ends])) ^ one.complement
+            for one in self.parts
         )
+        events = np.array([*by_end])[:, None]
         return EventCounts(followers.sum(axis=1), (rows & events).sum(axis=-1).ravel(), binary=True)
 
     def learn(
@@ -258,24 +251,26 @@ class Risks(Estimand):
         arms, among = range(nuisances.data.n_arms), self.rules[0].among
         return [inverse_weights(nuisances, self.horizon, arm, among) for arm in arms]
 
+    def weights_of(self, nuisances: BoundedFits, piece: Piece) -> Weights:
+        bounded = nuisances if piece.needs_overlap else nuisances.with_whole_g
+        return inverse_weights(bounded, self.horizon, piece.arm, piece.among)
+
     def _weighting(self, nuisances: BoundedFits) -> Weighting:
-        @cache
-        def weights(arm: int, among: int | None, bounded: bool) -> Weights:
-            own = nuisances if bounded else nuisances.with_whole_g
-            return inverse_weights(own, self.horizon, arm, among)
+        """Pieces that differ only in their people share their weights."""
+        found: dict[object, Weights] = {}
 
-        return lambda piece: weights(piece.arm, piece.among, piece.needs_overlap)
+        def weights(piece: Piece) -> Weights:
+            if (key := (*piece.lines, piece.among, piece.needs_overlap)) not in found:
+                found[key] = self.weights_of(nuisances, piece)
+            return found[key]
 
-    def truncated(self, nuisances: BoundedFits) -> Flags:
-        return self._truncated(self._weighting(nuisances), nuisances.data)
+        return weights
 
-    def _truncated(self, weights: Weighting, data: Data) -> Flags:
+    def truncated(self, nuisances: BoundedFits, weights: Weighting | None = None) -> Flags:
         """The people whose weight under some rule was truncated while they were at risk."""
-        at_risk, each = self.nodes[0].at_risk, (pieces(rule, data) for rule in self.rules)
-        cut = [
-            (weights(piece).truncated & at_risk).any(axis=0) & (piece.weights != 0)
-            for piece in chain(*each)
-        ]
+        weights, at_risk = weights or self._weighting(nuisances), self.nodes[0].at_risk
+        each = chain(*(self.pieces(rule, nuisances.data) for rule in range(len(self.rules))))
+        cut = [(weights(one).truncated & at_risk).any(axis=0) & (one.weights != 0) for one in each]
         return np.any(cut, axis=0)
 
     def initial(self, nuisances: BoundedFits, arm: int, roles: Sequence[str] = ()) -> Curve:
@@ -284,7 +279,7 @@ class Risks(Estimand):
         hazards = [one[arm % len(one), : len(self.horizon.ends)] for one in values]
         if (clip := nuisances.clip) is not None:
             hazards = [np.where(one > 0, np.clip(one, clip, 1 - clip), 0) for one in hazards]
-        return self.curve(hazards)
+        return Curve(hazards, self.any_cause)
 
     def estimate(
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
@@ -340,29 +335,34 @@ class Risks(Estimand):
         chosen: Mapping[int, Curve] | None = None,
     ) -> Solved:
         """A collaborative search has already `chosen` each arm's targeted curve."""
-        data, converged, crude = nuisances.data, True, self.is_crude(estimator, nuisances.fits)
+        data, kind, converged = nuisances.data, estimator.kind, True
+        crude = estimator.name == "unadjusted" or self.is_crude(estimator, nuisances.fits)
         lines: list[list[Solved]] = [[] for _ in self.populations]
         predicted = np.full((len(self.parts), data.n_arms, len(self.loadings), len(data.y)), np.nan)
-        for (place, part), rule in product(enumerate(self.parts), self.rules):
-            curves: list[tuple[Piece, Curve | None]] = []
-            for piece in pieces(rule, data):
-                curve = chosen[piece.arm] if chosen and part is self else None
-                if curve is None and estimator.kind.targets and not crude:
-                    members = data.assigned[piece.arm] * abs(piece.weights) * data.sampling.weights
-                    (curve,), done = part.target(
-                        estimator, nuisances, [piece.arm], members, weights(piece)
-                    )
+        for (place, part), rule in product(enumerate(self.parts), range(len(self.rules))):
+            arms, roles = [], () if crude else part.hazard_roles(estimator)
+            models = [pooled_model(nuisances.fits, role) if variance else None for role in roles]
+            for piece in self.pieces(rule, data):
+                own = weights(piece) if kind.uses_g and not crude else NO_WEIGHTS
+                if chosen and part is self:
+                    curves = [chosen[piece.arm]]
+                elif kind.targets and roles:
+                    curves, _, done = part.target(estimator, nuisances, piece, own)
                     converged &= done
-                if curve is not None and variance:
-                    own = predicted[place, piece.arm]
-                    np.copyto(
-                        own, part.loadings @ curve.risk, where=np.isnan(own) & (piece.weights != 0)
-                    )
-                curves.append((piece, curve))
-            for found, members in zip(lines, self.populations, strict=True):
-                found.append(
-                    part._of_rule(estimator, nuisances, weights, variance, curves, members)
+                else:
+                    curves = [part.initial(nuisances, k, roles) for k in piece.lines if roles]
+                basics = piece.arm, nuisances, part.nodes, part.loadings, piece.weights
+                arms.append(
+                    self.arm_class(piece)(*basics, curves, own, variance, models, piece.among)
                 )
+                if kind.targets and curves and variance:
+                    line = predicted[place, piece.arm]
+                    fresh = np.isnan(line) & (piece.weights != 0)
+                    np.copyto(line, part.loadings @ curves[-1].risk, where=fresh)
+            risks = partial(part._crude if crude else part._modelled, estimator)
+            for found, population in zip(lines, self.populations, strict=True):
+                one = mixture(risks, arms, population).solved(data.sampling)
+                found.append(_complement(one) if part.complement else one)
         solved = replace(
             Solved.join([*chain(*lines)]), converged=converged, sequential=self.periods[-1] > 0
         )
@@ -372,94 +372,42 @@ class Risks(Estimand):
             return replace(solved, truncated=np.zeros(len(data.y), dtype=bool))
         return replace(
             solved,
-            predicted=predicted if estimator.kind.targets else None,
-            truncated=self._truncated(weights, data) if estimator.kind.uses_g else None,
+            predicted=predicted if kind.targets else None,
+            truncated=self.truncated(nuisances, weights) if kind.uses_g else None,
         )
 
+    def arm_class(self, piece: Piece) -> Callable[..., Arm]:
+        return Arm
+
     def target(
-        self,
-        estimator: Estimator,
-        nuisances: BoundedFits,
-        lines: Sequence[int],
-        members: Floats,
-        weights: Weights,
-        epsilons: list[list[Floats]] | None = None,
-    ) -> tuple[list[Curve], bool]:
+        self, estimator: Estimator, nuisances: BoundedFits, piece: Piece, weights: Weights
+    ) -> tuple[list[Curve], list[list[Floats]], bool]:
         """Target every period's risk in each subgroup, which also targets everyone's.
 
-        The `members` were observed on the first of the `lines`, and all lines move together.
-        Any list of `epsilons` gets those of each subgroup, by round.
+        All of the piece's lines move together. It also returns each subgroup's epsilons by round,
+        and whether they converged.
         """
-        initial = [self.initial(nuisances, line).hazards for line in lines]
+        initial = np.array([self.initial(nuisances, line).hazards for line in piece.lines])
         weighted, aimed = estimator.options.fluctuation != "covariate", np.eye(len(weights.h))
-        hazards, converged = np.empty((len(lines), len(initial[0]), *weights.h.shape)), True
+        members, epsilons, converged = piece.followers(nuisances.data), [], True
+        hazards = np.empty(initial.shape)
         for people in [group > 0 for group in self.groups] or [slice(None)]:
-            nodes = [
-                Node(at_risk[:, people], happened[:, people]) for at_risk, happened in self.nodes
-            ]
-            own = self.curve(
-                [np.hstack([h[:, people] for h in one]) for one in zip(*initial, strict=True)]
-            )
-            h, rounds = weights.h[:, people], list[Floats]()
-            own, done = target(own, nodes, h, members[people], aimed, weighted, rounds)
-            if epsilons is not None:
-                epsilons.append(rounds)
-            hazards[..., people] = np.split(np.array(own.hazards), len(lines), axis=-1)
+            nodes = [Node(*(flags[:, people] for flags in node)) for node in self.nodes]
+            curve = Curve([*np.concatenate(initial[..., people], axis=-1)], self.any_cause)
+            h = weights.h[:, people]
+            curve, rounds, done = target(curve, nodes, h, members[people], aimed, weighted)
+            hazards[..., people] = np.split(np.array(curve.hazards), len(initial), axis=-1)
+            epsilons.append(rounds)
             converged &= done
-        return [self.curve(list(one)) for one in hazards], converged
+        return [Curve(list(one), self.any_cause) for one in hazards], epsilons, converged
 
-    def _of_rule(
-        self,
-        estimator: Estimator,
-        nuisances: BoundedFits,
-        weights: Weighting,
-        variance: str | None,
-        curves: Sequence[tuple[Piece, Curve | None]],
-        population: Floats,
-    ) -> Solved:
-        """One rule's risks in one population, from its pieces and any targeted `curves`."""
-        data, risks, members = nuisances.data, [], []
-        for piece, curve in curves:
-            if size := float(data.sampling.mean(own := piece.members(data) * population)):
-                tilt = piece.weights * population / size
-                arm = Arm(
-                    piece.arm,
-                    nuisances,
-                    self.nodes,
-                    self.loadings,
-                    tilt,
-                    variance,
-                    self.any_cause,
-                    piece.among,
-                )
-                risks.append(self.of_arm(estimator, arm, partial(weights, piece), curve))
-                members.append(own)
-        return self.reported(mixture(risks, members, data.sampling), data.sampling)
+    def _modelled(self, estimator: Estimator, arm: Arm) -> Risk:
+        kind = estimator.kind
+        if not arm.curves:
+            return (arm.ipcw_ht if kind.mean is iptw_ht else arm.ipcw)(self.any_cause)
+        return arm.tmle() if kind.targets else arm.aipcw() if kind.uses_g else arm.gcomp()
 
-    def reported(self, risk: Risk, sampling: Sampling) -> Solved:
-        solved = risk.solved(sampling)
-        return _complement(solved) if self.complement else solved
-
-    def of_arm(
-        self, estimator: Estimator, arm: Arm, weights: Callable[[], Weights], targeted: Curve | None
-    ) -> Risk:
-        """One arm's risks in one population."""
-        nuisances, number, roles = arm.nuisances, arm.number, self.hazard_roles(estimator)
-        if estimator.name == "unadjusted" or self.is_crude(estimator, nuisances.fits):
-            return self._crude(arm, estimator)
-        models = [pooled_model(nuisances.fits, role) if arm.variance else None for role in roles]
-        if targeted is not None:
-            return arm.tmle(targeted, weights(), models)
-        if roles:
-            initial = self.initial(nuisances, number, roles)
-            return (
-                arm.aipcw(initial, weights(), models)
-                if estimator.kind.uses_g
-                else arm.gcomp(initial, models)
-            )
-        return (arm.ipcw_ht if estimator.kind.mean is iptw_ht else arm.ipcw)(weights())
-
-    def _crude(self, arm: Arm, estimator: Estimator) -> Risk:
+    def _crude(self, estimator: Estimator, arm: Arm) -> Risk:
         curve = KaplanMeier(self.counted.lives, arm.members, arm.nuisances.data.sampling)
         ends, calibrated = self.follow_up.ends[list(self.periods)], arm.variance == "calibrated"
         values, errors = curve.by(ends, self.restricted, calibrated and bool(self.roles(estimator)))

@@ -1,11 +1,12 @@
 """From the ways of writing a hazard's model to a learner and its design."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from tmlepy.arrays import Floats
 from tmlepy.core.nuisance import CENSORING, OUTCOME, Learned, Model
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.encoded import EncodedData
@@ -16,7 +17,7 @@ from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.features import Features
 from tmlepy.learners.glm import GLM, Mean
 from tmlepy.learners.library import as_learner
-from tmlepy.questions.survival.follow_up import DROPOUT, ENTRY, FollowUp
+from tmlepy.questions.survival.follow_up import DROPOUT, ENTRY, FollowUp, Node
 from tmlepy.questions.survival.hazards import person_periods
 from tmlepy.record import record
 
@@ -54,9 +55,12 @@ def read_hazard(
     if isinstance(learner, GLM) and learner.formula is None:
         return Learned(learner, encoded.features)
     name = {DROPOUT: CENSORING, ENTRY: ENTRY}.get(role, OUTCOME)
-    model = ModelReader(by_period(encoded, follow_up, role), name, (), wider=True).model(
-        learner, extras
-    )
+    node, ends = follow_up.nodes[role], follow_up.ends
+    # People are lost after one period's events, and so before the next.
+    time = np.r_[(follow_up.starts[0] + ends[0]) / 2, ends[:-1]] if role == DROPOUT else ends
+    baseline = BINOMIAL.link((node.happened.sum(axis=1) + 0.5) / (node.at_risk.sum(axis=1) + 1))
+    long = by_period(encoded, node, {time_name(encoded): time, BASELINE: baseline})
+    model = ModelReader(long, name, (), wider=True).model(learner, extras)
     assert isinstance(model, Learned)
     features = model.features
     if isinstance(learner, GLM):
@@ -70,15 +74,16 @@ def read_hazard(
     return Learned(model.learner, features, repeated=len(follow_up.ends))
 
 
-def by_period(encoded: EncodedData, follow_up: FollowUp, role: str) -> EncodedData:
-    """The study with a row for each period of each person, and the period's time as `t`."""
-    node, ends, people = follow_up.nodes[role], follow_up.ends, len(follow_up.time)
-    # People are lost after one period's events, and so before the next.
-    time = np.r_[(follow_up.starts[0] + ends[0]) / 2, ends[:-1]] if role == DROPOUT else ends
-    baseline = BINOMIAL.link((node.happened.sum(axis=1) + 0.5) / (node.at_risk.sum(axis=1) + 1))
+def time_name(encoded: EncodedData) -> str:
+    """What a formula calls the period's time."""
     taken = [*encoded.covariates.columns, *encoded.variables.reserved["treatment"]]
-    columns = {"period_end" if "t" in taken else "t": time, BASELINE: baseline}
-    table = encoded.rows.table.select(np.tile(np.arange(people), len(ends)))
+    return "period_end" if "t" in taken else "t"
+
+
+def by_period(encoded: EncodedData, node: Node, columns: Mapping[str, Floats]) -> EncodedData:
+    """The study with a row for each period of each person, and some `columns` on the periods."""
+    periods, people = node.at_risk.shape
+    table = encoded.rows.table.select(np.tile(np.arange(people), periods))
     table = table.with_columns({name: line.repeat(people) for name, line in columns.items()})
     data = person_periods(encoded.data, node)
     outcome = replace(encoded.outcome, y=data.y, observed=np.ones(len(table), dtype=bool))

@@ -11,12 +11,22 @@ from tmlepy.core.intervention import Intervention
 
 class Piece(NamedTuple):
     """The part of a rule that gives one `arm`: to people with these `weights` and, with `among`,
-    only to those who received that arm."""
+    only to those who received that arm. A change to a dose has a `setting` of its own."""
 
     arm: int
     among: int | None
     weights: Floats
     needs_overlap: bool = True
+    setting: int | None = None
+
+    @property
+    def lines(self) -> list[int]:
+        """Of the hazards: the one that its people were observed on, and then any other."""
+        return [self.arm] if self.setting is None else [self.arm, self.setting]
+
+    def followers(self, data: Data) -> Floats:
+        """The weights of those who received its arm."""
+        return data.assigned[self.arm] * abs(self.weights) * data.sampling.weights
 
     def members(self, data: Data) -> Floats:
         return self.weights if self.among is None else self.weights * data.assigned[self.among]

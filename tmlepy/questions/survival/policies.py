@@ -4,34 +4,34 @@ The residuals are those at the doses received, weighted by the density ratio. Th
 averaged are those at the policy's doses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import field, replace
 from functools import partial
-from itertools import chain, product
+from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.arrays import Floats, Ints
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
-from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, Estimator
+from tmlepy.core.catalogue import DEFAULT_ESTIMATORS
+from tmlepy.core.data import Data
 from tmlepy.core.move import Move
 from tmlepy.core.nuisance import TREATMENT, NuisanceFit
 from tmlepy.core.policy import Moving
-from tmlepy.core.ratio import RATIO, Ratio, Ratios
+from tmlepy.core.ratio import RATIO, Ratios
 from tmlepy.core.support import Gap
 from tmlepy.core.truncation import SMALLEST_PROBABILITY
-from tmlepy.core.variance import Solved
-from tmlepy.inference.calibration import Repair, error_of_weights
+from tmlepy.inference.calibration import error_of_weights
 from tmlepy.inputs.columns import label
-from tmlepy.questions.survival.curve import Curve
+from tmlepy.questions.survival.curve import Product
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.follow_up import DROPOUT, ENTRY
-from tmlepy.questions.survival.pooled import Pooled, Product
+from tmlepy.questions.survival.pieces import Piece
 from tmlepy.questions.survival.results import RiskResults
 from tmlepy.questions.survival.risks import Arm
-from tmlepy.questions.survival.weights import Weights, inverse_weights
+from tmlepy.questions.survival.weights import Weights
 from tmlepy.record import record
 from tmlepy.results.imputation import over_sets, stacked
 from tmlepy.results.policies import PolicyResults
@@ -39,33 +39,25 @@ from tmlepy.results.policies import PolicyResults
 
 @record
 class MovedArm(Arm):
-    """The hazards have the policy's doses on this `line`, where they give the `moved` curve."""
+    """The hazards have the policy's doses on the line of this `setting`."""
 
-    line: int = field(kw_only=True)
-    moved: Curve | None = field(kw_only=True)
-    ratio: Ratio | None = field(kw_only=True)
-
-    def _averaged(self, curve: Curve) -> Curve:
-        return self.moved or curve
+    setting: int = field(kw_only=True)
 
     def _through_treatment(self, totals: Floats, whole: Sequence[Product]) -> Floats | float:
-        dependences = self.ratio.dependences(self.loadings @ totals) if self.ratio else ()
+        ratios = self.nuisances.fits[RATIO]
+        ratio = ratios.each[self.setting - 1] if isinstance(ratios, Ratios) else None
+        dependences = ratio.dependences(self.loadings @ totals) if ratio else ()
         return error_of_weights(dependences, len(self.tilt), one_of_many=len(totals) > 1)
 
     def _through_hazards(
         self,
-        curve: Curve,
-        models: Sequence[Pooled | None],
-        repairs: Sequence[Repair],
-        h: Sequence[Floats] | None,
+        leverages: Sequence[Floats | float],
+        h: Sequence[Floats] = (),
+        residuals: Sequence[Floats] = (),
     ) -> Floats | float:
-        given, received = replace(self, number=self.line), replace(self, tilt=0 * self.tilt)
-        errors = Arm._through_hazards(given, self._averaged(curve), models, repairs, None)
-        return (
-            errors
-            if h is None
-            else errors + Arm._through_hazards(received, curve, models, repairs, h)
-        )
+        given = replace(self, number=self.setting, curves=self.curves[-1:])
+        errors, received = Arm._through_hazards(given, leverages), replace(self, tilt=0 * self.tilt)
+        return errors + Arm._through_hazards(received, leverages, h, residuals) if h else errors
 
 
 @record
@@ -89,59 +81,24 @@ class PolicyRisks(Moving, Risks):
         )
         return [*map(list.__add__, Risks.gaps(self, analysis), moved, strict=True)]
 
+    def pieces(self, rule: int, data: Data) -> list[Piece]:
+        return [one._replace(setting=rule + 1) for one in Risks.pieces(self, rule, data)]
+
+    def arm_class(self, piece: Piece) -> Callable[..., Arm]:
+        return partial(MovedArm, setting=piece.lines[-1])
+
     def weights(self, nuisances: BoundedFits) -> list[Weights]:
-        """Each policy's, in which the ratio takes the place of 1 / g."""
-        if (fit := nuisances.fits.get(RATIO)) is None:
-            return []
-        chances = (NuisanceFit(1 / np.maximum([one], SMALLEST_PROBABILITY)) for one in fit.values)
-        each = (replace(nuisances, fits={**nuisances.fits, TREATMENT: g}) for g in chances)
-        return [inverse_weights(one, self.horizon, 0, None) for one in each]
+        """Each policy's."""
+        rules = range(len(self.moves) if RATIO in nuisances.fits else 0)
+        return [self.weights_of(nuisances, *self.pieces(one, nuisances.data)) for one in rules]
 
-    def truncated(self, nuisances: BoundedFits) -> Flags:
-        return self._cut(self.weights(nuisances))
-
-    def _cut(self, weights: Sequence[Weights]) -> Flags:
-        return np.any([one.truncated & self.nodes[0].at_risk for one in weights], axis=(0, 1))
-
-    def _estimate(
-        self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
-    ) -> list[Solved]:
-        weights = self.weights(nuisances)
-        return [
-            self._of_policies(one, nuisances, weights, analysis.variance_of(one))
-            for one in estimators
-        ]
-
-    def _of_policies(
-        self,
-        estimator: Estimator,
-        nuisances: BoundedFits,
-        weights: Sequence[Weights],
-        variance: str | None,
-    ) -> Solved:
-        sampling, ratios = nuisances.data.sampling, nuisances.fits.get(RATIO)
-        lines, converged = [list[Solved]() for _ in self.populations], True
-        for part, number in product(self.parts, range(len(self.moves))):
-            line, own = number + 1, partial(weights.__getitem__, number)
-            targeted = moved = None
-            if estimator.kind.targets:
-                (targeted, moved), done = part.target(
-                    estimator, nuisances, [0, line], sampling.weights, own()
-                )
-                converged &= done
-            elif estimator.kind.uses_q:
-                moved = part.initial(nuisances, line)
-            ratio = ratios.each[number] if isinstance(ratios, Ratios) else None
-            for found, rows in zip(lines, self.populations, strict=True):
-                basics = nuisances, part.nodes, part.loadings, rows / sampling.mean(rows), variance
-                arm = MovedArm(0, *basics, part.any_cause, line=line, moved=moved, ratio=ratio)
-                found.append(part.reported(part.of_arm(estimator, arm, own, targeted), sampling))
-        solved = replace(
-            Solved.join([*chain(*lines)]), converged=converged, sequential=self.periods[-1] > 0
+    def weights_of(self, nuisances: BoundedFits, piece: Piece) -> Weights:
+        """The ratio takes the place of 1 / g."""
+        ratio = nuisances.fits[RATIO].values[[piece.lines[-1] - 1]]
+        g = NuisanceFit(1 / np.maximum(ratio, SMALLEST_PROBABILITY))
+        return Risks.weights_of(
+            self, replace(nuisances, fits={**nuisances.fits, TREATMENT: g}), piece
         )
-        if variance is None:
-            return replace(solved, curves=None)
-        return replace(solved, truncated=self._cut(weights) if weights else None)
 
 
 class PolicyRiskResults(PolicyResults, RiskResults):

@@ -3,39 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints, running
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.sandwich import ROOMY
 from tmlepy.learners.families import Family
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import ImplicitDesign, gram, invert, leverage
 from tmlepy.learners.newton import GLMSolution, newton
+from tmlepy.questions.survival.curve import Product, added
 from tmlepy.record import record
-
-
-class Product(NamedTuple):
-    """The derivative of the risk by period k in a person's predictor at period t <= k.
-
-    It is `by_end[k] * by_period[t]`, which spares an array over both; None stands for 1.
-    """
-
-    by_end: Floats | None
-    by_period: Floats
-
-    def total(self) -> Floats:
-        """Each person's sum over the periods up to each end."""
-        sums = running(self.by_period)
-        return sums if self.by_end is None else sums * self.by_end
-
-    def loaded(self, loadings: Floats) -> Floats:
-        """Some combinations of those totals."""
-        if self.by_end is None:
-            return loadings @ np.tri(len(self.by_period)) @ self.by_period
-        return loadings @ self.total()
 
 
 @record
@@ -108,7 +87,7 @@ class Baselines(ImplicitDesign):
             else:
                 sums = by_end @ by_period.T
             cells[:, arm % self.n_strata, :ends] += np.tri(ends) * sums
-        people = sum(product.loaded(loadings) for product in products)
+        people = added(product.loaded(loadings) for product in products)
         x = self.features.under(arm).T[self._kept]
         return np.hstack([loadings @ cells.reshape(ends, -1), people @ x.T])
 
@@ -142,7 +121,7 @@ class Written:
         return (eta + offset).reshape(self.periods, -1)
 
     def gradient(self, loadings: Floats, products: Sequence[Product], arm: int) -> Floats:
-        x = self.features.under(arm).T.reshape(len(self.features.x.T), self.periods, -1)
+        x = self._by_period(self.features.under(arm))
         total = np.zeros((len(loadings), len(x)))
         for by_end, by_period in products:
             later = np.zeros((len(loadings), 1))
@@ -152,12 +131,14 @@ class Written:
         return total
 
     def in_period(self, period: int) -> tuple[Floats, Ints]:
-        x = self.features.x.T.reshape(len(self.features.x.T), self.periods, -1)
+        x = self._by_period(self.features.x)
         return x[:, period].T, np.arange(len(x))
 
     def by_person(self, pull: Floats, residuals: Floats) -> Floats:
-        x = self.features.x.T.reshape(len(self.features.x.T), self.periods, -1)
-        return pull @ np.einsum("ptn,tn->pn", x, residuals)
+        return pull @ np.einsum("ptn,tn->pn", self._by_period(self.features.x), residuals)
+
+    def _by_period(self, x: Floats) -> Floats:
+        return x.T.reshape(x.shape[1], self.periods, -1)
 
 
 @record

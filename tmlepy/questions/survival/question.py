@@ -25,12 +25,7 @@ from tmlepy.questions.compared import Compared, needed_for
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.events import Events, by_person, read_events
-from tmlepy.questions.survival.follow_up import (
-    DROPOUT,
-    ENTRY,
-    EVENT,
-    OTHER,
-)
+from tmlepy.questions.survival.follow_up import DROPOUT, ENTRY, EVENT, OTHER
 from tmlepy.questions.survival.hazards import COX
 from tmlepy.questions.survival.kaplan_meier import nelson_aalen
 from tmlepy.questions.survival.models import HazardReader
@@ -137,7 +132,7 @@ class Survival(Question):
         exact: list[str] = []
         whole = all(len(pieces(rule, encoded.data)) == 1 for rule in rules)
         coarse = not np.isin(lives.event_times(times[-1]), follow_up.ends).all()
-        if grid is None and whole and coarse and not (asked.moves or asked.odds):
+        if grid is None and whole and coarse and not (asked.moves or asked.fitted):
             exact = ["unadjusted", *DEFAULT_ESTIMATORS * (not adjusted)]
         risks: Callable[..., Risks] = Risks
         if asked.moves:

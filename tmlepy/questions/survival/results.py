@@ -25,7 +25,6 @@ from tmlepy.questions.survival.every_time import at_every_time
 from tmlepy.questions.survival.hazards import COX_OF_EVENT
 from tmlepy.questions.survival.kaplan_meier import KaplanMeier
 from tmlepy.questions.survival.periods import FEWEST_AT_RISK, later_origin, thinnest
-from tmlepy.questions.survival.pieces import pieces
 from tmlepy.questions.survival.retelling import OfHazards
 from tmlepy.questions.survival.table import screenful
 from tmlepy.questions.survival.weights import uncensored
@@ -113,9 +112,8 @@ class RiskResults(OverTime):
 
     def _kaplan_meier(self, curve: Risks) -> KaplanMeier:
         data = self._analysis.data
-        (piece,) = pieces(curve.rules[0], data)
-        members = data.assigned[piece.arm] * piece.weights * data.sampling.weights
-        return KaplanMeier(curve.counted.lives, members, data.sampling)
+        (piece,) = curve.pieces(0, data)
+        return KaplanMeier(curve.counted.lives, piece.followers(data), data.sampling)
 
     def _at_risk(self, times: Any) -> Any:
         data, lives = self._analysis.data, self._risks.follow_up.lives
@@ -184,8 +182,7 @@ class SurvivalResults(RiskResults, ComparedResults):
     def _behind(self, mean: int) -> tuple[Intervention, float]:
         """The outcome is whether the event came by then, had nobody been censored."""
         risks, data = self._risks, self._analysis.data
-        shape = len(risks.populations), len(risks.parts), len(risks.rules), len(risks.loadings)
-        population, part, rule, time = map(int, np.unravel_index(mean, shape))
+        population, part, rule, time = risks.place(mean)
         curves = (risks.parts[part].initial(self._nuisances, arm) for arm in range(data.n_arms))
         risk = data.own(np.array([curve.risk[risks.periods[time]] for curve in curves]))
         within = risks.rules[rule].within(risks.populations[population])

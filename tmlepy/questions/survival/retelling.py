@@ -14,11 +14,10 @@ from tmlepy.core.nuisance import TREATMENT
 from tmlepy.core.ratio import RATIO
 from tmlepy.errors import count
 from tmlepy.inputs.columns import label
-from tmlepy.questions.survival.curve import Curve
+from tmlepy.questions.survival.curve import Curve, added
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.follow_up import ENTRY
-from tmlepy.questions.survival.pieces import pieces
-from tmlepy.questions.survival.weights import inverse_weights, uncensored
+from tmlepy.questions.survival.weights import uncensored
 from tmlepy.results.explanation import Columns, ExplainedStep, for_each, step, tabled
 from tmlepy.results.retelling import Retelling
 from tmlepy.results.table import Table
@@ -46,8 +45,11 @@ class Told(NamedTuple):
     def stakes(self, curve: Curve) -> list[Floats]:
         """K for each hazard, by period and person."""
         reach = np.triu(np.ones((len(self.loading),) * 2)) * self.loading
-        later, total = reach @ curve.later, reach.sum(axis=1, keepdims=True)
-        return [a * total + b * later for a, b in curve.clever_covariates]
+        ones = np.ones((len(reach), 1))
+        return [
+            added(by * (reach @ (ones if end is None else end)) for end, by in own)
+            for own in curve.stakes
+        ]
 
     @property
     def risk(self) -> Floats:
@@ -65,60 +67,37 @@ class OfHazards(Retelling):
         """Every event time would be too many periods to follow each person through."""
         return replace(super()._textbook, estimand=replace(self.risks, exact=()))
 
-    def _place(self, number: int) -> list[int]:
-        """A mean's population, part, rule and time."""
-        risks = self.risks
-        shape = len(risks.populations), len(risks.parts), len(risks.rules), len(risks.loadings)
-        return [*map(int, np.unravel_index(number, shape))]
-
     def mean_name(self, number: int) -> str:
-        _, part, _, time = self._place(number)
+        _, part, _, time = self.risks.place(number)
         if time < len(self.risks.periods):
             return super().mean_name(number)
         what = "lived" if self.risks.parts[part].complement else "lost"
         return f"share {what}, {self.labels.means[number]}"
 
     def _arms(self, number: int) -> Iterator[tuple[str, Told]]:
-        (population, part, rule, time), data = self._place(number), self.data
+        (population, part, rule, time), data = self.risks.place(number), self.data
         risks, inside = self.risks.parts[part], self.risks.populations[population]
         if len(risks.sizes) > 1:  # It is targeted within the groups of one variable.
             ends = np.cumsum(risks.sizes)
             each = np.split(risks.groups, ends[:-1])
             risks = replace(risks, groups=each[ends.searchsorted(population)])
         nuisances, name = self.nuisances, self.mean_name(number)
-        found = [one for one in pieces(risks.rules[rule], data) if inside @ one.members(data)]
+        found = [one for one in risks.pieces(rule, data) if inside @ one.members(data)]
         size = sum(data.sampling.mean(one.members(data) * inside) for one in found)
         for one in found:
-            lines, factors = [one.arm], {}
-            if RATIO in risks.g_roles:
-                lines, weights = [0, rule + 1], risks.weights(nuisances)[rule]
+            weights, factors = risks.weights_of(nuisances, one), {}
+            if one.setting:
                 factors["r"] = nuisances.fits[RATIO].values[rule]
-            else:
-                bounded = nuisances if one.needs_overlap else nuisances.with_whole_g
-                weights = inverse_weights(bounded, risks.horizon, one.arm, one.among)
-                if TREATMENT in nuisances.fits:
-                    factors["g"] = bounded.propensity[one.arm]
+            elif TREATMENT in nuisances.fits:
+                factors["g"] = nuisances.propensity[one.arm]
             factors["G"] = uncensored(nuisances, one.arm, len(weights.h))
-            members = data.assigned[one.arm] * abs(one.weights) * data.sampling.weights
-            epsilons: list[list[Floats]] = []
-            curves, _ = risks.target(self.estimator, nuisances, lines, members, weights, epsilons)
+            curves, epsilons, _ = risks.target(self.estimator, nuisances, one, weights)
             h = weights.h * data.assigned[one.arm] * one.weights * inside / size
+            stages = risks.initial(nuisances, one.arm), curves[0], curves[-1]
+            share, loading = one.members(data) * inside / size, risks.loadings[time]
             which = f", {'staying on ' * (one.among is not None)}{self.labels.arm(one.arm)}"
-            yield (
-                name + which * (len(found) > 1),
-                Told(
-                    name,
-                    risks,
-                    risks.loadings[time],
-                    risks.initial(nuisances, one.arm),
-                    curves[0],
-                    curves[-1],
-                    factors,
-                    h,
-                    one.members(data) * inside / size,
-                    epsilons,
-                ),
-            )
+            told = Told(name, risks, loading, *stages, factors, h, share, epsilons)
+            yield name + which * (len(found) > 1), told
 
     @cached_property
     def told(self) -> dict[str, Told]:
@@ -237,7 +216,7 @@ class OfHazards(Retelling):
 
     @property
     def _restricted(self) -> bool:
-        return self._place(self.numbers[0])[-1] == len(self.risks.periods)
+        return self.risks.place(self.numbers[0])[-1] == len(self.risks.periods)
 
     def _targeting(self) -> Iterator[ExplainedStep]:
         weighted, ends = self.estimator.submodel.weighted, self.risks.horizon.ends

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints, running
+from tmlepy.arrays import Floats, Ints, running, scaled
 from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.linalg import ImplicitDesign
 from tmlepy.learners.newton import newton
-from tmlepy.questions.survival.curve import Curve
+from tmlepy.questions.survival.curve import Curve, inner
 from tmlepy.questions.survival.follow_up import Node
 from tmlepy.record import record
 
@@ -19,39 +19,50 @@ TOLERANCE = 1e-3
 
 @record
 class Clever(ImplicitDesign):
-    """For the risk by period k, I(t <= k) (a[t] + b[t] later[k]), with a line for each hazard."""
+    """For the risk by period k, I(t <= k) times a sum of terms, each `by_end[k] * by_period[t]`.
 
-    a: Floats
-    b: Floats
-    later: Floats
+    Each `by_period` has a line for each hazard.
+    """
+
+    by_end: Sequence[Floats]
+    by_period: Sequence[Floats]
     aimed: Floats
+
+    @classmethod
+    def of(cls, curve: Curve, h: Floats | float, aimed: Floats) -> Clever:
+        terms, ones = [*zip(*curve.stakes, strict=True)], np.ones((1, 1))
+        by_end = [ones if like[0].by_end is None else like[0].by_end for like in terms]
+        by_period = [scaled(np.array([one.by_period for one in like]), h) for like in terms]
+        return cls(by_end, by_period, aimed)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.a.size, len(self.aimed)
+        return self.by_period[0].size, len(self.aimed)
 
-    def of(self, people: Ints) -> Clever:
-        return Clever(self.a[..., people], self.b[..., people], self.later[:, people], self.aimed)
+    def take(self, people: Ints) -> Clever:
+        by_end = [one if one.size == 1 else one.take(people, axis=-1) for one in self.by_end]
+        return Clever(by_end, [one.take(people, axis=-1) for one in self.by_period], self.aimed)
 
     def times(self, coef: Floats) -> Floats:
-        epsilon = (coef @ self.aimed)[::-1, None]
-        by_a, by_b = epsilon.cumsum(axis=0), running(epsilon * self.later[::-1])
-        return (self.a * by_a[::-1] + self.b * by_b[::-1]).ravel()
+        epsilon = (coef @ self.aimed)[:, None]
+        onward = (running((epsilon * by_end)[::-1])[::-1] for by_end in self.by_end)
+        return inner(self.by_period, onward).ravel()
 
     def __rmatmul__(self, values: Floats) -> Floats:
-        values = values.reshape(self.a.shape)
-        by_a = np.einsum("jtn,jtn->t", self.a, values)
-        by_b = np.einsum("jtn,jtn->tn", self.b, values)
-        return self.aimed @ (by_a.cumsum() + np.einsum("tn,tn->t", self.later, running(by_b)))
+        values = values.reshape(self.by_period[0].shape)
+        totals = (running(np.einsum("jtn,jtn->tn", one, values)) for one in self.by_period)
+        return self.aimed @ inner(self.by_end, totals).sum(axis=1)
 
     def gram(self, weights: Floats) -> Floats:
-        weights, later = weights.reshape(self.a.shape), self.later
-        aa, ab, bb = (
-            running(np.einsum("jtn,jtn,jtn->tn", weights, one, other))
-            for one, other in ((self.a, self.a), (self.a, self.b), (self.b, self.b))
-        )
-        upper = np.triu((aa + ab * later).sum(axis=1)[:, None] + (ab + bb * later) @ later.T)
-        return self.aimed @ (upper + np.triu(upper, 1).T) @ self.aimed.T
+        weights, upper = weights.reshape(self.by_period[0].shape), np.zeros((1, 1))
+        for by_end, by_period in zip(self.by_end, self.by_period, strict=True):
+            totals = (
+                running(np.einsum("jtn,jtn,jtn->tn", weights, by_period, other))
+                for other in self.by_period
+            )
+            earlier = inner(self.by_end, totals)
+            upper = upper + earlier @ np.broadcast_to(by_end, (len(by_end), earlier.shape[1])).T
+        return self.aimed @ (np.triu(upper) + np.triu(upper, 1).T) @ self.aimed.T
 
 
 def target(
@@ -61,42 +72,31 @@ def target(
     weights: Floats,
     aimed: Floats,
     weighted: bool,
-    epsilons: list[Floats] | None = None,
-) -> tuple[Curve, bool]:
+) -> tuple[Curve, list[Floats], bool]:
     """Update one arm's hazards until the `aimed` combinations of its risks have no bias left.
 
     `h` is 1 / (g G), and `weights` are zero in the other arms. A hazard of 0 or 1 stays.
-    Each round's coefficients are added to any list of `epsilons`.
+    It also returns each round's epsilons, and whether they converged.
     """
-    own, current = np.flatnonzero(weights), np.array(curve.hazards)
-    free = (current > 0) & (current < 1)
+    own, initial = np.flatnonzero(weights), np.array(curve.hazards)
+    free = (initial > 0) & (initial < 1)
     y = np.array([node.happened[:, own] for node in nodes], dtype=float).ravel()
     at_risk = np.array([node.at_risk[:, own] for node in nodes]) & free[..., own]
     row_weights = (at_risk * weights[own] * (h[:, own] if weighted else 1)).ravel()
+    epsilons: list[Floats] = []
     if not row_weights.any():
-        return type(curve)(list(current)), True
-    eta = BINOMIAL.link(np.where(free, current, 0.5))
+        return curve, epsilons, True
+    eta = BINOMIAL.link(np.where(free, initial, 0.5))
     # In units of the likelihood, whose weights are not those of the variance.
     settled = TOLERANCE**2 * row_weights.sum() / np.count_nonzero(row_weights)
+    tolerance = settled / max(row_weights.sum(), 1)
     for _ in range(MOST_ROUNDS):
-        curve = type(curve)(list(current))
-        a, b = map(np.array, zip(*curve.clever_covariates, strict=True))
-        if not weighted:
-            a, b = a * h, b * h
-        clever = Clever(a, b, curve.later, aimed)
-        x, offset = clever.of(own), eta[..., own].ravel()
-        root = newton(
-            x,
-            y,
-            row_weights,
-            BINOMIAL,
-            offset=offset,
-            tolerance=settled / max(row_weights.sum(), 1),
-        )
-        if epsilons is not None:
-            epsilons.append(root.coef)
+        clever = Clever.of(curve, 1.0 if weighted else h, aimed)
+        x, offset = clever.take(own), eta.take(own, axis=-1).ravel()
+        root = newton(x, y, row_weights, BINOMIAL, offset=offset, tolerance=tolerance)
+        epsilons.append(root.coef)
         eta += clever.times(root.coef).reshape(eta.shape)
-        np.copyto(current, BINOMIAL.mean(eta), where=free)
+        curve = Curve(list(np.where(free, BINOMIAL.mean(eta), initial)), curve.any_cause)
         if row_weights @ ((y - BINOMIAL.mean(offset)) * (root.eta - offset)) <= 100 * settled:
-            return type(curve)(list(current)), root.converged
-    return type(curve)(list(current)), False
+            return curve, epsilons, root.converged
+    return curve, epsilons, False

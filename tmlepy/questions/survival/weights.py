@@ -20,6 +20,9 @@ class Weights(NamedTuple):
     floor: Floats
 
 
+NO_WEIGHTS = Weights(np.ones((1, 1)), np.zeros((1, 1), dtype=bool), np.zeros(1))
+
+
 def observed(hazards: dict[str, Floats]) -> Floats:
     """G: the chance of not having been lost when each period's events happen.
 

@@ -16,13 +16,7 @@ from tmlepy.questions.base import labelled
 from tmlepy.questions.compared import DIFFERENCES, Compared
 from tmlepy.questions.survival.estimand import Risks
 from tmlepy.questions.survival.events import Events
-from tmlepy.questions.survival.follow_up import (
-    COMPETING,
-    DROPOUT,
-    ENTRY,
-    HAZARD,
-    of_cause,
-)
+from tmlepy.questions.survival.follow_up import COMPETING, DROPOUT, ENTRY, HAZARD, of_cause
 from tmlepy.questions.survival.methods import HazardMethods
 from tmlepy.record import record
 from tmlepy.results.labels import Labels
@@ -122,14 +116,12 @@ class Wording:
         if self.asked.subgroups:
             n_means = len(asked.rules) * len(times) * len(self.risks.parts)
             members, levels, gaps = contrasts.by_subgroup(members, n_means, self.asked.subgroups)
-            more["subgroups"], more["modification"] = (
-                levels,
-                {
-                    gap: name
-                    for gap, name in gaps.items()
-                    if gap.startswith(featured) and not gap.startswith(MEAN_TIMES)
-                },
-            )
+            more["subgroups"] = levels
+            more["modification"] = {
+                gap: name
+                for gap, name in gaps.items()
+                if gap.startswith(featured) and not gap.startswith(MEAN_TIMES)
+            }
         unadjusted = "Aalen-Johansen" if self.risks.competing else "Kaplan-Meier"
         return labelled(
             self.asked.encoded,
