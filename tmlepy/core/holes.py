@@ -7,12 +7,14 @@ counts, never a model's chances: a model that is too smooth would paper over bot
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.learners.linalg import invert
+from tmlepy.record import record
 
 # A run may hold so many followers, who are too few to learn from. It must be longer than
 # chance would make it: its value is the number of followers that it should then have had.
@@ -39,32 +41,67 @@ class Run(NamedTuple):
     plain: bool
 
 
-def runs(
-    lines: Floats, asked: Ints, followed: Flags, clusters: Ints | None, doubt: float = 1
-) -> Iterator[Run]:
-    """Runs along the (covariates, rows) `lines`, judged by the rows that were `asked` to follow.
+@record
+class Sample:
+    """The `lines` in some `rows`, with the work on them that is the same whoever follows."""
 
-    `doubt` multiplies the evidence that a run needs.
-    """
-    followers = int(np.count_nonzero(followed[asked]))
-    if min(followers, len(asked) - followers) < min(EXPECTED.values()) / 2 or not len(lines):
-        return
-    some = asked[:: max(1, min(len(asked) // SEARCHED_ROWS, followers // SEARCHED_FOLLOWERS))]
-    sample, hits = lines if len(some) == lines.shape[1] else lines.take(some, 1), followed[some]
-    if hits.all() or not hits.any():
-        return
-    combined = Combination.of(sample, hits)
-    orderings = np.vstack([sample, *combined(sample)])
-    for number in _suspects(orderings, hits).tolist():
-        # The corner was chosen for being empty, so it must show twice as much.
-        corner = len(combined.pair) > 0 and number == len(orderings) - 1
-        proof = doubt * (1 + corner)
-        if len(some) < len(asked) and not any(_stretches(orderings[number], hits, None, proof)):
-            continue
-        line = lines[number] if number < len(lines) else combined(lines)[number - len(lines)]
-        units = None if clusters is None else clusters[asked]
-        for low, high, sharp in _stretches(line[asked], followed[asked], units, proof):
-            yield Run((line > low) & (line < high), sharp, number < len(lines) or corner)
+    rows: Ints
+    lines: Floats
+
+    @cached_property
+    def order(self) -> Ints:
+        return self.lines.argsort(axis=1)
+
+    @cached_property
+    def centred(self) -> Floats:
+        return self.lines - self.lines.sum(axis=1, keepdims=True) / len(self.rows)
+
+    @cached_property
+    def spreads(self) -> Floats:
+        return np.sqrt(np.vecdot(self.centred, self.centred) / len(self.rows)) + 1e-300
+
+
+class RunSearch:
+    """Searches along the (covariates, rows) `lines`. `doubt` multiplies the evidence needed."""
+
+    def __init__(self, lines: Floats, clusters: Ints | None, doubt: float) -> None:
+        self.lines, self.clusters, self.doubt = lines, clusters, doubt
+        self._last: Sample | None = None
+
+    def _sample(self, rows: Ints) -> Sample:
+        """One arm after another is most often searched in the same rows."""
+        if self._last is None or not np.array_equal(self._last.rows, rows):
+            whole = len(rows) == self.lines.shape[1]
+            self._last = Sample(rows, self.lines if whole else self.lines.take(rows, 1))
+        return self._last
+
+    def runs(self, asked: Ints, followed: Flags) -> Iterator[Run]:
+        """Those that show among the rows that were `asked` to follow."""
+        lines, followed = self.lines, followed[asked]
+        followers = np.count_nonzero(followed)
+        if min(followers, len(asked) - followers) < EXPECTED[0] / 2 or not len(lines):
+            return
+        step = max(1, min(len(asked) // SEARCHED_ROWS, followers // SEARCHED_FOLLOWERS))
+        hits = followed[::step].copy()
+        if np.count_nonzero(hits) in (0, len(hits)):
+            return
+        sample = self._sample(asked[::step])
+        combined = Combination.of(sample, hits)
+        scores = combined(sample.lines)
+        orderings, orders = [*sample.lines, *scores], [*sample.order, *map(np.argsort, scores)]
+        for number in _suspects([hits.take(order) for order in orders]).tolist():
+            # The corner was chosen for being empty, so it must show twice as much.
+            corner = len(combined.pair) > 0 and number == len(orders) - 1
+            proof = self.doubt * (1 + corner)
+            order = orders[number]
+            if step > 1 and not any(_stretches(orderings[number][order], hits[order], None, proof)):
+                continue
+            line = lines[number] if number < len(lines) else combined(lines)[number - len(lines)]
+            order = order if step == 1 else line[asked].argsort()
+            rows = asked[order]
+            units = None if self.clusters is None else self.clusters[rows]
+            for low, high, sharp in _stretches(line[rows], followed[order], units, proof):
+                yield Run((line > low) & (line < high), sharp, number < len(lines) or corner)
 
 
 class Combination(NamedTuple):
@@ -80,28 +117,30 @@ class Combination(NamedTuple):
     corner: Floats
 
     @classmethod
-    def of(cls, lines: Floats, hits: Flags) -> Combination:
-        standard = lines - lines.mean(axis=1, keepdims=True)
-        spreads = np.sqrt(np.einsum("pn,pn->p", standard, standard) / len(hits)) + 1e-300
-        lacking = (hits.mean() - hits) / (hits.std() * len(hits) ** 0.5)
-        z = standard @ lacking / spreads
-        best = np.argsort(-np.abs(z), kind="stable")
+    def of(cls, sample: Sample, hits: Flags) -> Combination:
+        followers = np.count_nonzero(hits)
+        rate = followers / len(hits)
+        lacking = (rate - hits) / math.sqrt(followers * (1 - rate))
+        z = sample.centred.dot(lacking) / sample.spreads
+        best = (-abs(z)).argsort(kind="stable")
         best = best[: min(MOST_COMBINED, len(hits) // ROWS_PER_COMBINED)]
-        toward, z = np.where(z[best] < 0, -1, 1) / spreads[best], np.abs(z[best])
+        z = z[best]
+        toward, z = np.where(z < 0, -1, 1) / sample.spreads[best], abs(z)
         found = cls(best[:0], z[:0], best[:0], z[:0], z[:0])
         if len(best) < 2 or z[0] < LEAST_Z:
             return found
-        standard, clear = standard[best] * toward[:, None], z > LEAST_Z
-        if clear[1]:
-            slopes = invert(standard[clear] @ standard[clear].T) @ z[clear] * toward[clear]
-            found = found._replace(columns=best[clear], slopes=slopes)
-        products = np.triu((standard * lacking) @ standard.T, 1)
-        evidence = np.where(products > LEAST_Z_OF_PRODUCT, products + z + z[:, None], 0)
-        if not evidence.any():
+        standard = sample.centred[best]
+        standard *= toward[:, None]
+        if (clear := np.count_nonzero(z > LEAST_Z)) > 1:
+            inverse = invert(standard[:clear].dot(standard[:clear].T))
+            found = cls(best[:clear], inverse.dot(z[:clear]) * toward[:clear], *found[2:])
+        products = (standard * lacking).dot(standard.T)
+        pairs = np.argwhere(products > LEAST_Z_OF_PRODUCT).tolist()
+        if not (pairs := [(one, other) for one, other in pairs if one < other]):
             return found
-        two = list(divmod(int(evidence.argmax()), len(best)))
-        corner = _emptiest_corner(lines[best[two]] * toward[two, None], hits)
-        return found._replace(pair=best[two], toward=toward[two], corner=corner)
+        two = list(max(pairs, key=lambda pair: products[pair] + z[pair[1]] + z[pair[0]]))
+        corner = _emptiest_corner(sample.lines[best[two]] * toward[two, None], hits)
+        return cls(found.columns, found.slopes, best[two], toward[two], corner)
 
     def __call__(self, lines: Floats) -> list[Floats]:
         found: list[Floats] = []
@@ -116,7 +155,10 @@ class Combination(NamedTuple):
 
 def _emptiest_corner(pair: Floats, hits: Flags) -> Floats:
     """The point with most rows, and no follower, beyond it in both lines."""
-    first, second = pair[:, hits]
+    followers = pair.compress(hits, axis=1)
+    # A follower far toward the corner hides most of the others, which then need no sorting.
+    far = followers[:, [(followers[0] + followers[1]).argmax()]]
+    first, second = followers.compress(np.logical_or(*(followers >= far)), axis=1)
     order = np.lexsort((-second, -first))
     highest = np.maximum.accumulate(second[order])
     rises = np.flatnonzero(highest[1:] > highest[:-1])
@@ -124,7 +166,7 @@ def _emptiest_corner(pair: Floats, hits: Flags) -> Floats:
         return pair.max(axis=1)
     corners = np.array([first[order[rises + 1]], highest[rises]])
     beyond = (pair[0] > corners[0, :, None]) & (pair[1] > corners[1, :, None])
-    return corners[:, np.count_nonzero(beyond, axis=1).argmax()]
+    return corners[:, beyond.sum(axis=1).argmax()]
 
 
 def _shortest(hits: Flags, expected: float) -> float:
@@ -133,26 +175,26 @@ def _shortest(hits: Flags, expected: float) -> float:
     return max(expected / -math.log1p(-rate), LEAST_HOLE * len(hits), expected)
 
 
-def _suspects(orderings: Floats, hits: Flags) -> Ints:
-    """The orderings that have a long enough run, if ties are taken in any order."""
+def _suspects(orderings: list[Flags]) -> Ints:
+    """Those orderings of the followers that have a long enough run, with ties in any order."""
+    hits = orderings[0]
     walled = np.ones((len(orderings), len(hits) + 2), dtype=bool)
-    walled[:, 1:-1] = hits[orderings.argsort(axis=1)]
-    places = np.flatnonzero(walled).reshape(len(orderings), -1)
+    walled[:, 1:-1] = orderings
+    places = walled.ravel().nonzero()[0].reshape(len(orderings), -1)
     long = [
         (places[:, strays + 1 :] - places[:, : -strays - 1]).max(axis=1, initial=0)
         > _shortest(hits, expected)
         for strays, expected in EXPECTED.items()
     ]
-    return np.flatnonzero(np.any(long, axis=0))
+    return np.logical_or.reduce(long).nonzero()[0]
 
 
 def _stretches(
     line: Floats, hits: Flags, clusters: Ints | None, proof: float
 ) -> Iterator[tuple[float, float, bool]]:
-    """The values between which each run lies, and whether it is a hole."""
-    order, rows = line.argsort(), len(line)
-    line, hits = line[order], hits[order]
-    marks, before = np.r_[-np.inf, line[hits], np.inf], np.r_[0, hits.cumsum()]
+    """Along a sorted line: the values between which each run lies, and whether it is a hole."""
+    rows = len(line)
+    marks = np.concatenate([[-np.inf], line.compress(hits), [np.inf]])
     starts, ends = (np.asarray(line.searchsorted(marks, side)) for side in ("right", "left"))
 
     def rate(start: int, end: int) -> float:
@@ -161,22 +203,23 @@ def _stretches(
             return np.inf
         start = int(line.searchsorted(line[max(start, 0)], "left"))
         end = int(line.searchsorted(line[min(end, rows) - 1], "right"))
-        return (before[end] - before[start]) / (end - start)
+        return np.count_nonzero(hits[start:end]) / (end - start)
 
-    in_holes = np.zeros(rows, dtype=bool)
+    in_holes, overall = np.zeros(rows, dtype=bool), rate(0, rows)
     for strays, expected in EXPECTED.items():
         shortest, step = _shortest(hits, proof * expected), strays + 1
-        for place in np.flatnonzero(ends[step:] - starts[:-step] >= shortest).tolist():
+        for place in (ends[step:] - starts[:-step] >= shortest).nonzero()[0].tolist():
             start, end = int(starts[place]), int(ends[place + step])
-            if in_holes[start:end].mean() > 0.7:  # A hole again, with a rim of followers.
+            # A hole again, with a rim of followers.
+            if np.count_nonzero(in_holes[start:end]) / (end - start) > 0.7:
                 continue
             worth: float = end - start
             if clusters is not None:
-                worth /= _design_effect(line, hits, clusters[order], slice(start, end))
+                worth /= _design_effect(line, hits, clusters, slice(start, end))
             half = (end - start) // 2
             beside = min(rate(start - half, start), rate(end, end + half))
             # On a slope the run would have had fewer followers than the rows beside it.
-            sharp = worth * beside * np.clip(beside / rate(0, rows), 0.5, 1) >= proof * expected
+            sharp = worth * beside * min(max(beside / overall, 0.5), 1) >= proof * expected
             thin = (start == 0 or end == rows) and end - start >= LEAST_THIN_END * rows
             if worth >= shortest and (sharp or (thin and strays <= MOST_IN_THIN_END)):
                 in_holes[start:end] |= sharp

@@ -10,7 +10,7 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.data import Data
-from tmlepy.core.holes import LEAST_THIN_END, Run, runs
+from tmlepy.core.holes import LEAST_THIN_END, Run, RunSearch
 from tmlepy.designs.sampling import Sampling
 from tmlepy.learners.features import Features
 from tmlepy.record import record
@@ -71,30 +71,31 @@ class Support:
     scores: Sequence[Floats] = field(default=(), kw_only=True)
 
     @cached_property
-    def _lines(self) -> Floats:
-        """The covariates and, since a first level has no dummy, the sum of each category's."""
+    def _search(self) -> RunSearch:
+        """Along the covariates and, since a first level has no dummy, the sum of each category's."""
         lines, categories = self.features.x.T[1:], dict[str, list[int]]()
         for number, name in enumerate(self.features.columns.names[1:]):
             if level := re.fullmatch(r"([^:]*)\[T\.[^:]*\]", name):
                 categories.setdefault(level[1], []).append(number)
         sums = [lines[own].sum(axis=0) for own in categories.values() if len(own) > 1]
-        return np.vstack([lines, *sums, *self.scores]) if sums or self.scores else lines
+        lines = np.vstack([lines, *sums, *self.scores]) if sums or self.scores else lines
+        # Imputed values pile up on their donors', which lengthens runs by chance.
+        doubt = min(1 / max(1 - self.sampling.copied, 0.1) ** 2, MOST_DOUBT)
+        return RunSearch(lines, self.sampling.clusters, doubt)
 
     def gaps(
         self, following: Following, among: Flags | None = None, groups: Sequence[Floats] = ()
     ) -> list[Gap]:
         """Search all the rows `among` some, and then each subgroup of them."""
         followed = following.stayed >= following.steps
-        asked = np.ones(len(followed), dtype=bool) if among is None else among
+        everyone = np.ones(len(followed), dtype=bool)
+        asked = everyone if among is None else among
         counted = asked if following.ended is None else asked & (followed | ~following.ended)
-        # Imputed values pile up on their donors', which lengthens runs by chance.
-        doubt = min(1 / max(1 - self.sampling.copied, 0.1) ** 2, MOST_DOUBT)
         found: dict[bool, list[Run]] = {True: [], False: []}
-        for inside in [np.ones(1, dtype=bool), *(group > 0 for group in groups)]:
-            rows = np.flatnonzero(counted & inside)
-            for run in runs(self._lines, rows, followed, self.sampling.clusters, doubt):
+        for inside in [everyone, *(group > 0 for group in groups)]:
+            for run in self._search.runs((counted & inside).nonzero()[0], followed):
                 found[run.sharp].append(run._replace(rows=run.rows & inside))
-        gaps, left = [], np.ones(len(followed), dtype=bool)
+        gaps, left = [], everyone
         for sharp, own in found.items():
             if own and (members := np.any([run.rows for run in own], axis=0) & left).any():
                 mass, left = members * following.unknown(members & asked), ~members
@@ -112,7 +113,9 @@ class ArmSupport(Support):
 
     @cached_property
     def moved(self) -> list[list[Gap]]:
-        """For rows that are set to each arm."""
+        """For rows that are set to each arm. In a trial, only chance keeps anyone from one."""
+        if self.data.randomized:
+            return self.staying
         return [self.gaps(Following(rows > 0), None, self.groups) for rows in self.data.received]
 
     @cached_property
