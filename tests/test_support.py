@@ -52,6 +52,39 @@ def test_a_hole_widens_every_column_and_is_named(words):
     assert "widened" in res.methods_text()
 
 
+TRIALS = {
+    "tmle": lambda d, **k: tp.tmle("Y ~ A | W", d, **k),
+    "survival": lambda d, **k: tp.survival("Surv(time, status) ~ A | W", d, times=1, **k),
+    "longitudinal": lambda d, **k: tp.longitudinal("Y ~ A | W", d, **k),
+}
+
+
+@pytest.mark.parametrize("question", TRIALS)
+def test_in_a_trial_a_stretch_without_an_arm_is_chance_but_one_without_outcomes_is_not(question):
+    rng, place = np.random.default_rng(0), np.arange(400)
+    y, a = rng.integers(2, size=(2, 400))
+    a[100:125] = 0
+    data = pd.DataFrame({"W": place / 400, "A": a, "Y": y, "time": 1.0, "status": y})
+
+    def found(data, **design):
+        res = TRIALS[question](data, **design).fit("glm")
+        return "without support" in str(res.summary()) or "widened" in res.methods_text()
+
+    assert found(data)
+    assert not found(data, design=tp.Randomized(0.5))
+    assert not found(data, design=tp.Randomized())
+    lost = data.copy()
+    lost.loc[place > 320, ["Y", "time", "status"]] = np.nan, 0.5, 0
+    assert found(lost, design=tp.Randomized(0.5))
+
+
+def test_a_design_that_all_but_denies_an_arm_to_some_is_still_searched():
+    data, _ = cohort(HOLES["age at least 71"])
+    data["chance"] = np.where(data["age"] > 70, 0.001, expit(0.4 * data["W"]))
+    with pytest.warns(tp.TmlepyWarning, match="age at least 71"):
+        tp.tmle(FORMULA, data, design=tp.Randomized("chance")).fit("glm")
+
+
 def test_a_few_exceptions_do_not_close_a_hole():
     data, truth = cohort(HOLES["age at least 71"])
     data.loc[data.index[data["age"] > 72][:4], "A"] = 1

@@ -76,8 +76,9 @@ class Analysis:
         return self.estimand.event_counts(self.data, self._followers)
 
     def arm_support(self, groups: Sequence[Floats] = ()) -> ArmSupport:
+        data, sampling = self.data, self.data.sampling
         return ArmSupport(
-            self.covariates, self.data.sampling, self.data, groups, scores=self.scores
+            self.covariates, sampling, data, groups, sampling.randomized, scores=self.scores
         )
 
     @cached_property

@@ -110,11 +110,12 @@ class ArmSupport(Support):
 
     data: Data
     groups: Sequence[Floats] = ()
+    randomized: bool = False
 
     @cached_property
     def moved(self) -> list[list[Gap]]:
         """For rows that are set to each arm. In a trial, only chance keeps anyone from one."""
-        if self.data.randomized:
+        if self.randomized:
             return self.staying
         return [self.gaps(Following(rows > 0), None, self.groups) for rows in self.data.received]
 

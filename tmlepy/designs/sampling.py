@@ -29,6 +29,8 @@ class Sampling:
     counted: Sequence[Totals] = ()
     # The share of values that imputation copied from other rows.
     copied: float = 0.0
+    # Whether a trial's design gave everyone a fair chance of each arm.
+    randomized: bool = False
 
     @classmethod
     def of(

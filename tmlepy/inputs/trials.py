@@ -28,6 +28,8 @@ UNBALANCED = 0.01
 ALIKE = (0.001, 0.5)
 # No two allocations in use are closer than this, so a smaller spread is unfinished blocks.
 LEAST_DIFFERENCE = 0.04
+# Where some people's chance of an arm is smaller, the design itself can leave them without support.
+FAIR_CHANCE = 0.05
 
 
 @record
@@ -116,7 +118,8 @@ def read_trial(encoded: EncodedData) -> EncodedData:
             group = np.unique(np.vstack([group, allocation.values]), axis=1, return_inverse=True)[1]
         uniform = not np.ptp(allocation.values, axis=1).any()
         trial = Trial(design, allocation, uniform, unit, group.ravel())
-    rows = encoded.rows.noting(trial.note)
+    fair = uniform or allocation is None or allocation.values.min() >= FAIR_CHANCE
+    rows, sampling = encoded.rows.noting(trial.note), replace(sampling, randomized=bool(fair))
     return replace(encoded, rows=rows, data=replace(data, sampling=sampling), trial=trial)
 
 

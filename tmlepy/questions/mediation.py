@@ -242,13 +242,15 @@ class Mediation(Staged):
         before = analysis.arm_support()
         # An arm must also have rows with the mediators that the other arm gives. Known odds
         # come with no design to search.
-        later = replace(before, features=odds.features) if isinstance(odds, Learned) else before
+        later = before
+        if isinstance(odds, Learned):
+            later = replace(before, features=odds.features, randomized=False)
         crossed = replace(Intervention.static(other), among=base).gaps(later)
         found = [before.moved[base], before.moved[other], crossed + before.moved[base]]
         found += [one.gaps(later) for one in self._exposed]
         if self.mediator is None:
             return found
-        return found + replace(before, data=self._joint(analysis.data)).moved
+        return found + replace(before, data=self._joint(analysis.data), randomized=False).moved
 
     def nuisances(self, data: Data) -> dict[str, Nuisance]:
         usual = usual_nuisances(data)

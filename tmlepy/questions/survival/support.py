@@ -34,7 +34,8 @@ class FollowUpSupport:
             following = Following(
                 stayed, end + 1, (self.follow_up.status != CENSORED) & (stayed > 0)
             )
-            late = self.support.gaps(following, rows if stays else None, self.groups)
+            among = rows if stays or self.support.randomized else None
+            late = self.support.gaps(following, among, self.groups)
             self.found[key] = late + self._early(end, arm)
         return self.found[key]
 
