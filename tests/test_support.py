@@ -54,7 +54,7 @@ def test_a_hole_widens_every_column_and_is_named(words):
 
 TRIALS = {
     "tmle": lambda d, **k: tp.tmle("Y ~ A | W", d, **k),
-    "survival": lambda d, **k: tp.survival("Surv(time, status) ~ A | W", d, times=1, **k),
+    "survival": lambda d, **k: tp.survival("Surv(time, status) ~ A | W", d, times=2, **k),
     "longitudinal": lambda d, **k: tp.longitudinal("Y ~ A | W", d, **k),
 }
 
@@ -62,13 +62,14 @@ TRIALS = {
 @pytest.mark.parametrize("question", TRIALS)
 def test_in_a_trial_a_stretch_without_an_arm_is_chance_but_one_without_outcomes_is_not(question):
     rng, place = np.random.default_rng(0), np.arange(400)
-    y, a = rng.integers(2, size=(2, 400))
-    a[100:125] = 0
-    data = pd.DataFrame({"W": place / 400, "A": a, "Y": y, "time": 1.0, "status": y})
+    y, a = rng.integers(2, size=400), place % 2
+    a[100:150] = 0
+    data = pd.DataFrame({"W": place / 400, "A": a, "Y": y, "status": y})
+    data["time"] = np.where(y, rng.integers(1, 3, 400), 2.0)
 
     def found(data, **design):
         res = TRIALS[question](data, **design).fit("glm")
-        return "without support" in str(res.summary()) or "widened" in res.methods_text()
+        return "No kind of person" not in support(res).to_string()
 
     assert found(data)
     assert not found(data, design=tp.Randomized(0.5))

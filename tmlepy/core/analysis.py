@@ -90,7 +90,7 @@ class Analysis:
     def _unsupported(self) -> Floats:
         return shares(self.gaps, self.data.sampling)
 
-    @property
+    @cached_property
     def widened(self) -> bool:
         """Whether intervals allow for people without support."""
         return self.variance == "calibrated" and bool(self.roles and self._unsupported.any())
@@ -283,16 +283,17 @@ class Analysis:
             return means
         unseen = self.event_counts.unseen_variance(solved.exact)
         chained = solved.sequential and self.estimand.refits
-        return means.widened(
-            unseen + missed_variance(solved.values, solved.noise, self._event_weight, chained)
-        )
+        each = zip(solved.values.tolist(), solved.noise, strict=True)
+        missed = [missed_variance(*mean, self._event_weight, chained) for mean in each]
+        return means.widened(unseen + missed)
 
     @cached_property
     def _event_weight(self) -> float:
         """How much less than the other rows events weigh, as they do in a case-control study."""
-        weights, events = self.data.sampling.weights, self.data.observed & (self.data.y != 0)
-        if not (self.data.binary and events.any() and np.ptp(weights)):
+        data, weights = self.data, self.data.sampling.weights
+        if data.sampling.unweighted or not data.binary:
             return 1.0
-        own = weights[events]
+        if not len(own := weights[data.observed & (data.y != 0)]):
+            return 1.0
         ratio = float(own @ own / max(own.sum(), 1e-300) / (weights @ weights / weights.sum()))
         return ratio if ratio < 0.5 else 1.0

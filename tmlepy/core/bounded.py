@@ -58,8 +58,11 @@ class BoundedFits:
     @cached_property
     def untruncated(self) -> Floats:
         """The probability of receiving each arm and being observed."""
-        product = reduce(np.multiply, self._factors() or [np.ones(1)])
-        return np.broadcast_to(product, self.data.assigned.shape)
+        product, shape = (
+            reduce(np.multiply, self._factors() or [np.ones(1)]),
+            self.data.assigned.shape,
+        )
+        return product if product.shape == shape else np.broadcast_to(product, shape)
 
     @cached_property
     def floor(self) -> Floats:

@@ -97,8 +97,11 @@ class Estimand(ABC):
         return self.q_roles * estimator.kind.uses_q + self.g_roles * estimator.kind.uses_g
 
     def event_counts(self, data: Data, followers: Flags) -> EventCounts:
-        events = (followers & (data.y != 0)).sum(axis=1)
-        return EventCounts(followers.sum(axis=1), events, data.binary and self.of_outcome)
+        outcomes, events = (
+            np.array([np.count_nonzero(rows) for rows in lines])
+            for lines in (followers, followers & (data.y != 0))
+        )
+        return EventCounts(outcomes, events, data.binary and self.of_outcome)
 
     def check(self, estimator: Estimator, data: Data) -> None:
         """Refuse an estimator, or an option of it, that does not answer this question."""

@@ -5,7 +5,7 @@ Their standard errors are in `variance`.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -83,8 +83,13 @@ def aiptw(mean: MeanOutcome) -> MeanEstimate:
 
 
 def _augmented(mean: MeanOutcome, fitted: Sequence[FittedStage]) -> MeanEstimate:
-    residuals = sum(padded(stage.residual, mean.sampling.n_rows) for stage in fitted)
-    return MeanEstimate(mean, _plug_in(mean, fitted).total + residuals, mean.share, fitted, True)
+    total = _plug_in(mean, fitted).total + residuals(fitted, mean.sampling.n_rows)
+    return MeanEstimate(mean, total, mean.share, fitted, True)
+
+
+def residuals(fitted: Sequence[FittedStage], rows: int) -> Floats:
+    """Each row's weighted residuals, summed over the stages."""
+    return reduce(np.add, (padded(stage.residual, rows) for stage in fitted))
 
 
 def sdr(mean: MeanOutcome) -> MeanEstimate:
@@ -142,7 +147,7 @@ def _target(
     rows, parts = len(stages[0].y), []
     for number, one in enumerate(stages):
         y, q = (steps.scale(values, one.initial.bounds) for values in (one.y, one.q))
-        x, h = basis[:, [number], :rows], scaled(one.stage.h, emphasis[number, :rows])
+        x, h = basis[:, number, None, :rows], scaled(one.stage.h, emphasis[number, :rows])
         # H is a covariate, or else a weight. Either way, the score is H (Y - Q*).
         x, weights = (
             (x, one.stage.received * h) if submodel.weighted else (x * h, one.stage.received)

@@ -9,7 +9,7 @@ import numpy as np
 from tmlepy.arrays import Floats, over_lines
 from tmlepy.core import steps
 from tmlepy.designs.sampling import Sampling
-from tmlepy.learners.families import BINOMIAL, GAUSSIAN
+from tmlepy.learners.families import BINOMIAL, GAUSSIAN, Family
 from tmlepy.learners.linalg import gram, invert, leverage
 from tmlepy.record import record
 
@@ -27,6 +27,10 @@ class Submodel(NamedTuple):
     single: bool = False
     weighted: bool = False
     linear: bool = False
+
+    @property
+    def family(self) -> Family:
+        return GAUSSIAN if self.linear else BINOMIAL
 
     def clipped(self, q: Floats, clipping: float) -> Floats:
         """A logit needs Q away from 0 and 1."""
@@ -55,47 +59,52 @@ class Part(NamedTuple):
     covariates: Floats
     weights: Floats
 
+    def filled(self) -> Part:
+        """With a covariate in every cell, where one stood for many."""
+        shape = len(self.covariates), *self.initial.shape
+        if self.covariates.shape == shape:
+            return self
+        return self._replace(covariates=np.full(shape, self.covariates))
+
+    @property
+    def design(self) -> Floats:
+        """The covariates, as (epsilons, cells)."""
+        return self.covariates.reshape(len(self.covariates), -1)
+
+    def seen(self, sampling: Sampling) -> Part:
+        """The observed cells alone, in one line."""
+        cells = (self.weights != 0).ravel().nonzero()[0]
+        return Part(
+            self.y.take(cells % len(self.y) if len(self.weights) > 1 else cells),
+            self.initial.take(cells),
+            self.design.take(cells, axis=1),
+            sampling.weighted(self.weights).take(cells),
+        )
+
+    def score(self, q: Floats, sampling: Sampling) -> Floats:
+        """For each epsilon, the sum that a targeted `q` makes zero."""
+        residuals = self.y - q
+        residuals *= sampling.weighted(self.weights)
+        return self.design.dot(residuals.ravel())
+
 
 def fluctuate(parts: Sequence[Part], sampling: Sampling, submodel: Submodel) -> list[Update]:
     """Fit the epsilons that the parts share, and update each part."""
-    parts = [
-        part._replace(covariates=np.broadcast_to(x, (len(x), *part.initial.shape)))
-        if (x := part.covariates).shape[1:] != part.initial.shape
-        else part
-        for part in parts
-    ]
+    parts = [part.filled() for part in parts]
     y, initial, h, weights = (
         own[0] if len(own) == 1 else np.concatenate(own, axis=-1)
-        for own in zip(*(_seen(part, sampling) for part in parts), strict=True)
+        for own in zip(*(part.seen(sampling) for part in parts), strict=True)
     )
-    epsilon: Floats = np.zeros(len(h))
-    converged = True
-    if len(y):
-        epsilon = steps.epsilon(y, initial, h, weights, submodel.linear)
-        scores = h @ (weights * (y - steps.update(initial, h, epsilon, submodel.linear)))
-        converged = bool((abs(scores) <= SOLVED * (abs(h) @ weights)).all())
-    return [
-        Update(
-            part,
-            submodel,
-            epsilon,
-            steps.update(part.initial, part.covariates, epsilon, submodel.linear),
-            converged,
-        )
-        for part in parts
+    epsilon = steps.epsilon(y, initial, h, weights, submodel.linear) if len(y) else np.zeros(len(h))
+    targeted = [
+        steps.update(one.initial, one.covariates, epsilon, submodel.linear) for one in parts
     ]
-
-
-def _seen(part: Part, sampling: Sampling) -> Part:
-    """The observed cells alone, in one line."""
-    seen = np.flatnonzero(part.weights != 0)
-    rows = seen % len(part.y) if len(part.weights) > 1 else seen
-    return Part(
-        part.y[rows],
-        part.initial.ravel()[seen],
-        part.covariates.reshape(len(part.covariates), -1).take(seen, axis=1),
-        part.weights.ravel()[seen] * sampling.weights[rows],
-    )
+    scores = sum(one.score(q, sampling) for one, q in zip(parts, targeted, strict=True))
+    converged = bool((abs(scores) <= SOLVED * abs(h).dot(weights)).all())
+    return [
+        Update(part, submodel, epsilon, q, converged)
+        for part, q in zip(parts, targeted, strict=True)
+    ]
 
 
 @record
@@ -110,16 +119,16 @@ class Update:
 
     @property
     def shift(self) -> Floats:
-        return np.einsum("j,jkn->kn", self.epsilon, self.part.covariates)
+        return self.epsilon.dot(self.part.design).reshape(self.targeted.shape)
 
     @cached_property
     def slope(self) -> Floats:
         """The derivative of the targeted fit in its linear predictor."""
-        return np.ones((1, 1)) if self.submodel.linear else self.targeted * (1 - self.targeted)
+        return self.submodel.family.slope(self.targeted)
 
     def moved(self, q: Floats) -> Floats:
         """Other predictions for the same lines and rows, after the same update."""
-        family = GAUSSIAN if self.submodel.linear else BINOMIAL
+        family = self.submodel.family
         return family.mean(family.link(q) + self.shift)
 
 
@@ -130,16 +139,15 @@ def residual_weights(
     fits, and each row's leverage. The weight tends to H where g is right and not truncated."""
     seen, by_epsilon = [], 0.0
     for update, by_q in zip(updates, by_targeted, strict=True):
-        _, _, covariates, weights = update.part
-        slope = sampling.weighted(update.slope)
-        by_epsilon += np.einsum("jkn,skn->sj", covariates, by_q * slope)
-        x = np.einsum("jkn,kn->jn", covariates, weights != 0).T
-        seen.append((x, over_lines(weights * slope)))
+        part, slope = update.part, sampling.weighted(update.slope)
+        by_epsilon += (by_q * slope).reshape(len(by_q), -1).dot(part.design.T)
+        x = part.covariates if len(part.weights) == 1 else part.covariates * (part.weights != 0)
+        seen.append((over_lines(x).T, over_lines(part.weights * slope)))
     inverse = invert(reduce(np.add, (gram(*own) for own in seen)))
-    direction = by_epsilon @ inverse
+    direction = np.dot(by_epsilon, inverse)
     return [
         (
-            np.einsum("sj,jkn->skn", direction, one.part.covariates) * one.part.weights,
+            direction.dot(one.part.design).reshape(-1, *one.targeted.shape) * one.part.weights,
             leverage(*own, sampling, inverse),
         )
         for one, own in zip(updates, seen, strict=True)

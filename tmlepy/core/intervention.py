@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints, scaled
+from tmlepy.arrays import Flags, Floats, Ints, over_lines, scaled
 from tmlepy.core import steps
 from tmlepy.core.bounded import WEIGHTING, BoundedFits
 from tmlepy.core.data import Data
@@ -96,7 +96,7 @@ class Intervention:
 
     def followers(self, data: Data) -> Flags:
         """The rows whose observed outcomes bear on this mean; none, if its population is empty."""
-        rows = (self.chances(data) * data.received[self.arms]).sum(axis=0) > 0
+        rows = over_lines(scaled(data.received[self.arms], self.chances(data))) > 0
         if self.among is None and self.population is None:
             return rows
         inside = True if self.population is None else self.population > 0
@@ -121,7 +121,7 @@ class Intervention:
                 staying = staying + rule
             else:
                 found += [gap.times(rule) for gap in find(arm, False)]
-            if np.any(staying):
+            if np.count_nonzero(staying):
                 found += [gap.times(staying * data.assigned[arm]) for gap in find(arm, True)]
         return [gap.times(self.share(data)) for gap in found]
 
@@ -211,7 +211,7 @@ class ArmWeighting(Weighting):
 
     def dependences(self, by_log_g: Sequence[Floats]) -> Iterator[Dependence]:
         one, nuisances, arms = self.intervention, self.nuisances, self.intervention.arms
-        fits = {role: fit for role in WEIGHTING if (fit := nuisances.fits.get(role)) and fit.glm}
+        fits = {role: nuisances.fits[role] for role in self._log_slopes}
         (by_moving,), by_staying = by_log_g, None
         some_stay = one.among is not None or one.stay_as_observed is not None
         if fits and some_stay and len(parts := self._parts) > 1:
@@ -219,13 +219,25 @@ class ArmWeighting(Weighting):
             by_moving = by_log_g[0] * (moving / np.where(moving + staying, moving + staying, 1))
             by_staying = by_log_g[0] - by_moving
         for role, fit in fits.items():
-            by_log = np.zeros((len(by_moving), *fit.values.shape))
-            np.copyto(by_log[:, arms], by_moving, where=~nuisances.truncated[arms])
+            derivative = np.zeros((len(by_moving), *fit.values.shape))
+            np.multiply(by_moving, self._log_slopes[role], out=derivative[:, arms])
             if role == TREATMENT and one.among is not None:
-                by_log[:, one.among] -= by_moving.sum(axis=1)
+                derivative[:, one.among] -= by_moving.sum(axis=1) / (fit.values[one.among] + 1e-300)
             if role == TREATMENT and isinstance(one, InOverlap):
-                by_log -= by_moving.sum(axis=1)[:, None] / fit.values / (1 / fit.values).sum(axis=0)
+                inverse = 1 / fit.values
+                derivative -= by_moving.sum(axis=1)[:, None] * (inverse**2 / inverse.sum(axis=0))
             if role == CENSORING and by_staying is not None:
-                by_log[:, arms] += by_staying * (nuisances.observed == fit.values)[arms]
-            by_log /= fit.values + 1e-300
-            yield fit.dependence(by_log)
+                free = nuisances.observed == fit.values
+                derivative[:, arms] += by_staying * (free / (fit.values + 1e-300))[arms]
+            yield fit.dependence(derivative)
+
+    @cached_property
+    def _log_slopes(self) -> dict[str, Floats]:
+        """The derivative of log g in each of its factors that is a GLM's: 0 where g was cut."""
+        arms, fits = self.intervention.arms, self.nuisances.fits
+        free = ~self.nuisances.truncated[arms]
+        return {
+            role: free / (fits[role].values[arms] + 1e-300)
+            for role in WEIGHTING
+            if role in fits and fits[role].glm
+        }

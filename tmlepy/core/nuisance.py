@@ -138,8 +138,10 @@ class NuisanceFit:
         assert self.glm is not None
         if not self.steps:
             return Dependence(self.glm, derivative, lines)
-        whole: Floats = np.zeros((len(derivative), *self.values.shape))
-        whole[:, lines] = derivative
+        whole, shape = derivative, (len(derivative), *self.values.shape)
+        if derivative.shape != shape or lines != ALL_LINES:
+            whole = np.zeros(shape)
+            whole[:, lines] = derivative
         return Dependence(self.glm, reduce(lambda lines, step: step(lines), self.steps, whole))
 
     def select(self, lines: Ints, complement: Flags | bool = False) -> NuisanceFit:

@@ -77,7 +77,7 @@ def update(q: Any, h: Any, epsilon: Any, linear: bool = False) -> Floats:
     [0.75, 0.9]
     """
     q, epsilon, family = np.asarray(q), np.atleast_1d(epsilon), GAUSSIAN if linear else BINOMIAL
-    shift = epsilon @ np.reshape(h, (len(epsilon), -1))
+    shift = epsilon.dot(np.asarray(h).reshape(len(epsilon), -1))
     return family.mean(family.link(q) + shift.reshape(q.shape))
 
 

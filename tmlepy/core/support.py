@@ -72,7 +72,7 @@ class Support:
 
     @cached_property
     def _search(self) -> RunSearch:
-        """Along the covariates and, since a first level has no dummy, the sum of each category's."""
+        """Along the covariates and, since a first level has no dummy, each category's sum."""
         lines, categories = self.features.x.T[1:], dict[str, list[int]]()
         for number, name in enumerate(self.features.columns.names[1:]):
             if level := re.fullmatch(r"([^:]*)\[T\.[^:]*\]", name):

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, over_lines, padded, scaled
+from tmlepy.arrays import Flags, Floats, over_lines, scaled
 from tmlepy.core.collaborative import Path
-from tmlepy.core.estimators import MeanEstimate, iptw, predictions
+from tmlepy.core.estimators import MeanEstimate, iptw, predictions, residuals
 from tmlepy.core.fluctuation import residual_weights
 from tmlepy.core.nuisance import NuisanceFit
 from tmlepy.core.stage import FittedStage, Initial, MeanOutcome
@@ -173,8 +173,8 @@ def regression_error(
     weighted = first.augmented or first.fitted[0].update is not None
     if variance == "calibrated" or not weighted:
         return _first_order(estimates, loadings, variance == "calibrated", weighted)
-    residuals = [sum(padded(stage.residual, rows) for stage in one.fitted) for one in estimates]
-    return ErrorTerms(over_lines(loadings * np.array(residuals)))
+    each = np.array([residuals(one.fitted, rows) for one in estimates])
+    return ErrorTerms(over_lines(scaled(each, loadings)))
 
 
 def _first_order(

@@ -62,12 +62,12 @@ class Sampling:
         return np.unique(self.clusters, return_index=True)[1]
 
     @cached_property
-    def _unweighted(self) -> bool:
+    def unweighted(self) -> bool:
         return bool((self.weights == 1).all())
 
     def weighted(self, values: Floats) -> Floats:
         """Each row's values times its weight. Without weights, they are not even copied."""
-        return values if self._unweighted else values * self.weights
+        return values if self.unweighted else values * self.weights
 
     def mean(self, values: Floats | Flags) -> Floats:
         """The weighted mean over rows."""
@@ -110,7 +110,7 @@ class Sampling:
 
     @property
     def has_design_df(self) -> bool:
-        return isinstance(self.scheme, Strata | Replicates)
+        return isinstance(self.scheme, (Strata, Replicates))
 
     def design_df(self, influence: Floats) -> Floats:
         """A survey's degrees of freedom for each curve."""
@@ -122,13 +122,11 @@ class Sampling:
         totals = self.totals(influence)
         totals = totals - totals.sum(axis=1, keepdims=True) / self.n_units
         if self.scheme is None:
-            totals *= (self.n_units / max(self.n_units - 1, 1)) ** 0.5
+            totals *= (self.n_units / max(self.n_units - 1, 1)) ** 0.5 / self.n_rows
         else:
-            totals = self.scheme.take(self.first_rows).deviations(totals)
-        if self.counted:
-            totals = np.hstack([totals, *(one.deviations(influence) for one in self.counted)])
-        totals /= self.n_rows
-        return totals
+            totals = self.scheme.take(self.first_rows).deviations(totals) / self.n_rows
+        counted = [one.deviations(influence) / self.n_rows for one in self.counted]
+        return np.hstack([totals, *counted]) if counted else totals
 
     def default_folds(self) -> int:
         """Small samples cannot spare a fifth of their rows for validation."""

@@ -5,6 +5,7 @@ own first-order error: it includes the error of each parametric model, and it un
 which a fit shrinks the residuals of the rows that pull on it most.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -113,10 +114,11 @@ def repair(
 
 
 def _restoring(leverage: Floats | float, most: float) -> Floats:
+    left = np.asarray(1.0 - leverage)
     # One pass finds that no cap is needed, in a fraction of the time that it takes to apply one.
-    return 1 / (
-        1 - np.asarray(leverage if np.max(leverage) <= most else np.minimum(leverage, most))
-    )
+    if left.min() < 1 - most:
+        np.maximum(left, 1 - most, out=left)
+    return np.divide(1, left, out=left)
 
 
 def error_of_weights(
@@ -129,19 +131,16 @@ def error_of_weights(
         by_glm[one.glm] = (
             one if other is None else one._replace(derivative=one.derivative + other.derivative)
         )
-    total: Floats | float = 0.0
+    most = MOST_LEVERAGE_HELD_OUT if one_of_many else MOST_LEVERAGE
+    total = None
     for glm, derivative, _, person in by_glm.values():
         error = glm.influence(derivative)
         if repaired and not (one_of_many and glm.roomy):
-            error *= _restoring(
-                glm.leverage, MOST_LEVERAGE_HELD_OUT if one_of_many else MOST_LEVERAGE
-            )
-        total += (
-            error
-            if person is None
-            else np.array([np.bincount(person, line, rows) for line in error])
-        )
-    return total
+            error *= _restoring(glm.leverage, most)
+        if person is not None:
+            error = np.array([np.bincount(person, line, rows) for line in error])
+        total = error if total is None else total + error
+    return 0.0 if total is None else total
 
 
 class Noise(NamedTuple):
@@ -160,19 +159,19 @@ class Noise(NamedTuple):
 
 def residual_noise(error: Floats, weights: Floats, sampling: Sampling) -> Noise:
     """From the weights that a mean gives to the outcomes."""
-    squares, part = sampling.weighted(weights) ** 2, sampling.weighted(error)
-    total, rows = float(squares.sum()), sampling.n_rows
-    concentration = float(squares @ squares) / max(total**2, 1e-300)
+    weights, part = sampling.weighted(weights), sampling.weighted(error)
+    squares, rows = weights * weights, sampling.n_rows
+    total = float(weights.dot(weights))
     return Noise(
-        float(part @ part) / rows**2,
-        concentration,
+        float(part.dot(part)) / rows**2,
+        float(squares.dot(squares)) / max(total**2, 1e-300),
         total / rows**2,
-        max(int(np.count_nonzero(squares)), 1),
-        float(sampling.mean(weights)),
+        max(int(np.count_nonzero(squares > 0)), 1),
+        float(weights.sum()) / rows,
     )
 
 
-def missed_variance(risks: Floats, noise: Sequence[Noise], weight: float, chained: bool) -> Floats:
+def missed_variance(risk: float, noise: Noise, weight: float, chained: bool) -> float:
     """Residuals cannot show the events that heavily weighted rows might have had.
 
     Where events are few and weights unequal, the variance is raised toward the binomial one for
@@ -182,15 +181,14 @@ def missed_variance(risks: Floats, noise: Sequence[Noise], weight: float, chaine
     Weights that are `chained` over periods have so long a tail that most samples miss it. The same
     is then done wherever few rows carry the variance, and weights that fall short of 1 are made up.
     """
-    seen, concentration, per_unit, outcomes, total = np.transpose(noise)
-    size, risks = 1 / np.maximum(per_unit * weight, 1e-100), risks.clip(0, 1)
+    size, risk = 1 / max(noise.per_unit * weight, 1e-100), min(max(risk, 0), 1)
     if chained:
-        size = np.maximum(size * total.clip(0, 1) ** 2, np.minimum(size, 2))
-    shrunk, unequal = (risks * size + 2) / (size + 4), np.maximum(1 - size / outcomes, 0)
-    few = np.exp(-size * risks * (1 - risks) / FEW_EVENTS)
+        size = max(size * min(max(noise.total, 0), 1) ** 2, min(size, 2))
+    shrunk, unequal = (risk * size + 2) / (size + 4), max(1 - size / noise.outcomes, 0)
+    few = math.exp(-size * risk * (1 - risk) / FEW_EVENTS)
     if chained:
-        few = np.maximum(few, np.exp(-1 / np.maximum(FEW_ROWS * concentration, 1e-3)))
-    return few * unequal * np.maximum(shrunk * (1 - shrunk) / size - seen, 0)
+        few = max(few, math.exp(-1 / max(FEW_ROWS * noise.concentration, 1e-3)))
+    return few * unequal * max(shrunk * (1 - shrunk) / max(size, 1e-300) - noise.variance, 0)
 
 
 class DegreesOfFreedom(NamedTuple):
@@ -212,13 +210,12 @@ def weight_df(noise: Sequence[Noise], loadings: Floats, variances: Floats, units
 
     Equal weights give infinity, since the repair for leverage has already paid for them.
     """
-    own, concentration, *_ = np.transpose(noise)
-    parts = loadings**2 * own
-    with np.errstate(divide="ignore", invalid="ignore"):
-        # The parts exceed the whole where the means' errors cancel.
-        shares = parts / np.maximum(variances, parts.sum(axis=1))[:, None]
-        excess = shares**2 @ concentration - 1 / units
-        return np.where(excess > 0, np.maximum(1 / excess, FEWEST_DEGREES), np.inf)
+    parts = loadings**2 * np.array([one.variance for one in noise])
+    # The parts exceed the whole where the means' errors cancel.
+    parts /= np.maximum(variances, parts.sum(axis=1) + 1e-300)[:, None]
+    excess = (parts**2).dot([one.concentration for one in noise]) - 1 / units
+    df = np.divide(1, excess, out=np.full(len(excess), np.inf), where=excess > 0)
+    return np.maximum(df, FEWEST_DEGREES)
 
 
 def effective_size(weights: Floats) -> float:
@@ -243,4 +240,4 @@ def kurtosis_df(deviations: Floats, beyond_skewness: bool = False) -> Floats:
 def skewness(deviations: Floats, std_err: Floats) -> Floats:
     """The skewness of each estimate."""
     scaled = deviations / np.where(std_err > 0, std_err, np.inf)[:, None]
-    return np.einsum("pn,pn,pn->p", scaled, scaled, scaled)
+    return np.vecdot(scaled * scaled, scaled)

@@ -43,7 +43,7 @@ class Estimate:
             covariance = np.full((len(values),) * 2, np.nan)
         else:
             deviations = sampling.deviations(curves)
-            covariance = deviations @ deviations.T
+            covariance = deviations.dot(deviations.T)
         return cls(values, covariance, np.eye(len(values)), curves, sampling, df_rule)
 
     @cached_property
@@ -72,9 +72,11 @@ class Estimate:
     def df_of(self, chosen: Flags | slice, beyond_skewness: bool = False) -> Floats:
         noise, kurtosis, allowance, _ = self.df_rule or DegreesOfFreedom()
         variances, sampling = self.covariance.diagonal()[chosen], self.sampling
-        df: Floats = np.full(len(variances), np.inf)
-        if noise:
-            df = weight_df(noise, self.loadings[chosen], variances, sampling.n_units)
+        df: Floats = (
+            weight_df(noise, self.loadings[chosen], variances, sampling.n_units)
+            if noise
+            else np.full(len(variances), np.inf)
+        )
         if kurtosis:
             deviations = sampling.deviations(self.curves_of(chosen))
             own = kurtosis_df(deviations, beyond_skewness)

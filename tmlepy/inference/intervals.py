@@ -8,7 +8,7 @@ from tmlepy.inference.estimate import Estimate
 from tmlepy.lazy import special
 
 NORMAL_DRAWS = 100_000
-SIDES = np.array([[-1], [1]])
+SIDES = np.array([[-1.0], [1.0]])
 
 
 def wald_interval(
@@ -21,19 +21,22 @@ def wald_interval(
     outcomes' skewness is too poorly known for that.
     """
     values, std_err = estimate.values, estimate.std_err
-    reach = np.array([critical_value(estimate.df, alpha)] * 2)
-    if skewed is not None and (proportion or estimate.df_rule is None or estimate.df_rule.leans):
-        z, p, error = reach[0, skewed], values[skewed], std_err[skewed]
+    z = critical_value(estimate.df, alpha)
+    reach, rule = np.array([z, z]), estimate.df_rule
+    if skewed is not None and (proportion or rule is None or rule.leans):
+        z, p, error = z[skewed], values[skewed], std_err[skewed]
         skew = skewness(estimate.sampling.deviations(estimate.curves_of(skewed)), error)
-        least, most = z, None
+        own, least = score_reach(z, skew), z
         if proportion:
             # No further in than Wilson's, since under heavy weights skewness is mostly chance.
-            spread = np.where((p > 0) & (p < 1), p * (1 - p), np.inf)
-            least = np.minimum(score_reach(z, (1 - 2 * p) * error / spread), z)
-            # A few events make for both skewness and few degrees of freedom: count them once.
-            rest = critical_value(estimate.df_of(skewed, beyond_skewness=True), alpha)
-            most = np.maximum(score_reach(rest, skew), z)
-        reach[:, skewed] = score_reach(z, skew).clip(least, most)
+            spread = p * (1 - p)
+            wilson = score_reach(z, (1 - 2 * p) * error / np.where(spread > 0, spread, np.inf))
+            least = np.minimum(wilson, z)
+            if rule and rule.kurtosis:
+                # A few events make for both skewness and few degrees of freedom: count them once.
+                rest = critical_value(estimate.df_of(skewed, beyond_skewness=True), alpha)
+                own = np.minimum(own, np.maximum(score_reach(rest, skew), z))
+        reach[:, skewed] = np.maximum(own, least)
     return values + SIDES * reach * std_err
 
 

@@ -1,8 +1,9 @@
 """What is reported: the estimated means, and contrasts of them on several scales."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,21 @@ from tmlepy.inference.calibration import EventCounts
 from tmlepy.inference.estimate import Estimate
 from tmlepy.record import record
 
-SCALES = ("identity", "log", "logit", "cloglog", "loglog")
+
+class Scale(NamedTuple):
+    """A function of a mean, and one over its derivative."""
+
+    link: Callable[[Floats], Floats]
+    spread: Callable[[Floats], Floats]
+
+
+SCALES = {
+    "identity": Scale(np.positive, np.ones_like),
+    "log": Scale(np.log, np.positive),
+    "logit": Scale(lambda p: np.log(p) - np.log(1 - p), lambda p: p * (1 - p)),
+    "cloglog": Scale(lambda p: np.log(-np.log(1 - p)), lambda p: (p - 1) * np.log(1 - p)),
+    "loglog": Scale(lambda p: np.log(-np.log(p)), lambda p: p * np.log(p)),
+}
 
 
 @record
@@ -84,8 +99,9 @@ class Parameters:
     def _matrix(self, sums: Sequence[dict[int, float]]) -> Floats:
         means = 1 + max(max([*one.terms, *(one.over or ())]) for one in self.members)
         matrix = np.zeros((len(sums), means))
-        for row, terms in zip(matrix, sums, strict=True):
-            row[list(terms)] = list(terms.values())
+        for row, terms in enumerate(sums):
+            for mean, sign in terms.items():
+                matrix[row, mean] = sign
         return matrix
 
     def fractions(self, means: Estimate) -> list[Estimate]:
@@ -99,14 +115,25 @@ class Parameters:
 
     def limits(self, low: float, high: float) -> Floats:
         """The range of each difference or level, given that of every mean."""
-        ends = np.sort([self._signs * low, self._signs * high], axis=0).sum(axis=2)
-        ends += self._constants
-        ends[:, self.ratios] = ends[:, self.quotients] = [[-np.inf], [np.inf]]
-        return ends
+        rising, falling, rest = self._extent
+        return np.array([[low], [high]]) * rising + np.array([[high], [low]]) * falling + rest
+
+    @cached_property
+    def _extent(self) -> tuple[Floats, Floats, Floats]:
+        """The sums of the signs above zero and below, and what is added to the two limits."""
+        rising = np.maximum(self._signs, 0).sum(axis=1)
+        free = [one.is_ratio or bool(one.over) for one in self.members]
+        rest = np.where(free, [[-np.inf], [np.inf]], self._constants)
+        return rising, self._signs.sum(axis=1) - rising, rest
 
     @cached_property
     def _scales(self) -> Ints:
-        return np.array([SCALES.index(parameter.scale) for parameter in self.members])
+        return np.array([[*SCALES].index(parameter.scale) for parameter in self.members])
+
+    @cached_property
+    def _used(self) -> list[Scale]:
+        """The scales up to the last that some parameter has."""
+        return [*SCALES.values()][: max(self._scales.tolist()) + 1]
 
     @cached_property
     def _has_ratios(self) -> bool:
@@ -118,13 +145,14 @@ class Parameters:
         p, jacobian = means.values, self._signs
         with np.errstate(divide="ignore", invalid="ignore"):
             if self._has_ratios:
-                no_events = event_counts.events == 0
-                certain = no_events | (event_counts.binary & (event_counts.scarcer == 0))
-                absent = self._sum(np.where([0 * certain, no_events, *[certain] * 3], np.nan, 0))
-                slopes = 1 / np.array(
-                    [p**0, p, p * (1 - p), (p - 1) * np.log(1 - p), p * np.log(p)]
-                )
-                jacobian = np.where(jacobian, jacobian * slopes[self._scales], 0)
+                if not event_counts.scarcer.all():
+                    none = event_counts.events == 0
+                    certain = none | (event_counts.binary & (event_counts.scarcer == 0))
+                    absent = self._sum(
+                        np.where([0 * certain, none, *[certain] * 3][: len(self._used)], np.nan, 0)
+                    )
+                spreads = np.array([scale.spread(p) for scale in self._used])
+                jacobian = np.where(jacobian, jacobian / spreads[self._scales], 0)
             if rows := self.quotients:
                 jacobian, values = jacobian.copy(), self.working(p)[rows, None]
                 divisors = self._divisors @ p
@@ -136,8 +164,7 @@ class Parameters:
         if not (self._has_ratios or self.quotients):
             return means @ self._signs.T + self._constants
         with np.errstate(divide="ignore", invalid="ignore"):
-            log, rest = np.log(means), np.log(1 - means)
-            sums = self._sum(np.array([means, log, log - rest, np.log(-rest), np.log(-log)]))
+            sums = self._sum(np.array([scale.link(means) for scale in self._used]))
             sums += self._constants
             if self.quotients:
                 sums[..., self.quotients] /= means @ self._divisors.T

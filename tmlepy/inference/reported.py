@@ -60,7 +60,7 @@ class Reported:
             if estimate.draws is None or np.isinf(fieller).any():
                 limits[:, row] = fieller
         limits = self.parameters.natural(limits)
-        return limits if self.limits is None else np.clip(limits, *self.limits)
+        return limits if self.limits is None else limits.clip(self.limits[0], self.limits[1])
 
     @cached_property
     def departure(self) -> Estimate:

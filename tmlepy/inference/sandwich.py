@@ -7,7 +7,7 @@ import numpy as np
 
 from tmlepy.arrays import ALL_LINES, Floats, over_lines, scaled
 from tmlepy.designs.sampling import Sampling
-from tmlepy.learners.families import BINOMIAL, Family
+from tmlepy.learners.families import BINOMIAL, Family, Multinomial
 from tmlepy.learners.features import Features
 from tmlepy.learners.linalg import invert, leverage
 from tmlepy.learners.newton import GLMSolution, newton, quick_start
@@ -35,7 +35,7 @@ class FittedGLM:
     start: Floats | None = None
     chained: bool = False
 
-    @property
+    @cached_property
     def weights(self) -> Floats:
         return scaled(self.sampling.weights, self.row_weights)
 
@@ -110,11 +110,19 @@ class FittedGLM:
     @cached_property
     def _score(self) -> Floats:
         root = self.root
-        return np.atleast_2d(self.row_weights * self.family.score(self.y, root.eta, root.mean))
+        score = self.family.score(self.y, root.eta, root.mean)
+        return np.atleast_2d(scaled(score, self.row_weights))
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        """The weighted derivative of each prediction in its own eta."""
+        return self.sampling.weighted(self.family.slope(self.predictions))
 
     def influence(self, by_prediction: Floats) -> Floats:
         """Each row's effect, through the coefficients, on sums with these derivatives."""
-        return over_lines(self._pull(by_prediction, ALL_LINES) * self._score)
+        pull = self._pull(by_prediction, ALL_LINES)
+        pull *= self._score
+        return over_lines(pull)
 
     def spread(self, by_prediction: Floats, lines: slice = ALL_LINES) -> tuple[Floats, Floats]:
         """That effect and, under a canonical link, how much each row's outcome moves the sums."""
@@ -123,8 +131,11 @@ class FittedGLM:
 
     def _pull(self, by_prediction: Floats, lines: slice) -> Floats:
         """From (sums, lines, rows) derivatives to (sums, classes, rows)."""
-        by_eta = self.sampling.weighted(self.family.chain(by_prediction, self.predictions[lines]))
+        if isinstance(self.family, Multinomial):
+            by_eta = self.sampling.weighted(self.family.chain(by_prediction, self.predictions))
+        else:
+            by_eta = by_prediction * self._slopes[lines]
         sums, (classes, rows) = len(by_eta), self._score.shape
         gradient = self.features.gradient(by_eta.reshape(sums * classes, -1, rows), lines)
-        coefs = (gradient.reshape(sums, -1) @ self._inverse).reshape(sums * classes, -1)
+        coefs = gradient.reshape(sums, -1).dot(self._inverse).reshape(sums * classes, -1)
         return (coefs @ self.features.x.T).reshape(sums, classes, rows)

@@ -37,16 +37,9 @@ class Family:
     ) -> Floats:
         return gram(x, weights * self.curvature(y, eta, mean))
 
-    def chain(self, by_mean: Floats, mean: Floats) -> Floats:
-        """Turn a derivative in the mean into one in eta."""
-        return by_mean * self.slope(mean)
-
 
 class Gaussian(Family):
     """The only family whose first Newton step is exact."""
-
-    def chain(self, by_mean: Floats, mean: Floats) -> Floats:
-        return by_mean if by_mean.shape[-2:] == mean.shape else super().chain(by_mean, mean)
 
 
 class Binomial(Family):
@@ -183,6 +176,7 @@ class Multinomial(Family):
         return blocks.reshape(classes * width, -1)
 
     def chain(self, by_mean: Floats, mean: Floats) -> Floats:
+        """Turn a derivative in the means into one in eta."""
         return mean * (by_mean - (by_mean * mean).sum(axis=-2, keepdims=True))
 
 

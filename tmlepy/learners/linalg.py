@@ -44,7 +44,10 @@ type Matrix = Floats | ImplicitDesign
 
 
 def predictor(x: Matrix, coef: Floats) -> Floats:
-    return x.times(coef) if isinstance(x, ImplicitDesign) else coef.dot(x.T)
+    if isinstance(x, ImplicitDesign):
+        return x.times(coef)
+    # numpy's matrix product is slow with one column, as in most fluctuations.
+    return coef * x[:, 0] if x.shape[1] == 1 else coef @ x.T
 
 
 def _blocks(x: Floats) -> Iterator[slice]:
@@ -59,7 +62,7 @@ def gram(x: Matrix, weights: Floats) -> Floats:
         return x.gram(weights)
     if x.shape[1] < WIDE:
         if x.size <= BLOCK_CELLS:
-            return (x.T * weights).dot(x)
+            return (x.T * weights) @ x
         return np.sum([(x[rows].T * weights[rows]) @ x[rows] for rows in _blocks(x)], axis=0)
     root = np.sqrt(weights)
     total = np.zeros((x.shape[1], x.shape[1]))
