@@ -40,7 +40,10 @@ def _by_baseline(regime: Regime, span: range, support: Support) -> list[Gap]:
     for line in regime.followed[span.start : span.stop]:
         stayed[: len(line)] += line > 0
         present[: len(line)] += 1
-    gaps = support.gaps(Following(stayed, len(span), stayed == present))
+    among = None
+    if support.sampling.randomized and not regime.start:  # Only chance kept the rest out.
+        among = regime.agreement(regime.panel.steps[0]) > 0
+    gaps = support.gaps(Following(stayed, len(span), stayed == present), among)
     return [gap._replace(mass=padded(gap.mass, support.sampling.n_rows)) for gap in gaps]
 
 
