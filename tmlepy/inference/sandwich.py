@@ -59,8 +59,8 @@ class FittedGLM:
     def under(self, features: Features) -> FittedGLM:
         """The same fit, predicting under other settings of the same design."""
         other = replace(self, features=features)
-        vars(other).update(vars(self) | vars(other))
-        vars(other).pop("predictions", None)
+        kept = vars(self).keys() & {"root", "unsteady", "leverage", "shared", "_inverse", "_score"}
+        vars(other).update({name: vars(self)[name] for name in kept})
         return other
 
     @cached_property
