@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ MOST_FOUND = 40
 MOST_PAIRED = 100
 # A product is penalized so much more for each further factor, as there are so many more of them.
 PRICE = 1.2
+# The search's large products are made in so many parts, which threads can share.
+PARTS = 4
 
 # The numbers of the factors that are multiplied.
 type Term = tuple[int, ...]
@@ -46,19 +49,26 @@ class Dictionary:
         degree: int,
         centred: bool,
     ) -> None:
-        self.x, self.degree = np.asfortranarray(task.x), degree
-        self.factors: list[Factor] = []
-        lines, prices = [], list[float]()
-        for column in np.flatnonzero(np.ptp(self.x, axis=0)).tolist():
-            own, costs = zip(*shapes(self.x[:, column]), strict=True)
-            prices += costs
-            values = np.array([shape(self.x[:, column]) for shape in own], dtype=float)
-            centres, spreads = values.mean(axis=1) * centred, values.std(axis=1)
-            self.factors += map(partial(Factor, column), own, centres, spreads, strict=True)
+        self.x, self.degree, self._threads = np.asfortranarray(task.x), degree, task.threads
+
+        def tabulate(column: int) -> tuple[list[Factor], Sequence[float], Floats]:
+            # Shapes are quicker on values that are in order, and many values are repeats.
+            values, position, counts = np.unique(
+                self.x[:, column], return_inverse=True, return_counts=True
+            )
+            own, prices = zip(*shapes(values.repeat(counts)), strict=True)
+            table, shares = np.array([shape(values) for shape in own], float), counts / len(self.x)
+            means = table @ shares
+            centres, spreads = means * centred, np.sqrt((table - means[:, None]) ** 2 @ shares)
             # Single precision is enough to choose terms, and twice as fast.
-            lines.append(((values - centres[:, None]) / spreads[:, None]).astype(np.float32))
-        self._lines = np.concatenate(lines)
-        self._prices = np.array(prices)
+            table = ((table - centres[:, None]) / spreads[:, None]).astype(np.float32)
+            factors = map(partial(Factor, column), own, centres, spreads, strict=True)
+            return [*factors], prices, table.take(position, axis=1)
+
+        varied = np.flatnonzero(np.ptp(self.x, axis=0)).tolist()
+        factors, prices, lines = zip(*task.threads.map(tabulate, varied), strict=True)
+        self.factors: list[Factor] = [*chain(*factors)]
+        self._lines, self._prices = np.concatenate(lines), np.concatenate(prices)
         self._squares = self._lines**2
         columns = np.array([factor.column for factor in self.factors])
         self._plain = np.unique(columns, return_index=True)[1]
@@ -90,30 +100,33 @@ class Dictionary:
         """Whether another covariate may join it."""
         return sum(not self._treated[number] for number in term) < self.degree
 
-    def wanted(self, residuals: Floats, parents: Sequence[Term]) -> dict[Term, float]:
-        """The terms on which these weighted residuals pull most, with the penalty that each bears.
+    def wanted(self, residuals: Floats, parents: Sequence[list[Term]]) -> list[dict[Term, float]]:
+        """The terms on which each model's weighted residuals pull most, and the penalty each bears.
 
-        They are sought among each parent times one more factor, and among pairs of columns.
+        They are sought among its parents times one more factor, and among pairs of columns.
         """
         residuals = residuals.astype(np.float32)
-        found = self._children(residuals, parents)
-        if self.degree > 1:
-            pulls = np.abs((self._pair_lines * residuals) @ self._pair_lines.T) / self._pair_sizes
-            for i, j in _largest(np.triu(pulls)):
-                if i <= j:
-                    found[int(self._paired[i]), int(self._paired[j])] = float(pulls[i, j])
-        return found
+        lines = {one: self._lines[list(one)].prod(axis=0) for one in dict.fromkeys(chain(*parents))}
+        if new := [one for one in lines if one not in self._sizes]:
+            squares = self._sums([lines[one] ** 2 for one in new], self._squares) / len(self.x)
+            for one, size in zip(new, np.sqrt(squares) * self._prices, strict=True):
+                self._sizes[one] = np.maximum(size * self.price(one) * PRICE ** bool(one), 1e-3)
+        each = zip(parents, residuals, strict=True)
+        sums = self._sums([lines[one] * line for own, line in each for one in own], self._lines)
+        pulls = np.split(np.abs(sums), np.cumsum([*map(len, parents)]))
 
-    def _children(self, residuals: Floats, parents: Sequence[Term]) -> dict[Term, float]:
-        lines = np.array([self._lines[list(one)].prod(axis=0) for one in parents])
-        if new := [i for i, one in enumerate(parents) if one not in self._sizes]:
-            sizes = np.sqrt(lines[new] ** 2 @ self._squares.T / len(residuals))
-            for i, size in zip(new, sizes, strict=True):
-                self._sizes[parents[i]] = np.maximum(
-                    size * self._prices * self.price(parents[i]) * PRICE ** bool(parents[i]), 1e-3
-                )
-        pulls = np.abs((lines * residuals) @ self._lines.T)
-        pulls /= [self._sizes[one] for one in parents]
+        def search(model: int) -> dict[Term, float]:
+            return self._children(pulls[model], parents[model]) | self._pairs(residuals[model])
+
+        return self._threads.map(search, range(len(parents)))
+
+    def _sums(self, lines: list[Floats], factors: Floats) -> Floats:
+        """The sum of each line times each factor."""
+        stacked, parts = np.array(lines), np.array_split(factors, PARTS)
+        return np.hstack(self._threads.map(lambda part: stacked @ part.T, parts))
+
+    def _children(self, pulls: Floats, parents: Sequence[Term]) -> dict[Term, float]:
+        pulls = pulls / [self._sizes[one] for one in parents]
         # One shape of a column at a time, as its others say much the same.
         best, ends = np.maximum.reduceat(pulls, self._plain, axis=1), [*self._plain, None]
         found = {}
@@ -121,6 +134,13 @@ class Dictionary:
             number = int(self._plain[j] + pulls[i, ends[j] : ends[j + 1]].argmax())
             found[tuple(sorted((*parents[i], number)))] = float(best[i, j])
         return found
+
+    def _pairs(self, residuals: Floats) -> dict[Term, float]:
+        if self.degree == 1:
+            return {}
+        pulls = np.abs((self._pair_lines * residuals) @ self._pair_lines.T) / self._pair_sizes
+        numbers, places = self._paired.tolist(), _largest(np.triu(pulls))
+        return {(numbers[i], numbers[j]): float(pulls[i, j]) for i, j in places if i <= j}
 
 
 def _largest(pulls: Floats) -> Ints:

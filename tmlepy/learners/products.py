@@ -66,16 +66,22 @@ class Products(Learner):
         task = task.thinned(self.max_rows)
         if not np.ptp(task.x, axis=0).any():
             return Mean().fit(task)
-        numeric = sum(len(np.unique(column[:1000])) > 2 for column in task.x.T)
+        numeric = sum(map(_is_numeric, task.x[:1000].T))
         most = max(MOST_CELLS // (len(task.y) * max(numeric, 1)), 8)
         terms = Dictionary(task, partial(self.shapes, most=most), self.max_degree, self.centred)
         paths = [_Path(terms, task, model, self.relief) for model in task.models]
-        alpha, best_risk, waited = max(path.largest_pull() for path in paths), np.inf, 0
+
+        def search() -> list[dict[Term, float]]:
+            residuals = np.array([path.weights * (path.y - path.mean) for path in paths])
+            return terms.wanted(residuals, [path.parents() for path in paths])
+
+        wanted = search()
+        alpha, best_risk, waited = max(max(own.values()) for own in wanted), np.inf, 0
         best = [path.predictor() for path in paths]
-        for _ in range(MOST_PENALTIES if alpha else 0):
+        for step in range(MOST_PENALTIES if alpha else 0):
             alpha *= FALL
-            means = np.array(task.threads.map(partial(_Path.advance, alpha=alpha), paths))
-            task.threads.checkpoint()
+            each = zip(paths, search() if step else wanted, repeat(alpha))
+            means = np.array(task.threads.map(lambda given: _Path.advance(*given), each))
             risk, waited = task.risk(means[task.fold, np.arange(len(task.y))]), waited + 1
             if risk < best_risk:
                 best_risk, best, waited = risk, [path.predictor() for path in paths], 0
@@ -115,7 +121,7 @@ class Pairs(Products):
 
     def shapes(self, column: Floats, most: int) -> Iterator[tuple[Shape, float]]:
         yield np.positive, 1
-        if len(np.unique(column)) > 2:
+        if _is_numeric(column):
             knots = min(self.n_knots, most // 2)
             thresholds = min(STEPS_PER_KNOT * knots, most - knots, len(column) // ROWS_PER_STEP)
             # Bends and jumps are many, so with few rows some would fit by chance.
@@ -161,6 +167,11 @@ class HAL(Products):
         return zip(steps(column, min(self.n_knots, most)), repeat(1))
 
 
+def _is_numeric(column: Floats) -> bool:
+    """Whether it has more than two values."""
+    return bool(((column > column.min()) & (column < column.max())).any())
+
+
 class _Path:
     """One model's lasso, as the penalty falls. `sizes` has each term's part in the fit."""
 
@@ -174,25 +185,22 @@ class _Path:
         self.eta = np.full(len(self.y), level)
         self.mean = self.family.mean(self.eta)
 
-    def largest_pull(self) -> float:
-        return max(self._wanted().values())
-
-    def _wanted(self) -> dict[Term, float]:
+    def parents(self) -> list[Term]:
+        """The terms that may gain a factor."""
         dictionary = self.dictionary
         strong = filter(dictionary.has_room, sorted(self.sizes, key=lambda one: -self.sizes[one]))
         parents = [(), *dictionary.free[1:][-MOST_TREATMENTS:], *[*strong][:MOST_PARENTS]]
-        return dictionary.wanted(self.weights * (self.y - self.mean), [*dict.fromkeys(parents)])
+        return [*dict.fromkeys(parents)]
 
-    def advance(self, alpha: float) -> Floats:
+    def advance(self, wanted: dict[Term, float], alpha: float) -> Floats:
         """Add the terms that this penalty lets in, refit, and return the predictions."""
-        wanted = self._wanted()
         new = [term for term, pull in wanted.items() if pull > alpha and term not in self.coef]
         terms = [*self.coef, *sorted(new, key=lambda one: -wanted[one])[:MOST_FOUND]]
         coef = np.array([self.coef.get(term, 0.0) for term in terms])
         x, free = self.dictionary.design(terms), len(self.dictionary.free)
         curvature = self.weights * self.family.slope(self.mean)
         hessian = gram(x.T, curvature)
-        spreads = np.sqrt(np.maximum(np.einsum("pn,pn->p", x, x) / x.shape[1], 1e-6))
+        spreads = np.sqrt(np.maximum(np.vecdot(x, x) / x.shape[1], 1e-6))
         price = spreads * [*map(self.dictionary.price, terms)]
         strength = np.abs(coef) * spreads * curvature.sum() / alpha
         price /= np.minimum(1 + self.relief * strength, MOST_RELIEF)
@@ -209,7 +217,7 @@ class _Path:
             if step @ hessian @ step < 1e-3 * curvature.sum():
                 break
         sizes = np.abs(coef) * spreads
-        kept = np.union1d(np.arange(free), np.flatnonzero(sizes > 1e-9 * alpha)).tolist()
+        kept = [i for i, size in enumerate(sizes) if i < free or size > 1e-9 * alpha]
         self.coef = {terms[i]: coef[i] for i in kept}
         self.sizes = {terms[i]: sizes[i] for i in kept[1:]}
         return self.mean
