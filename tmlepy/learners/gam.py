@@ -10,7 +10,7 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import check_count
 from tmlepy.lazy import load
 from tmlepy.learners.base import Fit, Learner, Task
-from tmlepy.learners.glm import fit_basis
+from tmlepy.learners.basis import fit_basis
 from tmlepy.record import record
 
 FEWEST_VALUES = 8

@@ -1,17 +1,14 @@
-"""The mean, generalized linear models, and penalized ones on a basis."""
+"""The mean, and generalized linear models."""
 
-from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Protocol
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints, take_rows
+from tmlepy.arrays import Floats, take_rows
 from tmlepy.errors import TmlepyError, check_choice
 from tmlepy.learners.base import Fit, Learner, LinearFits, Task
 from tmlepy.learners.families import FAMILIES, GAUSSIAN, Family
 from tmlepy.learners.newton import newton, null_start
-from tmlepy.record import record
 
 # Enough to settle a dummy that is absent from a fold, or that separates its outcomes.
 RIDGE = 1e-8
@@ -125,53 +122,3 @@ def fit_folds(x: Floats, task: Task, family: Family, penalty: Floats) -> LinearF
         ).coef
 
     return LinearFits(np.stack(task.threads.map(without, task.models)), family)
-
-
-class Basis(Protocol):
-    """More columns made from a design's, and the penalty on their coefficients."""
-
-    def expand(self, x: Floats) -> Floats: ...
-
-    def roughness(self) -> Floats: ...
-
-
-@record
-class BasisFits(Fit):
-    basis: Basis
-    fits: LinearFits
-
-    def predict(self, x: Floats, model: Ints) -> Floats:
-        return self.fits.predict(self.basis.expand(x), model)
-
-
-def fit_subsets(x: Floats, task: Task, used: Flags, penalty: Floats) -> LinearFits:
-    """Fit each model on the columns that its line of `used` flags."""
-
-    def fit_one(model: int) -> Floats:
-        own, coef = used[model], np.zeros(x.shape[1])
-        data = x.T[own].T, task.target(model), task.training_weights(model), task.family
-        start = null_start(*data)
-        coef[own] = newton(*data, penalty=penalty[own][:, own], start=start, tolerance=1e-10).coef
-        return coef
-
-    return LinearFits(np.stack(task.threads.map(fit_one, task.models)), task.family)
-
-
-def fit_basis(
-    basis: Basis, task: Task, penalties: float | Sequence[float], used: Flags | None = None
-) -> Fit:
-    """Lower the penalty for as long as the held-out risk falls."""
-    x = basis.expand(task.x)
-    floor, roughness = ridge(x, task), basis.roughness()
-    fits: list[tuple[float, LinearFits]] = []
-    for penalty in np.sort(np.atleast_1d(penalties))[::-1]:
-        matrix = floor + penalty * roughness
-        if used is None:
-            fit = fit_folds(x, task, task.family, matrix)
-        else:
-            fit = fit_subsets(x, task, used, matrix)
-        risk = task.risk(fit.predict(x, task.fold))
-        if fits and risk >= fits[-1][0]:
-            break
-        fits.append((risk, fit))
-    return BasisFits(basis, fits[-1][1])

@@ -8,7 +8,7 @@ import numpy as np
 from tmlepy.arrays import Floats
 from tmlepy.errors import check_between, check_count
 from tmlepy.learners.base import Fit, Learner, Task
-from tmlepy.learners.glm import fit_basis
+from tmlepy.learners.basis import fit_basis
 from tmlepy.learners.shapes import normal_scores
 
 

@@ -92,6 +92,7 @@ class Search:
         self.variables, self.penalty, self.task = variables, penalty, task
         # Otherwise the dispersion is estimated, for fractions too.
         self.bernoulli = task.binary and bool(np.isin(self.y, (0, 1)).all())
+        self.entropy = special().entr(self.y) + special().entr(1 - self.y)
         # Below this, deviances differ by rounding alone.
         self.floor = len(rows) * (1e-10 * self.y.var() + 1e-20 * self.y.mean() ** 2) + 1e-300
         self._built: dict[Term, tuple[Floats, float]] = {}
@@ -108,18 +109,14 @@ class Search:
         products = [one for term in [(INTERCEPT,), *terms] for one in self.products(term)]
         basis, centre = self._centred(products)
         basis[0], centre[0] = 1, 0
-        ridge = np.diag(np.r_[0, RIDGE * basis[1:] ** 2 @ weights])
+        ridge = np.diag(np.r_[0, RIDGE * (basis[1:] ** 2 @ weights)])
         start = null_start(basis.T, y, weights, family)
         # Under separation, a neighbour's coefficients are a worse start than none.
         if near and self.task.binary and family.slope(near.mean).min() > 1e-9:
             known = dict(zip(near.equation.products, near.coef, strict=True))
             start = np.array([known.get(one, 0.0) for one in products])
         root = newton(basis.T, y, weights, family, penalty=ridge, start=start, tolerance=1e-11)
-        losses = (y - root.mean) ** 2
-        if self.task.binary:
-            p, entropy = np.clip(root.mean, 1e-15, 1 - 1e-15), special().rel_entr
-            losses = 2 * (entropy(y, p) + entropy(1 - y, 1 - p))
-        coef, deviance = root.coef.copy(), float(losses @ weights)
+        coef, deviance = root.coef.copy(), self._deviance(root.mean)
         coef[0] -= coef @ centre
         equation = Equation(products, coef, self.shift, family)
         criterion = float(self._criterion(deviance, len(coef)))
@@ -182,6 +179,12 @@ class Search:
                 for index in self._shortlist(fit.deviance + coef**2 * unique - gains, len(inverse))
             ),
         )
+
+    def _deviance(self, mean: Floats) -> float:
+        if not self.task.binary:
+            return float((self.y - mean) ** 2 @ self.weights)
+        p, y = mean.clip(1e-15, 1 - 1e-15), self.y
+        return -2 * float((y * np.log(p) + (1 - y) * np.log(1 - p) + self.entropy) @ self.weights)
 
     def _centred(self, products: Sequence[Term]) -> tuple[Floats, Floats]:
         """Their lines, and the means taken out. Most are asked for again at every step."""
