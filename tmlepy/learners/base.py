@@ -5,7 +5,7 @@ their held-out rows.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import field, replace
 from functools import cached_property
 from typing import ClassVar
@@ -92,6 +92,11 @@ class Task:
         """The models to fit; model v leaves out fold v."""
         return range(self.n_folds + self.refit)
 
+    @property
+    def units(self) -> tuple[float, float]:
+        """The centre and the spread that standardize `y`. A probability is left as it is."""
+        return (0.0, 1.0) if self.binary else (float(self.y.mean()), float(self.y.std()) or 1.0)
+
     @cached_property
     def held_out(self) -> list[Ints]:
         return [np.flatnonzero(self.fold == model) for model in self.models]
@@ -108,6 +113,18 @@ class Task:
         """The risk by which a learner tunes itself."""
         loss = log_loss if self.binary else squared_error
         return float(self.sampling.mean(loss(self.y, predictions)))
+
+    def best[Try](self, tries: Iterable[tuple[Try, Floats]], patience: float = np.inf) -> Try:
+        """The try whose held-out predictions are best. It gives up after `patience` worse ones."""
+        least, waited = np.inf, 0
+        for number, (one, predictions) in enumerate(tries):
+            self.threads.checkpoint()
+            risk, waited = self.risk(predictions), waited + 1
+            if risk < least or not number:
+                best, least, waited = one, risk, 0
+            if waited == patience:
+                break
+        return best
 
     def with_columns(self, kept: Ints) -> Task:
         return replace(self, x=self.x.T[kept].T, columns=self.columns.take(kept))
@@ -260,3 +277,14 @@ class LinearFits(Fit):
 
     def predict(self, x: Floats, model: Ints) -> Floats:
         return self.family.mean((self.coefs @ x.T)[model, np.arange(len(x))])
+
+
+@record
+class RecodedFits(Fit):
+    """A fit to other columns, which `recode` makes from the design's."""
+
+    recode: Callable[[Floats], Floats]
+    fit: Fit
+
+    def predict(self, x: Floats, model: Ints) -> Floats:
+        return self.fit.predict(self.recode(x), model)

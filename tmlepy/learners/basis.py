@@ -1,15 +1,14 @@
 """A penalized GLM on more columns than the design's, such as splines."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Protocol
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints
-from tmlepy.learners.base import Fit, LinearFits, Task
+from tmlepy.arrays import Flags, Floats
+from tmlepy.learners.base import Fit, LinearFits, RecodedFits, Task
 from tmlepy.learners.glm import fit_folds, ridge
 from tmlepy.learners.newton import newton, null_start
-from tmlepy.record import record
 
 
 class Basis(Protocol):
@@ -18,15 +17,6 @@ class Basis(Protocol):
     def expand(self, x: Floats) -> Floats: ...
 
     def roughness(self) -> Floats: ...
-
-
-@record
-class BasisFits(Fit):
-    basis: Basis
-    fits: LinearFits
-
-    def predict(self, x: Floats, model: Ints) -> Floats:
-        return self.fits.predict(self.basis.expand(x), model)
 
 
 def fit_basis(
@@ -38,19 +28,18 @@ def fit_basis(
     """
     x = basis.expand(task.x)
     floor, roughness = ridge(x, task), basis.roughness()
-    best, best_risk = None, np.inf
-    for penalty in np.sort(np.atleast_1d(penalties))[::-1]:
-        matrix = floor + penalty * roughness
-        if used is None:
-            fit = fit_folds(x, task, task.family, matrix)
-        else:
-            fit = _fit_subsets(x, task, used, matrix, best)
-        risk = task.risk(fit.predict(x, task.fold))
-        if best and risk >= best_risk:
-            break
-        best, best_risk = fit, risk
-    assert best is not None
-    return BasisFits(basis, best)
+
+    def tries() -> Iterator[tuple[Fit, Floats]]:
+        fit = None
+        for penalty in np.sort(np.atleast_1d(penalties))[::-1]:
+            matrix = floor + penalty * roughness
+            if used is None:
+                fit = fit_folds(x, task, task.family, matrix)
+            else:
+                fit = _fit_subsets(x, task, used, matrix, fit)
+            yield fit, fit.predict(x, task.fold)
+
+    return RecodedFits(basis.expand, task.best(tries(), patience=1))
 
 
 def _fit_subsets(

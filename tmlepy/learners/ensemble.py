@@ -141,19 +141,15 @@ def best_weights(
         return best
     weights = _least_squares_on_simplex((y - predictions) * np.sqrt(row_weights))
     if loss is not squared_error:
-        scale = abs(risk(best)) or 1.0
-        weights = (
-            load("scipy.optimize")
-            .minimize(
-                lambda weights: risk(np.abs(weights) / np.abs(weights).sum()) / scale,
-                min(weights, best, key=risk),
-                method="SLSQP",
-                bounds=[(0, 1)] * len(best),
-                constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
-                options={"ftol": 1e-12, "maxiter": 200},
-            )
-            .x
-        )
+        scale, optimize = abs(risk(best)) or 1.0, load("scipy.optimize")
+        weights = optimize.minimize(
+            lambda weights: risk(np.abs(weights) / np.abs(weights).sum()) / scale,
+            min(weights, best, key=risk),
+            method="SLSQP",
+            bounds=[(0, 1)] * len(best),
+            constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
+            options={"ftol": 1e-12, "maxiter": 200},
+        ).x
     weights = np.where(weights > 1e-9, weights, 0)
     return min(weights / weights.sum(), best, key=risk)
 

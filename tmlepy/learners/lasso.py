@@ -66,16 +66,9 @@ class Lasso(Learner):
         spread[spread <= 1e-12 * np.abs(centre)] = np.inf
         x /= spread
 
-        paths, rows = _Paths(x, task), np.arange(len(x))
-        best, best_risk, waited = paths.coefs, np.inf, 0
-        for alpha in self._penalties(x, task):
-            paths.advance(alpha, self.l1_ratio, TUNING_STEP if self.tunes else LAST_STEP)
-            task.threads.checkpoint()
-            risk, waited = task.risk(paths.means[task.fold, rows]), waited + 1
-            if risk < best_risk or not self.tunes:
-                best_risk, best, waited = risk, paths.coefs.copy(), 0
-            if waited == PATIENCE:
-                break
+        paths, tolerance = _Paths(x, task), TUNING_STEP if self.tunes else LAST_STEP
+        tries = (paths.advance(one, self.l1_ratio, tolerance) for one in self._penalties(x, task))
+        best = task.best(tries, PATIENCE) if self.tunes else [coefs for coefs, _ in tries][-1]
         best = best / spread
         best[:, 0] -= best @ centre
         return LinearFits(best, task.family)
@@ -134,11 +127,13 @@ class _Paths:
         hessians = (gram(x, task.weights) - parts) * slopes[:, None, None]
         self.near = [Quadratic(hessian, self.free) for hessian in hessians]
 
-    def advance(self, alpha: float, l1_ratio: float, tolerance: float) -> None:
+    def advance(self, alpha: float, l1_ratio: float, tolerance: float) -> tuple[Floats, Floats]:
+        """Return the coefficients at this penalty, and their held-out predictions."""
         binary, family, last = self.task.binary, self.task.family, np.inf
         # Steps are measured in log-likelihood, which for least squares has the outcome's units.
         scales = np.ones(len(self.near)) if binary else self.variances
         for _ in range(MOST_STEPS):
+            self.task.threads.checkpoint()
             residuals = self.y - self.means
             residuals *= self.weights
             each = zip(self.near, self.coefs, residuals @ self.x, scales, strict=True)
@@ -151,7 +146,7 @@ class _Paths:
                 shares = np.c_[[*map(damping, moves)]]
                 steps *= shares
                 moves *= shares
-            self.coefs += steps
+            self.coefs = self.coefs + steps
             self.eta += moves
             self.means = family.mean(self.eta)
             far = sizes >= tolerance * np.minimum(1, 10 * self.variances)
@@ -161,3 +156,4 @@ class _Paths:
                 curvature = self.weights[model] * family.slope(self.means[model])
                 self.near[model] = Quadratic(gram(self.x, curvature), self.free)
             last = sizes
+        return self.coefs, self.means[self.task.fold, np.arange(len(self.x))]

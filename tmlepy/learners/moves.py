@@ -4,7 +4,7 @@ The scores come from the fit's weighted cross-products. They are exact for least
 logistic fit they are score and Wald statistics, so the few best moves are fitted and compared.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise, product
 
 import numpy as np
@@ -138,10 +138,7 @@ class Search:
                 whole = (1 + RIDGE) * (lines * weights) @ lines.T
                 gains[index] = pull @ invert(whole - cross @ inverse @ cross.T) @ pull
         sizes = len(inverse) + np.array([*map(len, blocks)])
-        return self._best(
-            fit,
-            ([*fit.terms, terms[index]] for index in self._shortlist(fit.deviance - gains, sizes)),
-        )
+        return self._best(fit, fit.deviance - gains, sizes, lambda i: [*fit.terms, terms[i]])
 
     def delete(self, fit: Regression, terms: Sequence[Term]) -> Regression | None:
         """The best fit without one of these terms."""
@@ -152,11 +149,7 @@ class Search:
         costs = np.array([coef[at] @ invert(inverse[at, at]) @ coef[at] for at in own])
         sizes = np.array([len(coef) - len(coef[at]) for at in own])
         return self._best(
-            fit,
-            (
-                [term for term in fit.terms if term != terms[index]]
-                for index in self._shortlist(fit.deviance + costs, sizes)
-            ),
+            fit, fit.deviance + costs, sizes, lambda i: [t for t in fit.terms if t != terms[i]]
         )
 
     def substitute(self, fit: Regression, pairs: Sequence[tuple[Term, Term]]) -> Regression | None:
@@ -172,13 +165,11 @@ class Search:
         # What only the old term explained returns to the residual, and to the new term.
         unique = 1 / np.maximum(inverse[old, old], 1e-100)
         gains = (score[new] + slope * coef * unique) ** 2 / (left[new] + slope**2 * unique)
-        return self._best(
-            fit,
-            (
-                [pairs[index][1] if term == pairs[index][0] else term for term in fit.terms]
-                for index in self._shortlist(fit.deviance + coef**2 * unique - gains, len(inverse))
-            ),
-        )
+
+        def swapped(index: int) -> list[Term]:
+            return [pairs[index][1] if term == pairs[index][0] else term for term in fit.terms]
+
+        return self._best(fit, fit.deviance + coef**2 * unique - gains, len(inverse), swapped)
 
     def _deviance(self, mean: Floats) -> float:
         if not self.task.binary:
@@ -232,10 +223,15 @@ class Search:
         misfit = deviance if self.bernoulli else len(self.y) * np.log(deviance)
         return np.asarray(misfit + self.penalty * size)
 
-    def _shortlist(self, deviances: Floats, sizes: Ints | int) -> Ints:
+    def _best(
+        self,
+        near: Regression,
+        deviances: Floats,
+        sizes: Ints | int,
+        move: Callable[[int], list[Term]],
+    ) -> Regression:
+        """Fit the terms of each `move` that is expected to do best, and return the best fit."""
         # A score statistic can exceed the whole deviance, so ties at the floor go to the larger.
         order = np.lexsort([deviances, self._criterion(deviances, sizes)])
-        return order[: SHORTLIST if self.task.binary else 1]
-
-    def _best(self, near: Regression, choices: Iterator[list[Term]]) -> Regression:
-        return min((self.fit(terms, near) for terms in choices), key=lambda fit: fit.criterion)
+        fits = (self.fit(move(i), near) for i in order[: SHORTLIST if self.task.binary else 1])
+        return min(fits, key=lambda fit: fit.criterion)

@@ -7,10 +7,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
+from tmlepy.arrays import Floats
 from tmlepy.errors import check_between, check_count
 from tmlepy.lazy import load
-from tmlepy.learners.base import Fit, Learner, Task
+from tmlepy.learners.base import Fit, Learner, RecodedFits, SeparateFits, Task
 from tmlepy.learners.families import GAUSSIAN, Family
 from tmlepy.learners.shapes import Shape, unskewed
 from tmlepy.record import record
@@ -64,9 +64,7 @@ class Net(Learner):
 
     def fit(self, task: Task) -> Fit:
         task = task.thinned(self.max_rows)
-        centre, spread = (
-            (0.0, 1.0) if task.binary else (float(task.y.mean()), float(task.y.std()) or 1.0)
-        )
+        centre, spread = task.units
         network = Network([*map(unskewed, task.x.T)], self.width, task.family, centre, spread)
         z, (start, penalized) = network.inputs(task.x), network.start(task.seed)
         weights = np.tile(start, (len(task.models), 1))
@@ -74,7 +72,7 @@ class Net(Learner):
         def train(model: int, steps: int) -> Floats:
             rows = np.flatnonzero(task.fold != model)
             y = (task.target(model)[rows] - centre) / spread
-            data = z.take(rows, axis=1), *np.array([y, task.weights[rows]], dtype=np.float32)
+            data = z.T.take(rows, axis=1), *np.array([y, task.weights[rows]], dtype=np.float32)
             found = load("scipy.optimize").minimize(
                 network.objective,
                 weights[model],
@@ -90,10 +88,10 @@ class Net(Learner):
         while done < self.max_iter and (len(risks) < 3 or risks[-1] < (1 - LEAST_GAIN) * risks[-2]):
             steps = min(max(done, FIRST_STEPS), self.max_iter - done)
             weights = np.array(task.threads.map(partial(train, steps=steps), task.models))
-            fits.append(NetFits(network, weights))
-            risks.append(task.risk(fits[-1].predict(task.x, task.fold)))
+            fits.append(SeparateFits([partial(network.predict, own) for own in weights]))
+            risks.append(task.risk(fits[-1].predict(z, task.fold)))
             done += steps
-        return fits[int(np.argmin(risks[1:]))]
+        return RecodedFits(network.inputs, fits[int(np.argmin(risks[1:]))])
 
 
 @record
@@ -108,7 +106,7 @@ class Network:
 
     def inputs(self, x: Floats) -> Floats:
         lines = [score(column) for score, column in zip(self.scores, x.T, strict=True)]
-        return np.array([np.ones(len(x)), *lines[1:]], dtype=np.float32)
+        return np.array([np.ones(len(x)), *lines[1:]], dtype=np.float32).T
 
     @property
     def _sizes(self) -> list[int]:
@@ -134,7 +132,7 @@ class Network:
         return lower, upper, output @ upper + linear @ z
 
     def predict(self, weights: Floats, z: Floats) -> Floats:
-        eta = self._forward(self._layers(weights), z)[-1].astype(float)
+        eta = self._forward(self._layers(weights), z.T)[-1].astype(float)
         return self.centre + self.spread * self.family.mean(eta)
 
     def objective(
@@ -151,16 +149,3 @@ class Network:
         parts = by_lower @ z.T, by_upper @ lower.T, by_upper.sum(axis=1), upper @ error, z @ error
         total = float(loss.astype(float) @ row_weights + penalty @ weights**2 / 2)
         return total / len(y), (np.concatenate(parts, axis=None) + penalty * weights) / len(y)
-
-
-@record
-class NetFits(Fit):
-    network: Network
-    weights: Floats
-
-    def predict(self, x: Floats, model: Ints) -> Floats:
-        z, predictions = self.network.inputs(x), np.empty(len(x))
-        for number in np.unique(model):
-            rows = np.flatnonzero(model == number)
-            predictions[rows] = self.network.predict(self.weights[number], z.take(rows, axis=1))
-        return predictions

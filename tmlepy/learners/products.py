@@ -64,30 +64,25 @@ class Products(Learner):
 
     def fit(self, task: Task) -> Fit:
         task = task.thinned(self.max_rows)
-        if not np.ptp(task.x, axis=0).any():
+        if not (np.ptp(task.x, axis=0).any() and np.ptp(task.y)):
             return Mean().fit(task)
         numeric = sum(map(_is_numeric, task.x[:1000].T))
         most = max(MOST_CELLS // (len(task.y) * max(numeric, 1)), 8)
         terms = Dictionary(task, partial(self.shapes, most=most), self.max_degree, self.centred)
         paths = [_Path(terms, task, model, self.relief) for model in task.models]
+        rows = np.arange(len(task.y))
 
-        def search() -> list[dict[Term, float]]:
-            residuals = np.array([path.weights * (path.y - path.mean) for path in paths])
-            return terms.wanted(residuals, [path.parents() for path in paths])
+        def tries() -> Iterator[tuple[Fit, Floats]]:
+            alpha = 0.0
+            for _ in range(MOST_PENALTIES):
+                residuals = np.array([path.weights * (path.y - path.mean) for path in paths])
+                wanted = terms.wanted(residuals, [path.parents() for path in paths])
+                alpha = FALL * (alpha or max(1e-100, *(max(own.values()) for own in wanted)))
+                each = zip(paths, wanted, repeat(alpha))
+                fit = SeparateFits(task.threads.map(lambda given: _Path.advance(*given), each))
+                yield fit, np.array([path.mean for path in paths])[task.fold, rows]
 
-        wanted = search()
-        alpha, best_risk, waited = max(max(own.values()) for own in wanted), np.inf, 0
-        best = [path.predictor() for path in paths]
-        for step in range(MOST_PENALTIES if alpha else 0):
-            alpha *= FALL
-            each = zip(paths, search() if step else wanted, repeat(alpha))
-            means = np.array(task.threads.map(lambda given: _Path.advance(*given), each))
-            risk, waited = task.risk(means[task.fold, np.arange(len(task.y))]), waited + 1
-            if risk < best_risk:
-                best_risk, best, waited = risk, [path.predictor() for path in paths], 0
-            if waited == PATIENCE:
-                break
-        return SeparateFits(best)
+        return task.best(tries(), PATIENCE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,19 +187,18 @@ class _Path:
         parents = [(), *dictionary.free[1:][-MOST_TREATMENTS:], *[*strong][:MOST_PARENTS]]
         return [*dict.fromkeys(parents)]
 
-    def advance(self, wanted: dict[Term, float], alpha: float) -> Floats:
-        """Add the terms that this penalty lets in, refit, and return the predictions."""
+    def advance(self, wanted: dict[Term, float], alpha: float) -> _Sum:
+        """Add the terms that this penalty lets in, and refit."""
         new = [term for term, pull in wanted.items() if pull > alpha and term not in self.coef]
         terms = [*self.coef, *sorted(new, key=lambda one: -wanted[one])[:MOST_FOUND]]
         coef = np.array([self.coef.get(term, 0.0) for term in terms])
         x, free = self.dictionary.design(terms), len(self.dictionary.free)
         curvature = self.weights * self.family.slope(self.mean)
-        hessian = gram(x.T, curvature)
         spreads = np.sqrt(np.maximum(np.vecdot(x, x) / x.shape[1], 1e-6))
         price = spreads * [*map(self.dictionary.price, terms)]
         strength = np.abs(coef) * spreads * curvature.sum() / alpha
         price /= np.minimum(1 + self.relief * strength, MOST_RELIEF)
-        near = Quadratic(hessian / price / price[:, None], np.arange(free))
+        near = Quadratic(gram(x.T, curvature) / price / price[:, None], np.arange(free))
         for _ in range(3 if self.binary else 1):
             residuals = self.y - self.mean
             scale = 1.0 if self.binary else float(self.weights @ residuals**2)
@@ -214,15 +208,12 @@ class _Path:
             share = min(1, 2 * damping(move)) if self.binary else 1
             coef, self.eta = coef + share * step, self.eta + share * move
             self.mean = self.family.mean(self.eta)
-            if step @ hessian @ step < 1e-3 * curvature.sum():
+            if near.size(step * price) < 1e-3 * curvature.sum():
                 break
         sizes = np.abs(coef) * spreads
         kept = [i for i, size in enumerate(sizes) if i < free or size > 1e-9 * alpha]
         self.coef = {terms[i]: coef[i] for i in kept}
         self.sizes = {terms[i]: sizes[i] for i in kept[1:]}
-        return self.mean
-
-    def predictor(self) -> _Sum:
         factors = {number: self.dictionary.factors[number] for term in self.coef for number in term}
         return _Sum(self.coef, factors, self.family)
 

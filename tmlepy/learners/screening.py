@@ -12,7 +12,7 @@ from tmlepy.lazy import special
 from tmlepy.learners.base import ALL_ROWS, Fit, Learner, SeparateFits, Task
 from tmlepy.learners.lasso import Lasso
 from tmlepy.learners.library import as_learner
-from tmlepy.learners.wrappers import ColumnFits
+from tmlepy.learners.wrappers import OnColumns
 
 P_VALUE = 0.1
 
@@ -72,7 +72,7 @@ class Screened(Learner):
         def fit_one(model: int) -> Callable[[Floats], Floats]:
             training = task.training(model, folds=self.tunes)
             kept = np.union1d(np.r_[0, task.columns.varying], self._passing(training))
-            return ColumnFits(self.learner.fit(training.with_columns(kept)), kept).predict_new
+            return OnColumns(self.learner, kept.tolist()).fit(training).predict_new
 
         return SeparateFits(task.threads.map(fit_one, task.models))
 

@@ -272,7 +272,7 @@ class DSA(TermSearch):
             SeparateFits([path[min(size, len(path) - 1)] for path in paths])
             for size in range(max(map(len, paths)))
         ]
-        return min(by_size, key=lambda fit: task.risk(fit.predict(task.x, task.fold)))
+        return task.best((fit, fit.predict(task.x, task.fold)) for fit in by_size)
 
     def _path(self, search: Search, forced: list[Term]) -> list[Equation]:
         """The best equation found of each size."""

@@ -1,6 +1,7 @@
 """Boosted trees and random forests, both through xgboost's native interface."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, check_between, check_count
 from tmlepy.lazy import load
-from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
+from tmlepy.learners.base import Fit, Learner, RecodedFits, SeparateFits, Task
 from tmlepy.record import record
 
 ROUNDS_PER_CHECK = 10
-PATIENCE = 30
+PATIENCE = 3
 MOST_ROUNDS = 1000
 # xgboost's sparse code is the faster once this share of the cells is left out.
 SPARSE = 1 / 3
@@ -84,7 +85,8 @@ class XGBoost(Learner):
     def fit(self, task: Task) -> Fit:
         grove = _Grove(
             task,
-            task.columns.order,
+            # A constraint, or another kind of booster, would read a missing value differently.
+            _Coding.of(task.x, task.columns.order, sparse=not self.params),
             {ALIASES.get(name, name): value for name, value in self.params.items()},
             objective="binary:logistic" if task.binary else "reg:squarederror",
             max_depth=self.max_depth,
@@ -95,12 +97,9 @@ class XGBoost(Learner):
         if self.n_estimators is not None:
             grove.grow(self.n_estimators)
             return grove.fits(self.n_estimators)
-        best_risk, best = np.inf, 0
-        while grove.rounds < min(best + PATIENCE, MOST_ROUNDS):
-            risk = task.risk(grove.grow(ROUNDS_PER_CHECK))
-            if risk < best_risk:
-                best_risk, best = risk, grove.rounds
-        return grove.fits(best)
+        checks = range(ROUNDS_PER_CHECK, MOST_ROUNDS + 1, ROUNDS_PER_CHECK)
+        tries = ((rounds, grove.grow(rounds)) for rounds in checks)
+        return grove.fits(task.best(tries, PATIENCE))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +138,7 @@ class Forest(Learner):
     def fit(self, task: Task) -> Fit:
         grove = _Grove(
             task,
-            np.arange(1, task.x.shape[1]),
+            _Coding.of(task.x, np.arange(1, task.x.shape[1]), sparse=False),
             {},
             # Also for probabilities, which one logistic step would shrink toward their mean.
             objective="reg:squarederror",
@@ -159,17 +158,13 @@ class Forest(Learner):
 class _Grove:
     """One booster per fold, grown in step on shared bins with held-out rows weighted zero."""
 
-    def __init__(self, task: Task, order: Ints, given: dict[str, Any], **defaults: Any) -> None:
-        self.task, self.rounds = task, 0
+    def __init__(self, task: Task, coding: _Coding, given: dict[str, Any], **defaults: Any) -> None:
+        self.task, self.rounds, self.coding = task, 0, coding
         self.params = {"nthread": 1, "seed": task.seed % 2**31, **defaults, **given}
         # xgboost works in single precision, so a continuous outcome is standardized.
-        as_it_is = task.binary or not IN_UNITS.isdisjoint(given)
-        self.centre = 0.0 if as_it_is else float(task.y.mean())
-        self.spread = 1.0 if as_it_is else float(task.y.std()) or 1.0
+        self.centre, self.spread = task.units if IN_UNITS.isdisjoint(given) else (0.0, 1.0)
         self.y = (task.y - self.centre) / self.spread
-        # A constraint, or another kind of booster, would read a missing value differently.
-        self.coding = _Coding.of(task.x, order, dense=bool(given))
-        self.x = self.coding(task.x)
+        self.x = coding(task.x)
         constrained = any(name.endswith("_constraints") for name in given)
         self.names = task.columns.labels(for_xgboost=True) if constrained else None
         # Setting weights changes a matrix, and a booster caches its predictions per matrix. So
@@ -190,7 +185,7 @@ class _Grove:
         )
 
     def grow(self, rounds: int) -> Floats:
-        """Add rounds to every booster and return the out-of-fold predictions."""
+        """Bring every booster up to so many rounds, and return the out-of-fold predictions."""
         task, predictions = self.task, np.zeros(len(self.y))
 
         def grow_lane(lane: int) -> None:
@@ -200,13 +195,13 @@ class _Grove:
                 matrix.set_weight(task.training_weights(model))
                 if task.targets is not None:
                     matrix.set_label(self._label(model))
-                for number in range(self.rounds, self.rounds + rounds):
+                for number in range(self.rounds, rounds):
                     booster.update(matrix, number)
                     task.threads.checkpoint()
                 predictions[rows] = booster.predict(matrix, validate_features=False)[rows]
 
         task.threads.map(grow_lane, self.lanes)
-        self.rounds += rounds
+        self.rounds = rounds
         return self.centre + self.spread * predictions
 
     def _label(self, model: int) -> Floats:
@@ -224,12 +219,8 @@ class _Grove:
         return booster
 
     def fits(self, rounds: int) -> Fit:
-        return SeparateFits(
-            [
-                _Trees(booster[:rounds], self.coding, self.centre, self.spread)
-                for booster in self.boosters
-            ]
-        )
+        each = [partial(_predict, one[:rounds], self.centre, self.spread) for one in self.boosters]
+        return RecodedFits(self.coding, SeparateFits(each))
 
 
 @record
@@ -237,7 +228,7 @@ class _Coding:
     """A design's `columns` as xgboost gets them.
 
     It skips missing values, so the commoner side of each of the `dummies` is given as missing.
-    The trees are the same.
+    The trees are the same, but for ties.
     """
 
     columns: Ints
@@ -246,14 +237,14 @@ class _Coding:
     mostly_high: Flags
 
     @classmethod
-    def of(cls, x: Floats, order: Ints, dense: bool) -> _Coding:
+    def of(cls, x: Floats, order: Ints, sparse: bool) -> _Coding:
         columns = order if len(order) else np.arange(1)  # The intercept, if there is nothing else.
         lines = x.T[columns].astype(np.float32)
         highs = lines.max(axis=1, keepdims=True)
         high = np.count_nonzero(lines == highs, axis=1)
         low = np.count_nonzero(lines == lines.min(axis=1, keepdims=True), axis=1)
         dummies = np.flatnonzero(low + high == len(x))
-        if dense or np.maximum(low, high)[dummies].sum() < SPARSE * lines.size:
+        if not sparse or np.maximum(low, high)[dummies].sum() < SPARSE * lines.size:
             dummies = dummies[:0]
         return cls(columns, dummies, highs[dummies], (high > low)[dummies, None])
 
@@ -261,16 +252,8 @@ class _Coding:
         lines = x.T[self.columns].astype(np.float32)
         common = (lines[self.dummies] >= self.highs) == self.mostly_high
         lines[self.dummies] = np.where(common, np.float32("nan"), 0)
-        return np.ascontiguousarray(lines.T)
+        return lines.T
 
 
-@record
-class _Trees:
-    booster: Any
-    coding: _Coding
-    centre: float
-    spread: float
-
-    def __call__(self, x: Floats) -> Floats:
-        predictions = self.booster.inplace_predict(self.coding(x), validate_features=False)
-        return self.centre + self.spread * predictions.astype(float)
+def _predict(booster: Any, centre: float, spread: float, x: Floats) -> Floats:
+    return centre + spread * booster.inplace_predict(x, validate_features=False).astype(float)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tmlepy.arrays import Floats, Ints
-from tmlepy.learners.base import Fit, Learner, SeparateFits, Task
+from tmlepy.arrays import Floats
+from tmlepy.learners.base import Fit, Learner, RecodedFits, SeparateFits, Task
 from tmlepy.record import record
 
 
@@ -50,17 +50,10 @@ class OnColumns(Wrapper):
     kept: Sequence[int]
 
     def fit(self, task: Task) -> Fit:
-        kept = np.asarray(self.kept)
-        return ColumnFits(self.learner.fit(task.with_columns(kept)), kept)
+        return RecodedFits(self._own, self.learner.fit(task.with_columns(np.asarray(self.kept))))
 
-
-@record
-class ColumnFits(Fit):
-    fit: Fit
-    kept: Ints
-
-    def predict(self, x: Floats, model: Ints) -> Floats:
-        return self.fit.predict(x.T[self.kept].T, model)
+    def _own(self, x: Floats) -> Floats:
+        return x.T[list(self.kept)].T
 
 
 @dataclass(frozen=True)
