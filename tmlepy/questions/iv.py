@@ -1,6 +1,6 @@
 """`tp.iv`: the effect of a treatment, from an instrument that moves it (A.14)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +11,11 @@ from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import Estimator
 from tmlepy.core.data import Data
-from tmlepy.core.estimand import Staged
-from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import (
     CENSORING,
     OUTCOME,
     TREATMENT,
-    Fits,
-    Model,
     Nuisance,
     usual_nuisances,
 )
@@ -41,14 +37,13 @@ from tmlepy.inputs.models import (
 from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import Arms, Dose, read_dose
 from tmlepy.inputs.variables import one_treatment, read_variables, variable
-from tmlepy.parallel import Resources
 from tmlepy.questions.base import Question, labelled, read, split_effect
 from tmlepy.questions.imputation import imputable
 from tmlepy.questions.retold_two_steps import ByInstrument
 from tmlepy.questions.two_steps import (
     NESTED,
+    InTwoSteps,
     given_later,
-    learn_in_two_steps,
     nested_reader,
     nested_role,
     two_step_mean,
@@ -199,7 +194,7 @@ def _labels(encoded: EncodedData, taken: Factor, dose: Dose) -> Labels:
 
 
 @record
-class Instrument(Staged):
+class Instrument(InTwoSteps):
     """The mean outcome under each level of the instrument, and then the mean treatment.
 
     The arms are the instrument's levels. Where outcomes are missing, that may depend on the
@@ -217,10 +212,8 @@ class Instrument(Staged):
         return replace(self, treatment=self.treatment[rows])
 
     def roles(self, estimator: Estimator) -> tuple[str, ...]:
-        return (
-            super().roles(estimator)
-            + tuple(map(nested_role, range(self.n_levels))) * estimator.kind.uses_q
-        )
+        nested = tuple(map(nested_role, range(self.n_levels)))
+        return super().roles(estimator) + nested * estimator.kind.uses_q
 
     def followers(self, data: Data) -> list[Flags]:
         return [*(data.received > 0), *data.assigned]
@@ -237,16 +230,9 @@ class Instrument(Staged):
     def nuisances(self, data: Data) -> dict[str, Nuisance]:
         return usual_nuisances(data) | {UPTAKE: Nuisance(self.treatment, self.binary)}
 
-    def learn(
-        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
-    ) -> Fits:
-        return learn_in_two_steps(data, self.nuisances(data), models, plan, resources)
-
     def means(self, nuisances: BoundedFits) -> list[MeanOutcome]:
-        levels, data = (
-            range(self.n_levels),
-            nuisances.data.with_outcome(self.treatment, self.binary),
-        )
+        levels = range(self.n_levels)
+        data = nuisances.data.with_outcome(self.treatment, self.binary)
         if nuisances.fits.keys().isdisjoint([CENSORING, nested_role(0)]):
             outcomes = [Intervention.static(level).mean(nuisances) for level in levels]
         else:
@@ -262,13 +248,8 @@ class IVResults(PointResults):
     _retelling = ByInstrument
 
     def _own_findings(self) -> Iterator[Finding]:
-        strength = (
-            z_scores(self._reported.working)[self._labels.parameters.names.index("first_stage")]
-            ** 2
-        )
-        advice = (
-            "It is weak: trust only the interval, which may have no limits."
-            if strength < WEAK
-            else ""
-        )
-        yield Finding("Instrument", f"The instrument's first-stage F is {strength:.1f}.", advice)
+        place = self._labels.parameters.names.index("first_stage")
+        strength = z_scores(self._reported.working)[place] ** 2
+        advice = "It is weak: trust only the interval, which may have no limits."
+        finding = f"The instrument's first-stage F is {strength:.1f}."
+        yield Finding("Instrument", finding, advice if strength < WEAK else "")

@@ -1,6 +1,6 @@
 """`tp.mediation`: how much of an effect passes through mediators (chapter 8)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -12,8 +12,7 @@ from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import DEFAULT_ESTIMATORS, Estimator
 from tmlepy.core.data import Data
-from tmlepy.core.estimand import Staged, averages
-from tmlepy.core.fitting import CrossFitting
+from tmlepy.core.estimand import averages
 from tmlepy.core.intervention import Intervention
 from tmlepy.core.nuisance import (
     CENSORING,
@@ -22,7 +21,6 @@ from tmlepy.core.nuisance import (
     TREATMENT,
     Fits,
     Learned,
-    Model,
     Nuisance,
     usual_nuisances,
 )
@@ -38,7 +36,6 @@ from tmlepy.inputs.models import ModelReader, treatment_reader, usual_readers
 from tmlepy.inputs.source import DataOptions
 from tmlepy.inputs.treatment import Arms, Treatment
 from tmlepy.inputs.variables import one_treatment, read_variables, variable
-from tmlepy.parallel import Resources
 from tmlepy.questions import contrasts
 from tmlepy.questions.base import Question, labelled, read, split_effect
 from tmlepy.questions.imputation import imputable
@@ -47,8 +44,8 @@ from tmlepy.questions.tmle.estimand import target_q_and_g
 from tmlepy.questions.two_steps import (
     NESTED,
     ODDS,
+    InTwoSteps,
     given_later,
-    learn_in_two_steps,
     nested_reader,
     nested_role,
     two_step_mean,
@@ -208,7 +205,7 @@ def _labels(encoded: EncodedData, arms: Arms, joint: Treatment | None) -> Labels
 
 
 @record
-class Mediation(Staged):
+class Mediation(InTwoSteps):
     """In order: the means under the `reference`, under the other arm, and under the other arm
     with the reference's mediators; the first two again, for the exposed with their own mediators;
     and, given a binary `mediator`, the four means with it set.
@@ -254,20 +251,10 @@ class Mediation(Staged):
 
     def nuisances(self, data: Data) -> dict[str, Nuisance]:
         usual = usual_nuisances(data)
-        return (
-            usual
-            | {ODDS: usual[TREATMENT]}
-            | ({} if self.mediator is None else {MEDIATOR: Nuisance(self.mediator)})
-        )
+        mediator = {} if self.mediator is None else {MEDIATOR: Nuisance(self.mediator)}
+        return usual | {ODDS: usual[TREATMENT]} | mediator
 
-    def learn(
-        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
-    ) -> Fits:
-        return learn_in_two_steps(
-            data, self.nuisances(data), models, plan, resources, self._at_own_mediator
-        )
-
-    def _at_own_mediator(self, fits: Fits) -> Fits:
+    def at_own_value(self, fits: Fits) -> Fits:
         if self.mediator is not None:
             # One fit serves both: at each joint arm, and at each row's own mediator.
             for role in {OUTCOME, CENSORING} & fits.keys():

@@ -4,7 +4,7 @@ The later one regresses Y on the arm, Z and W. The earlier one, the nested regre
 predictions as its outcome, and is the usual mean under the other arm.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.data import Data
+from tmlepy.core.estimand import Staged
 from tmlepy.core.fitting import CrossFitting, learn
 from tmlepy.core.intervention import ArmWeighting, Intervention
 from tmlepy.core.nuisance import CENSORING, OUTCOME, TREATMENT, Fits, Model, Nuisance
@@ -35,30 +36,33 @@ def nested_reader(encoded: EncodedData) -> ModelReader:
     return ModelReader(encoded, NESTED, [encoded.variables.outcome], roles)
 
 
-def learn_in_two_steps(
-    data: Data,
-    nuisances: Mapping[str, Nuisance],
-    models: Mapping[str, Model],
-    plan: CrossFitting,
-    resources: Resources,
-    at_own_value: Callable[[Fits], Fits] = dict,
-) -> Fits:
-    """Fit the other models, then regress each arm's predictions on what came before Z.
+class InTwoSteps(Staged):
+    """An estimand whose nested regressions are fitted after its other models."""
 
-    `at_own_value` reads a fit made for set values of Z at each row's own.
-    """
-    nested = {role: models[role] for role in map(nested_role, range(data.n_arms)) if role in models}
-    first = {role: model for role, model in models.items() if role not in nested}
-    # Each fold regresses its own predictions, or an outcome would reach its own through others.
-    outcome = replace(nuisances[OUTCOME], by_fold=any(one.size for one in nested.values()))
-    fits = at_own_value(learn(data, {**nuisances, OUTCOME: outcome}, first, plan, resources))
-    limits, targets = data.bounds or ((0, 1) if data.binary else (-np.inf, np.inf)), {}
-    for arm, role in enumerate(nested):
-        q, by_fold = fits[OUTCOME].values[arm], fits[OUTCOME].by_fold
-        each = None if by_fold is None else by_fold[:, arm].clip(*limits)
-        targets[role] = Nuisance(q.clip(*limits), data.binary, targets=each)
-    fits = {role: replace(fit, by_fold=None) for role, fit in fits.items()}
-    return fits | learn(data, targets, nested, plan, resources)
+    def learn(
+        self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources
+    ) -> Fits:
+        nested = {
+            role: models[role] for role in map(nested_role, range(data.n_arms)) if role in models
+        }
+        nuisances = self.nuisances(data)
+        first = {role: model for role, model in models.items() if role not in nested}
+        # Each fold regresses its own predictions, or a row's outcome would reach it by others.
+        outcome = replace(nuisances[OUTCOME], by_fold=any(one.size for one in nested.values()))
+        fits = self.at_own_value(
+            learn(data, nuisances | {OUTCOME: outcome}, first, plan, resources)
+        )
+        limits, targets = data.bounds or ((0, 1) if data.binary else (-np.inf, np.inf)), {}
+        for arm, role in enumerate(nested):
+            q, by_fold = fits[OUTCOME].values[arm], fits[OUTCOME].by_fold
+            each = None if by_fold is None else by_fold[:, arm].clip(*limits)
+            targets[role] = Nuisance(q.clip(*limits), data.binary, targets=each)
+        fits = {role: replace(fit, by_fold=None) for role, fit in fits.items()}
+        return fits | learn(data, targets, nested, plan, resources)
+
+    def at_own_value(self, fits: Fits) -> Fits:
+        """Read any fit that was made for set values of Z at each row's own."""
+        return fits
 
 
 def given_later(nuisances: BoundedFits) -> BoundedFits:

@@ -14,7 +14,7 @@ from tmlepy.errors import TmlepyError, count
 from tmlepy.inference.calibration import EventCounts, repair
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.tails import long_tail
-from tmlepy.learners.families import Binomial, Family, Gaussian
+from tmlepy.learners.families import BINOMIAL, GAUSSIAN
 from tmlepy.learners.linalg import leverage
 from tmlepy.learners.newton import newton
 from tmlepy.record import record
@@ -43,10 +43,6 @@ class Patients:
     def take(self, rows: Ints) -> Patients:
         lines = self.y[rows], self.arm[rows], self.stratum[rows], self.p_treated[rows]
         return Patients(*lines, self.x.take(rows, axis=2), self.n_strata, self.binary)
-
-    @property
-    def family(self) -> Family:
-        return Binomial() if self.binary else Gaussian()
 
     @cached_property
     def g(self) -> Floats:
@@ -146,7 +142,8 @@ def _regress(
     patients: Patients, parts: list[tuple[Ints, Patients]], weights: Floats, with_leverage: bool
 ) -> tuple[Floats, Floats]:
     """The predictions under each arm, and the leverages if they are wanted."""
-    q, leverages, family = np.empty((2, len(weights))), np.zeros(len(weights)), patients.family
+    q, leverages = np.empty((2, len(weights))), np.zeros(len(weights))
+    family = BINOMIAL if patients.binary else GAUSSIAN
     for rows, part in parts:
         x, own = part.own(part.x).T, weights[rows] / weights[rows].mean()
         root = newton(x, part.y, own, family, tolerance=1e-12)

@@ -114,13 +114,10 @@ class Protocol(Described):
                 f"unlike {listing(sizes)}."
             )
         spent = alpha_spent(fractions, self._alpha, self._spending)
-        plan: dict[str, Any] = {
-            "n": sizes,
-            "alpha_spent": spent,
-            "boundary": boundaries(fractions, spent),
-        }
+        limits = boundaries(fractions, spent)
+        plan = {"n": sizes, "alpha_spent": spent, "boundary": limits}
         if self._futility is not None:
-            plan["futility"] = futility_bounds(fractions, plan["boundary"][-1], self._futility)
+            plan["futility"] = futility_bounds(fractions, limits[-1], self._futility)
         return pd.DataFrame(plan, pd.RangeIndex(1, len(sizes) + 1, name="look"))
 
     @property
@@ -176,18 +173,12 @@ class Protocol(Described):
         if self._plan is not None and len(self._plan) > 1:
             notes.append("These intervals and p-values ignore the looks; those of monitor do not.")
         tail = patients.tail if variance == "calibrated" else 0.0
+        reported = Reported(parameters, working, tested, None, limits, patients.binary, tail=tail)
+        title, alignment = self._title(encoded.outcome.description), encoded.rows.alignment
         results = TrialEstimates(
-            {
-                "tmle": Reported(
-                    parameters, working, tested, None, limits, patients.binary, tail=tail
-                )
-            },
-            "tmle",
-            encoded.rows.alignment,
-            self._title(encoded.outcome.description),
-            {"tmle": "TMLE"},
-            notes,
-        )._about(
+            {"tmle": reported}, "tmle", alignment, title, {"tmle": "TMLE"}, notes
+        )
+        results._about(
             Cohort.of(encoded),
             Assumptions="Each patient was randomized with the recorded probability, and those "
             "without an outcome are like the others.",

@@ -16,6 +16,7 @@ from tmlepy.learners.library import SuperLearner
 from tmlepy.questions.base import at_random
 from tmlepy.questions.importance.adjustment import Correlated, Flanking
 from tmlepy.questions.importance.results import FDR_METHODS, INSEPARABLE
+from tmlepy.questions.semiparametric.question import LINKS
 from tmlepy.results.prose import BOOK, TMLE, Paragraph, Study, learner_words, library_words
 
 CITATIONS = {"fdr_bh": "Benjamini and Hochberg, 1995", "fdr_by": "Benjamini and Yekutieli, 2001"}
@@ -99,10 +100,7 @@ def about_fit(
             sentences.append(f"The {name} was taken as known")
             continue
         if isinstance(learner, GLM):
-            family = {
-                "outcome": "poisson" if link == "log" else "gaussian",
-                "censoring": "binomial",
-            }
+            family = {"outcome": LINKS[link], "censoring": "binomial"}
             learner = GLM(learner.formula, family=learner.family or family.get(stem))
         how = learner_words(learner, study.english)
         if isinstance(learner, SuperLearner):

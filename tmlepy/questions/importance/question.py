@@ -239,20 +239,11 @@ class Importance(Described):
             frame["contrast"] = [exposures.contrasts.get(i, "") for i in range(self._n)]
         if isinstance(self._rule, Flanking):
             frame = frame.join(self._rule.places)
-        notes = list(self._notes())
-        for column, verb in (("error", "failed"), ("warning", "had a warning")):
-            if len(found := frame[column][frame[column] != ""]):
-                first = f"{found.index[0]!r}: {found.iloc[0]}"
-                if column == "error" and frame["estimate"].isna().all() and passed.any():
-                    raise TmlepyError(f"Every exposure that was tried failed. {first}")
-                notes.append(f"{count(len(found), 'exposure')} {verb}; see {column!r}. {first}")
-                warn(notes[-1])
-        size_note = count(len(data.y), "row")
-        results = ImportanceResults(
-            frame, self._link == "log", fdr_method, self._title, size_note, notes
-        )._about(Cohort.of(encoded))
+        notes = [*self._notes(), *_troubles(frame, bool(passed.any()))]
+        heading = self._title, count(len(data.y), "row")
+        results = ImportanceResults(frame, self._link, fdr_method, heading, notes)
         asked = self._n, self._rule, self._link, bool(self._gaps.any())
-        return results._with_methods(
+        return results._about(Cohort.of(encoded))._with_methods(
             *paragraphs(encoded, *asked, options, frame, self._screen, fdr_method)
         )
 
@@ -265,3 +256,14 @@ class Importance(Described):
             rows.append(row | {INSEPARABLE: tuple(names[adjustment.twins[one]])})
         columns = [*FIGURES, "univariate", "adjusted_for", INSEPARABLE, "error", "warning"]
         return pd.DataFrame(rows, pd.Index(names[: self._n], name="exposure"), columns)
+
+
+def _troubles(frame: pd.DataFrame, tried: bool) -> Iterator[str]:
+    """Warn of the exposures that failed or had a warning, and give the notes that say so."""
+    for column, verb in (("error", "failed"), ("warning", "had a warning")):
+        if len(found := frame[column][frame[column] != ""]):
+            first = f"{found.index[0]!r}: {found.iloc[0]}"
+            if column == "error" and frame["estimate"].isna().all() and tried:
+                raise TmlepyError(f"Every exposure that was tried failed. {first}")
+            warn(note := f"{count(len(found), 'exposure')} {verb}; see {column!r}. {first}")
+            yield note

@@ -1,6 +1,7 @@
 """The results of `tp.importance`: a ranked table, and its two pictures."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import partial
 from typing import Any, NoReturn
 
@@ -43,6 +44,19 @@ def adjusted(p_values: Any, method: str) -> Floats:
     )
 
 
+def _with_q_values(frame: pd.DataFrame, method: str) -> pd.DataFrame:
+    p_values = frame["p_value"]
+    if "screened_out" in frame:
+        p_values = p_values.mask(frame["screened_out"], 1.0)
+    # Only the strongest of inseparable exposures is tested, and it stands for the others.
+    rank = p_values.rank(method="first", na_option="bottom").to_dict()
+    groups = frame[INSEPARABLE].items()
+    led = [any(rank[other] < rank[name] for other in group) for name, group in groups]
+    tested = p_values.mask(np.array(led))
+    q_values = np.where(tested.isna(), np.nan, adjusted(tested, method))
+    return frame.assign(p_value=p_values, q_value=q_values)
+
+
 def _and_then(paragraph: Paragraph, note: str) -> list[str]:
     return [*paragraph(), prose(note)]
 
@@ -53,25 +67,14 @@ class ImportanceResults(Reportable, Written):
     def __init__(
         self,
         frame: pd.DataFrame,
-        ratios: bool,
+        link: str,
         method: str,
-        title: str,
-        size: str,
-        notes: Sequence[str],
+        heading: tuple[str, str],
+        notes: list[str],
     ) -> None:
         """`frame` holds ratios as logarithms, in the order of the data."""
-        p_values = frame["p_value"]
-        if "screened_out" in frame:
-            p_values = p_values.mask(frame["screened_out"], 1.0)
-        # Only the strongest of inseparable exposures is tested, and it stands for the others.
-        rank = p_values.rank(method="first", na_option="bottom").to_dict()
-        groups = frame[INSEPARABLE].items()
-        led = [any(rank[other] < rank[name] for other in group) for name, group in groups]
-        tested = p_values.mask(np.array(led))
-        q_values = np.where(tested.isna(), np.nan, adjusted(tested, method))
-        self._frame = frame.assign(p_value=p_values, q_value=q_values)
-        self._ratios, self._method = ratios, FDR_METHODS[method]
-        self._title, self._size, self._notes = title, size, notes
+        self._frame, self._ratios = _with_q_values(frame, method), link == "log"
+        self._method, (self._title, self._size), self._notes = method, heading, notes
 
     def _pooled(
         self, sets: Sequence[ImportanceResults], imputation: Imputation
@@ -98,10 +101,9 @@ class ImportanceResults(Reportable, Written):
         frame = self._frame.assign(**dict(zip(names, figures, strict=True)))
         for name in {"error", "warning", "screened_out"} & set(frame):
             frame[name] = pd.concat(one._frame[name] for one in sets).groupby(level=0).max()
-        method = next(key for key, name in FDR_METHODS.items() if name == self._method)
-        notes = [imputation.note, *self._notes]
-        whole = ImportanceResults(frame, self._ratios, method, self._title, self._size, notes)
-        whole._asked, whole._imputation = self._asked, imputation
+        whole = copy(self)
+        whole._frame, whole._imputation = _with_q_values(frame, self._method), imputation
+        whole._notes = [imputation.note, *self._notes]
         question, data, *rest = self._methods
         return whole._with_methods(question, partial(_and_then, data, imputation.note), *rest)
 
@@ -153,7 +155,7 @@ class ImportanceResults(Reportable, Written):
     def explain(self, *, all_rows: bool = False) -> Explanation:
         """Retell the scan step by step, with the figures of its strongest exposures."""
         frame, rows = self.summary_frame(), None if all_rows else 4
-        steps = scan_steps(frame, rows, self._ratios, self._method, self._notes)
+        steps = scan_steps(frame, rows, self._ratios, FDR_METHODS[self._method], self._notes)
         return Explanation(f"{self._title}, step by step", [*steps])
 
     def summary(self, alpha: float = 0.05, top: int = 20) -> Table:
@@ -176,7 +178,7 @@ class ImportanceResults(Reportable, Written):
         found = (
             f"{len(rows):,} of {count(len(frame), 'exposure')} shown; "
             f"{len(self.discoveries(alpha)):,} with a q-value of at most {alpha:g} "
-            f"({self._method})."
+            f"({FDR_METHODS[self._method]})."
         )
         groups = frame[INSEPARABLE].head(top)[frame["q_value"].head(top) <= alpha]
         standing = [

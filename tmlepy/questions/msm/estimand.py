@@ -43,22 +43,16 @@ class Coefficients(Estimand):
         data, of_arms = analysis.data, analysis.arm_support().moved
         return self.projection.gaps([of_arms], self.outcomes(data), data.sampling)
 
-    def _means(self, nuisances: BoundedFits) -> list[MeanOutcome]:
-        return [Intervention.static(arm).mean(nuisances) for arm in range(nuisances.data.n_arms)]
-
     def truncated(self, nuisances: BoundedFits) -> Flags:
         return (nuisances.truncated & (self.projection.cells[0].h != 0)).any(axis=0)
 
     def estimate(
         self, estimators: Sequence[Estimator], nuisances: BoundedFits, analysis: Analysis
     ) -> list[Solved]:
-        chosen, rows = (
-            [(one, analysis.variance_of(one)) for one in estimators],
-            self.truncated(nuisances),
-        )
-        found = self.projection.estimate(
-            chosen, lambda _: self._means(nuisances), nuisances.data.sampling
-        )
+        data, rows = nuisances.data, self.truncated(nuisances)
+        chosen = [(one, analysis.variance_of(one)) for one in estimators]
+        means = [Intervention.static(arm).mean(nuisances) for arm in range(data.n_arms)]
+        found = self.projection.estimate(chosen, lambda _: means, data.sampling)
         return [
             replace(own, truncated=rows, predicted=own.predicted if one.kind.targets else None)
             for one, own in zip(estimators, found, strict=True)

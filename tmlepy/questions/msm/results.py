@@ -36,11 +36,10 @@ class EffectResults(WorkingModelResults):
                 ax, grid.axis, lines, self._title, grid.treatment, f"Mean {interval}", None
             )
         designs = dict(enumerate(self._design(frame)[0] for frame in grid.frames()))
-        first = self._labels.arms.reference if self._labels.arms else 0
-        base, levels = (
-            designs.pop(first),
-            self._labels.arms.labels if self._labels.arms else [*map(label, np.asarray(grid.arms))],
-        )
+        arms = self._labels.arms
+        first = arms.reference if arms else 0
+        levels = arms.labels if arms else [*map(label, np.asarray(grid.arms))]
+        base = designs.pop(first)
         scale = (lambda values: values) if curve.link == "identity" else np.exp
         lines = {
             f"{grid.treatment} = {levels[arm]} vs {levels[first]}": scale(

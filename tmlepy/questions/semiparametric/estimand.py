@@ -3,7 +3,7 @@
 The sample has one arm, under which the outcome model predicts at the exposure's origin.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -42,6 +42,7 @@ LARGEST_LOG = 100
 NOTHING = 1e-10
 NO_VARIATION = "The covariates determine the exposure, so its effect cannot be told from theirs."
 NO_RESIDUALS = "The outcome is fitted exactly, which leaves no standard error."
+# Derivatives are taken by an imaginary step of this size, which is exact whatever the units.
 STEP = 1e-30
 
 
@@ -180,6 +181,10 @@ class Steps:
         return np.array(lines)
 
     @cached_property
+    def _x(self) -> Floats:
+        return self._design(self._inputs)
+
+    @cached_property
     def _seen(self) -> Floats:
         data = self.nuisances.data
         return data.sampling.weights * data.observed
@@ -187,7 +192,7 @@ class Steps:
     @cached_property
     def _projection(self) -> tuple[Floats, Flags]:
         """The first step's coefficients, and which of them are not aliased."""
-        x, y, family = self._design(self._inputs).T, self._inputs["y"], self.exposure.family
+        x, y, family = self._x.T, self._inputs["y"], self.exposure.family
         kept = invert(gram(x, self._seen)).diagonal() != 0
         others = np.delete(x, self._of_beta, axis=1)
         rank = np.count_nonzero(invert(gram(others, self._seen)).diagonal())
@@ -205,17 +210,22 @@ class Steps:
         return slice(1, 1 + len(self.exposure.v))
 
     def _as_fit(self, coef: Floats, x: Floats) -> PartiallyLinearFit:
-        beta = coef[self._of_beta]
-        return PartiallyLinearFit(beta, coef @ x - beta @ x[self._of_beta])
+        rest = coef.copy()
+        rest[self._of_beta] = 0
+        return PartiallyLinearFit(coef[self._of_beta], rest @ x)
 
     @cached_property
     def initial(self) -> PartiallyLinearFit:
-        return self._as_fit(self._projection[0], self._design(self._inputs))
+        return self._as_fit(self._projection[0], self._x)
+
+    @cached_property
+    def _left(self) -> Floats:
+        """What the covariates leave of the exposure's terms."""
+        return self.exposure.v * (self.exposure.a + self.exposure.origin - self._inputs[EXPOSURE])
 
     @cached_property
     def _targeted(self) -> tuple[PartiallyLinearFit, Floats]:
-        exposure, inputs = self.exposure, self._inputs
-        left = exposure.v * (exposure.a + exposure.origin - inputs[EXPOSURE])
+        exposure, inputs, left = self.exposure, self._inputs, self._left
         if (left**2 @ self._seen < NOTHING * (exposure.v * exposure.a) ** 2 @ self._seen).any():
             raise TmlepyError(NO_VARIATION)
         weights, risks = self._seen / inputs.get(CENSORING, 1), self.nuisances.data.binary
@@ -231,48 +241,46 @@ class Steps:
         epsilon = self.fit.beta - self.initial.beta
         return np.r_[self._projection[0], epsilon if EXPOSURE in self.roles else []]
 
-    def _equations(self, root: Floats, inputs: Mapping[str, Floats]) -> Floats:
+    def _equations(self, root: Floats, inputs: Mapping[str, Floats]) -> list[tuple[Floats, Floats]]:
+        """Each step's covariates and weighted residuals, whose products have mean zero."""
         exposure, data, y = self.exposure, self.nuisances.data, inputs["y"]
-        x = self._design(inputs)
+        x = self._x if inputs.get(OUTCOME) is self._inputs.get(OUTCOME) else self._design(inputs)
         initial = self._as_fit(root[: len(x)], x)
-        scores = [x * (y - initial.q(exposure))]
+        steps = [(x, (y - initial.q(exposure)) * data.observed)]
         if EXPOSURE in inputs:
-            fit, clever, row_weights = move(
-                exposure, initial, inputs[EXPOSURE], root[len(x) :], data.binary
-            )
-            scores.append(clever * row_weights * (y - fit.q(exposure)) / inputs.get(CENSORING, 1))
-        return np.concatenate(scores) * data.observed
+            g, weights = inputs[EXPOSURE], data.observed / inputs.get(CENSORING, 1)
+            fit, clever, row_weights = move(exposure, initial, g, root[len(x) :], data.binary)
+            steps.append((clever, (y - fit.q(exposure)) * row_weights * weights))
+        return steps
 
     @cached_property
     def _errors(self) -> tuple[Floats, dict[str, Floats]]:
         """Each coefficient's error with the inputs held fixed, and its derivative in each input."""
         root, inputs, kept = self._root, self._inputs, self._projection[1]
         free, identity = np.r_[kept, np.ones(len(root) - len(kept), bool)], np.eye(len(root))
-        mean = self.nuisances.data.sampling.mean
-        by_root = [
-            mean(_derivative(lambda step, e=e: self._equations(root + step * e, inputs)))[free]
-            for e in identity[free]
-        ]
+        shares = self.nuisances.data.sampling.weights / len(inputs["y"])
+
+        def means(root: Floats) -> Floats:
+            return np.hstack([x @ (own * shares) for x, own in self._equations(root, inputs)])
+
+        by_root = [means(root + STEP * 1j * unit).imag[free] / STEP for unit in identity[free]]
         beta = identity[self._of_beta] + (identity[len(kept) :] if EXPOSURE in inputs else 0)
         pull: Floats = np.zeros(beta.shape)
         pull[:, free] = -np.linalg.solve(by_root, beta[:, free].T).T
-        by_input: dict[str, Floats] = {
-            name: pull
-            @ _derivative(
-                lambda step, k=name: self._equations(root, inputs | {k: inputs[k] + step})
-            )
-            for name in inputs
-        }
+
+        def errors(inputs: Mapping[str, Floats]) -> Any:
+            steps = zip(np.hsplit(pull, [len(kept)]), self._equations(root, inputs), strict=False)
+            return sum(part @ x * own for part, (x, own) in steps)
+
+        by_input = {k: errors(inputs | {k: inputs[k] + STEP * 1j}).imag / STEP for k in inputs}
         if CENSORING in inputs:
             by_input[CENSORING] *= ~self.nuisances.truncated
-        return pull @ self._equations(root, inputs), by_input
+        return errors(inputs), by_input
 
     @cached_property
     def _leverage(self) -> Floats:
         exposure, inputs = self.exposure, self._inputs
-        x = self._design(inputs)
-        if EXPOSURE in inputs:
-            x = exposure.v * (exposure.a + exposure.origin - inputs[EXPOSURE])
+        x = self._left if EXPOSURE in inputs else self._x
         weights = self._seen / inputs.get(CENSORING, 1)
         weights = weights * exposure.family.slope(self.fit.q(exposure))
         return leverage(x.T, weights, self.nuisances.data.sampling)
@@ -297,8 +305,3 @@ class Steps:
             terms, weights = terms + influence, weights + spread
         error = repair(self._leverage, outcome.glm if outcome else None).error(terms, weights)
         return ErrorTerms(error + error_of_weights(models.values(), len(error.T)), weights)
-
-
-def _derivative(function: Callable[..., Any]) -> Floats:
-    """By a complex step, which is exact whatever the units."""
-    return function(STEP * 1j).imag / STEP

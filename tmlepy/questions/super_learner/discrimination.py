@@ -33,8 +33,18 @@ class Rankings:
     sampling: Sampling
 
     @classmethod
-    def of(cls, task: Task, ensemble: Ensemble, honest: Fit, held_out: Floats) -> Rankings:
-        """Candidates are taken from the nested fit, where they were tuned without the fold."""
+    def of(
+        cls, task: Task, ensemble: Ensemble, honest: Fit | None, held_out: Floats
+    ) -> Rankings | str:
+        """The rankings, or the reason that there are none."""
+        if not np.isin(task.y, (0, 1)).all():
+            return "The AUC and the ROC curve need an outcome that is 0 or 1."
+        if honest is None:
+            return (
+                "With nested=False the super learner has seen every fold, so its AUC would be too "
+                "high. Fit with nested=True."
+            )
+        # Candidates are taken from the nested fit, where they were tuned without the fold.
         lines = dict(zip(ensemble.fits, ensemble.out_of_fold.copy(), strict=True))
         if isinstance(honest, NestedFits):
             for inner, rows in zip(honest.fits, task.held_out, strict=True):
@@ -121,17 +131,3 @@ class Rankings:
         # that back, divided between cases and non-cases as their shares of the variance are.
         influence = share * (placed - own + part * (own - area))
         return area, influence * len(line) / len(folds)
-
-
-def rankings(
-    task: Task, ensemble: Ensemble, honest: Fit | None, held_out: Floats
-) -> Rankings | str:
-    """The rankings, or the reason that there are none."""
-    if not np.isin(task.y, (0, 1)).all():
-        return "The AUC and the ROC curve need an outcome that is 0 or 1."
-    if honest is None:
-        return (
-            "With nested=False the super learner has seen every fold, so its AUC would be too "
-            "high. Fit with nested=True."
-        )
-    return Rankings.of(task, ensemble, honest, held_out)

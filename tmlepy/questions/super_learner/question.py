@@ -29,7 +29,7 @@ from tmlepy.learners.losses import Loss
 from tmlepy.learners.wrappers import Nested
 from tmlepy.parallel import Resources, threads
 from tmlepy.questions.base import Described, listed_covariates
-from tmlepy.questions.super_learner.discrimination import rankings
+from tmlepy.questions.super_learner.discrimination import Rankings
 from tmlepy.questions.super_learner.methods import about_data, about_fit
 from tmlepy.questions.super_learner.results import SuperLearnerResults
 from tmlepy.results.prose import Study
@@ -116,12 +116,6 @@ def describe(library: SuperLearner, nested: bool) -> list[str]:
     ]
 
 
-def _explained(risk: float, task: Task, library: SuperLearner) -> Iterator[str]:
-    if library.loss == "squared_error":
-        spread = task.sampling.mean((task.y - task.sampling.mean(task.y)) ** 2)
-        yield f"Cross-validated R-squared: {1 - risk / spread:.3f}."
-
-
 class OutcomePrediction(Described):
     """The question that `tp.super_learner` asks."""
 
@@ -173,24 +167,19 @@ class OutcomePrediction(Described):
         held_out[rows] = honest.predict(task.x, task.fold)
         risk = measure_risk("super learner", held_out[rows], task, library.loss_function, np.nan)
 
-        failures = ensemble.warn_of_failures()
-        notes = [
-            *self._notes(),
-            *describe(library, nested),
-            *_explained(risk.cv_risk, task, library),
-            *failures,
-        ]
+        unseen, notes = nested or not library.tunes, self._notes() + describe(library, nested)
+        if library.loss == "squared_error":
+            spread = task.sampling.mean((task.y - task.sampling.mean(task.y)) ** 2)
+            notes.append(f"Cross-validated R-squared: {1 - risk.cv_risk / spread:.3f}.")
         results = SuperLearnerResults(
             ensemble,
             risk,
             {"fitted": ensemble.predict_new(features.x), "cross_validated": held_out},
-            rankings(
-                task, ensemble, honest if nested or not library.tunes else None, held_out[rows]
-            ),
+            Rankings.of(task, ensemble, honest if unseen else None, held_out[rows]),
             NewData(encoders, encoded.rows.fills, encoded.source.missing == "drop"),
             encoded.rows.alignment,
             (self._title(), f"{count(len(rows), 'row')}, {task.n_folds} folds"),
-            notes,
+            [*notes, *ensemble.warn_of_failures()],
         )._on(Cohort.of(encoded))
         study = Study.of(encoded, self._notes())
         return results._with_methods(
@@ -202,17 +191,11 @@ class OutcomePrediction(Described):
         return f"Super learner for {self._encoded.outcome.description}"
 
     def _notes(self) -> list[str]:
-        missing = self._encoded.missing_outcomes
-        return [
-            *self._encoded.notes,
-            *[
-                Note(
-                    f"{missing}: predicted, but not fitted.",
-                    f"{missing.replace(' is ', ' was ')}, which were left out of the fit.",
-                )
-            ]
-            * bool(missing),
-        ]
+        notes = [*self._encoded.notes]
+        if missing := self._encoded.missing_outcomes:
+            in_prose = f"{missing.replace(' is ', ' was ')}, which were left out of the fit."
+            notes.append(Note(f"{missing}: predicted, but not fitted.", in_prose))
+        return notes
 
     def _statement(self) -> Iterator[str]:
         yield self._title()
