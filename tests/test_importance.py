@@ -178,3 +178,18 @@ def test_gaps_that_leave_too_little_to_fit():
     halves = {"g0": DATA["g0"].mask(DATA.index < 40), "g2": DATA["g2"].mask(DATA.index >= 40)}
     with pytest.raises(tp.TmlepyError, match="for 0 rows, too many"):
         scan(DATA.assign(**halves), "Y ~ g0 + g2 | W", missing="drop")
+
+
+def test_imputed_sets_are_pooled_by_rubins_rules():
+    sets = [DATA, DATA.assign(g3=DATA["g3"].where(DATA.index >= 20, DATA["g4"]))]
+    res = tp.importance("Y ~ . | W", tp.Imputed(sets), max_correlation=1).fit(fdr_method="fdr_by")
+    table, each = (
+        res.summary_frame(),
+        pd.concat(scan(one, max_correlation=1) for one in sets).groupby(level=0),
+    )
+    variance = each["std_err"].agg(lambda own: np.mean(own**2)) + 1.5 * each["estimate"].var()
+    np.testing.assert_allclose(table["estimate"], each["estimate"].mean()[table.index])
+    np.testing.assert_allclose(table["std_err"] ** 2, variance[table.index])
+    q_values = multipletests(table["p_value"], method="fdr_by")[1]
+    np.testing.assert_allclose(table["q_value"], q_values)
+    assert "Yekutieli" in res.summary().as_text() and "imputed" in res.methods_text()

@@ -16,7 +16,7 @@ from tmlepy.arrays import Floats, Ints
 from tmlepy.core.nuisance import TREATMENT, Fits, Learned, NuisanceFit
 from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.estimate import Estimate
-from tmlepy.lazy import special
+from tmlepy.lazy import load, special
 from tmlepy.learners.families import BINOMIAL
 from tmlepy.learners.features import Features
 from tmlepy.record import record
@@ -267,10 +267,8 @@ class Screen:
         if not tested:
             return dict(designs)
         p_values = self.p_values(np.array([*tested.values()]))
-        # Benjamini and Hochberg's step-up rule.
-        ordered = np.sort(p_values, axis=None)
-        below = ordered <= self.fdr * np.arange(1, ordered.size + 1) / ordered.size
-        passed = [*compress(tested, p_values.min(axis=0) <= ordered[below].max(initial=-1))]
+        q_values = load("scipy.stats").false_discovery_control(p_values, axis=None)
+        passed = [*compress(tested, q_values.reshape(p_values.shape).min(axis=0) <= self.fdr)]
         return {
             role: with_scores(
                 _keeping(designs[role], []), {k: own[k][None] for k in own if k in passed}

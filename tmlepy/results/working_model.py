@@ -47,7 +47,9 @@ class WorkingModelResults(Results):
         return (x + encoder.columns.origin)[:, curve.order], alignment
 
     def _linear(self, x: Floats, alpha: float) -> Floats:
-        distinct, position = np.unique(x, axis=0, return_inverse=True)
+        position = pd.DataFrame(x).groupby([*range(x.shape[1])], dropna=False).ngroup().to_numpy()
+        distinct = np.empty((position.max() + 1, x.shape[1]))
+        distinct[position] = x
         blocks = np.array_split(distinct, -(-len(distinct) // BLOCK))
         figures = [self._reported.combined(block).figures(alpha)[:4] for block in blocks]
-        return np.hstack(figures)[:, position.ravel()]
+        return np.hstack(figures)[:, position]
