@@ -133,10 +133,11 @@ def hazard_covariate(hazard: Any) -> Floats:
     >>> import tmlepy as tp
     >>> tp.steps.hazard_covariate([[0.5], [0.2]])[..., 0].round(2).tolist()
     [[1.0, 0.0], [0.8, 1.0]]
+    >>> tp.steps.hazard_covariate([[0.5], [1.0]])[..., 0].round(2).tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
     """
-    curve = Curve([np.asarray(hazard, dtype=float)])
-    ((stake,),) = curve.stakes
-    return np.tri(len(curve.survival))[..., None] * curve.survival[:, None] * stake.by_period
+    (((by_end, by_period),),) = Curve([np.asarray(hazard, dtype=float)]).stakes
+    return np.tri(len(by_period))[..., None] * np.asarray(by_end)[:, None] * by_period
 
 
 def influence_curve(y: Any, q: Any, h: Any, received: Any) -> Floats:

@@ -78,7 +78,7 @@ class CensoredPrediction(Described):
             )
         self._encoded = read_trial(read_data(source, variables))
         lives, everyone = self._events.read(self._encoded), {"a follow-up time": slice(None)}
-        times, self._follow_up = read_periods(lives, everyone, times, grid, adjusted=True)
+        times, self._follow_up = read_periods(lives, everyone, times, grid)
         self._periods = {label(t): int(np.searchsorted(self.grid, t)) for t in times}
 
     @property

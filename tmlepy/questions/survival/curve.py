@@ -76,9 +76,9 @@ class Curve:
 
         With one cause that is S(k) / S(t), the book's clever covariate without its weight.
         """
-        inverse = 1 / np.maximum(self.survival, TINY)
+        inverse = 1 / (positive := np.maximum(self.survival, TINY))
         if len(self.hazards) == 1:
-            return [[Product(self.survival, inverse)]]
+            return [[Product(positive, inverse)]]
         spared = inverse * (1 - self.hazards[1])
         if self.any_cause:
             return [[Product(self.survival, spared)], [Product(self.survival, inverse)]]

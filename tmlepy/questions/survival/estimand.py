@@ -17,7 +17,7 @@ from tmlepy.core.estimand import Estimand
 from tmlepy.core.estimators import iptw_ht
 from tmlepy.core.fitting import CrossFitting
 from tmlepy.core.intervention import Intervention
-from tmlepy.core.nuisance import TREATMENT, Fits, Model
+from tmlepy.core.nuisance import TREATMENT, Fits, Model, NuisanceFit
 from tmlepy.core.support import Gap
 from tmlepy.core.variance import ErrorTerms, Solved
 from tmlepy.errors import TmlepyError
@@ -107,6 +107,11 @@ class Risks(Estimand):
         """The follow-up until the last risk. Later periods serve only to fit the hazards."""
         return self.follow_up.until(self.periods[-1] + 1)
 
+    @property
+    def times(self) -> Floats:
+        """Those at which the risks are reported."""
+        return self.follow_up.ends[list(self.periods)]
+
     @cached_property
     def loadings(self) -> Floats:
         last = self.periods[-1]
@@ -164,7 +169,7 @@ class Risks(Estimand):
         """Whether the periods are only for models and options that the user may give."""
         return "tmle" in self.exact
 
-    def is_crude(self, estimator: Estimator, fits: Fits) -> bool:
+    def is_crude(self, estimator: Estimator, fits: Mapping[str, NuisanceFit]) -> bool:
         """Whether it is Kaplan-Meier on the exact times, as its models have no covariates."""
         if (
             estimator.name not in self.exact
@@ -409,7 +414,7 @@ class Risks(Estimand):
 
     def _crude(self, estimator: Estimator, arm: Arm) -> Risk:
         curve = KaplanMeier(self.counted.lives, arm.members, arm.nuisances.data.sampling)
-        ends, calibrated = self.follow_up.ends[list(self.periods)], arm.variance == "calibrated"
+        ends, calibrated = self.times, arm.variance == "calibrated"
         values, errors = curve.by(ends, self.restricted, calibrated and bool(self.roles(estimator)))
         weights = None
         if calibrated and estimator.kind.uses_g:

@@ -11,6 +11,7 @@ import numpy as np
 from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.inference.calibration import repair
+from tmlepy.questions.survival.curve import added
 from tmlepy.questions.survival.follow_up import CENSORED, EVENT, Lives
 
 
@@ -67,20 +68,21 @@ class KaplanMeier:
         for line, place in zip(curves, places, strict=False):
             each = zip(changes, moments, strict=True)
             parts = [shared[:, place] @ change * (when <= place) for change, when in each]
-            line[self._rows] = self._added(*parts, place if repaired else None)
+            line[self._rows] = self._added(parts, place if repaired else None)
         if restricted:
             spans = np.diff(np.minimum(self.times, ends[-1]), append=ends[-1])
             spans /= ends[-1] - self._lives.origin
             onward = np.cumsum((shared * spans)[:, ::-1], axis=1)[:, ::-1]
             each = zip(changes, moments, strict=True)
             parts = [(onward[:, when] * change).sum(axis=0) for change, when in each]
-            curves[-1, self._rows] = self._added(*parts, places[-1] if repaired else None)
+            curves[-1, self._rows] = self._added(parts, places[-1] if repaired else None)
             values = np.r_[values, spans @ self.risk]
         return values, curves * self.n_rows
 
-    def _added(self, entry: Floats, exit: Floats, own: Floats, until: int | None) -> Floats:
+    def _added(self, parts: list[Floats], until: int | None) -> Floats:
         """Undo each unit's leverage on its risk sets `until` some place. An event has that of its
         own time, and the time at risk the mean of those at its start and its end."""
+        entry, exit, own = parts
         if until is None:
             return entry + exit
         last = self._share(np.clip(until, self._entry, self._exit))
@@ -132,7 +134,7 @@ class KaplanMeier:
         after = changes.cumsum(axis=1)
         after -= (after - changes)[:, np.searchsorted(units, units)]
         # Each change adds (after + before) x (after - before) to the factors' cross-products.
-        return sum(
+        return added(
             np.bincount(when[order], both * change, len(self.times)).cumsum() * one * other
             for both, one in zip(2 * after - changes, shared, strict=True)
             for change, other in zip(changes, shared, strict=True)

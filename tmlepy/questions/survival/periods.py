@@ -38,9 +38,12 @@ def _increasing(given: Any, what: str, origin: float) -> Floats:
 
 
 def read_periods(
-    lives: Lives, groups: Mapping[str, Any], times: Any, grid: Any, adjusted: bool
+    lives: Lives, groups: Mapping[str, Any], times: Any, grid: Any, needed: bool = True
 ) -> tuple[Floats, FollowUp]:
-    """The times to report, and the follow-up cut into periods that end at them."""
+    """The times to report, and the follow-up cut into periods that end at them.
+
+    Unless the periods are `needed` for the usual estimates, they may be too long for them.
+    """
     if times is not None:
         times = np.unique(snapped(_increasing(times, "times", lives.origin)))
     if np.ndim(grid):
@@ -54,7 +57,14 @@ def read_periods(
         time, entry = np.split(snapped(np.r_[lives.time, lives.entry], marks), 2)
         lives = lives._replace(time=time, entry=np.minimum(entry, np.nextafter(time, -np.inf)))
     times = _reported_times(times, lives, groups)
-    follow_up = _cut(lives, times, grid, adjusted)
+    follow_up = _cut(lives, times, grid)
+    missed, events = follow_up.passed_over
+    if needed and missed > MOST_PASSED_OVER * events + FEWEST_AT_RISK:
+        raise TmlepyError(
+            f"The {len(follow_up.ends):,} periods are long beside each person's follow-up: "
+            f"{missed:,} of {events:,} events come in the period of entry, and would not count. "
+            "Give a larger grid=, a later origin= or earlier times."
+        )
     for name, rows in groups.items() if lives.entry is not None else ():
         size, period = thinnest(follow_up, rows, times[-1])
         if not size:
@@ -94,7 +104,7 @@ def _reported_times(times: Floats | None, lives: Lives, groups: Mapping[str, Any
     return times
 
 
-def _cut(lives: Lives, times: Floats, grid: Any, adjusted: bool) -> FollowUp:
+def _cut(lives: Lives, times: Floats, grid: Any) -> FollowUp:
     time = lives.time
     if grid is None or np.ndim(grid) == 0:
         ends = choose_ends(lives, times, grid and min(grid, len(time)))
@@ -108,16 +118,7 @@ def _cut(lives: Lives, times: Floats, grid: Any, adjusted: bool) -> FollowUp:
             f"{MOST_PERIODS:,} periods and {MOST_PERSON_PERIODS:,} person-periods: use fewer "
             "times, or a coarser grid."
         )
-    follow_up = FollowUp.of(lives, ends)
-    missed, events = follow_up.passed_over
-    # Without covariates the estimates are on the exact times, unless periods were asked for.
-    if (adjusted or grid is not None) and missed > MOST_PASSED_OVER * events + FEWEST_AT_RISK:
-        raise TmlepyError(
-            f"The {len(ends):,} periods are long beside each person's follow-up: {missed:,} of "
-            f"{events:,} events come in the period of entry, and would not count. Give a larger "
-            "grid=, a later origin= or earlier times."
-        )
-    return follow_up
+    return FollowUp.of(lives, ends)
 
 
 def _for_short_stays(lives: Lives, last: float) -> int:

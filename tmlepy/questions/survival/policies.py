@@ -65,6 +65,7 @@ class PolicyRisks(Moving, Risks):
     """Each of its rules stands for one of the `moves` of some `doses`."""
 
     estimators = (*DEFAULT_ESTIMATORS, "iptw_ht")
+    fluctuations = ("weighted",)
     g_roles = (RATIO, DROPOUT, ENTRY)
 
     moves: Sequence[Move] = ()

@@ -116,11 +116,13 @@ class Survival(Question):
     ) -> None:
         self._encoded = encoded = asked.encoded
         self._asked, self._person = asked, person
-        self._subgroups, compared = asked.subgroups, asked.compared
+        subgroups, compared = asked.subgroups, asked.compared
         lives, rules = events.read(encoded), asked.in_population(asked.rules)
-        followers, adjusted = self._followers(rules), bool(encoded.covariates.terms or asked.moves)
-        chosen = times is not None
-        times, follow_up = read_periods(lives, followers, times, grid, adjusted)
+        # Only a rule that gives one arm has a crude curve of its own.
+        plain = all(len(pieces(rule, encoded.data)) == 1 for rule in rules)
+        plain = plain and grid is None and not (asked.moves or asked.fitted)
+        crude, chosen = plain and not encoded.covariates.terms, times is not None
+        times, follow_up = read_periods(lives, self._followers(rules), times, grid, not crude)
         pairs = [(other, compared.reference) for other in compared.others] if compared else []
         periods = np.searchsorted(follow_up.ends, times).tolist()
         competing, late = OTHER in lives.status, lives.entry is not None
@@ -128,12 +130,8 @@ class Survival(Question):
             if follow_up.causes > 1:
                 raise TmlepyError("Survival is free of every cause. Name one, or leave out scale.")
             scale = "event_free"
-        groups = self._subgroups.members if self._subgroups else np.empty((0, len(lives.time)))
-        exact: list[str] = []
-        whole = all(len(pieces(rule, encoded.data)) == 1 for rule in rules)
-        coarse = not np.isin(lives.event_times(times[-1]), follow_up.ends).all()
-        if grid is None and whole and coarse and not (asked.moves or asked.fitted):
-            exact = ["unadjusted", *DEFAULT_ESTIMATORS * (not adjusted)]
+        groups = subgroups.members if subgroups else np.empty((0, len(lives.time)))
+        coarse = plain and not np.isin(lives.event_times(times[-1]), follow_up.ends).all()
         risks: Callable[..., Risks] = Risks
         if asked.moves:
             risks = partial(PolicyRisks, moves=asked.moves, doses=encoded.variables.doses)
@@ -146,22 +144,20 @@ class Survival(Question):
             pairs,
             scale == "survival",
             event_free=competing,
-            exact=exact,
-            sizes=[len(one.levels) for one in self._subgroups.each] if self._subgroups else (),
+            exact=["unadjusted", *DEFAULT_ESTIMATORS * crude] * coarse,
+            sizes=[len(one.levels) for one in subgroups.each] if subgroups else (),
         )
-        hazards = partial(
-            HazardReader, encoded.with_doses([]) if asked.moves else encoded, follow_up
-        )
+        as_received = encoded.with_doses([]) if asked.moves else encoded
         outcomes = [role for one in self._risks.causes for role in one.events]
         readers: dict[str, Reader | str] = {
             OUTCOME: HazardReader(encoded, follow_up, outcomes),
-            CENSORING: hazards([DROPOUT]),
-            ENTRY: hazards([ENTRY]) if late else "nobody enters late",
+            CENSORING: HazardReader(as_received, follow_up, [DROPOUT]),
+            ENTRY: HazardReader(as_received, follow_up, [ENTRY]) if late else "nobody enters late",
         }
         super().__init__(
             encoded,
             self._risks,
-            replace(Wording(asked, events, self._risks, times, scale).labels(), own_times=chosen),
+            replace(Wording(asked, events, self._risks, scale).labels(), own_times=chosen),
             usual_readers(encoded) | readers,
             results=PolicyRiskResults if asked.moves else SurvivalResults,
             estimators=[
@@ -175,16 +171,13 @@ class Survival(Question):
     def _followers(self, rules: Sequence[Intervention]) -> dict[str, Flags]:
         """The people on whom each curve rests, by each arm that its rule gives."""
         data, asked, found = self._encoded.data, self._asked, {}
-        groups = self._subgroups.members if self._subgroups else ()
+        groups = asked.subgroups.members if asked.subgroups else ()
         each = [*rules, *(rule.within(members) for members in groups for rule in rules)]
         for name, rule in zip(cohorts(asked), each, strict=True):
             own = pieces(rule, data)
             for piece in own:
-                arm = (
-                    f" and {asked.arms.name} = {asked.arms.labels[piece.arm]}"
-                    if asked.arms and own[1:]
-                    else ""
-                )
+                several = asked.arms if own[1:] else None
+                arm = f" and {several.name} = {several.labels[piece.arm]}" if several else ""
                 found[name + arm] = data.assigned[piece.arm] & (piece.weights != 0)
             if not own:
                 found[name] = np.zeros(len(data.y), dtype=bool)

@@ -57,9 +57,10 @@ class RiskResults(OverTime):
         subtitle, notes = self._describe()
         order = sorted(self._headings, key=self._main.__eq__)
         headings = [self._headings[label] for label in order]
-        frame = self.summary_frame(alpha)
+        figures = self._figures(alpha)
+        frame = self._frame_of(figures)
         empty = Table(self._title, headings, [], notes, subtitle, frame, main=headings[-1])
-        return screenful(empty, self._labels, self._figures(alpha), order, alpha)
+        return screenful(empty, self._labels, figures, order, alpha)
 
     def _events(self, parameter: Parameter) -> Floats:
         """Where a mean is a chance of survival, it is the survivors who were counted."""
@@ -94,7 +95,7 @@ class RiskResults(OverTime):
     def _lines(self, alpha: float) -> tuple[Floats, Iterable[dict[str, Floats]]]:
         if self._resampled or not self._is_crude:
             return super()._lines(alpha)
-        sets, asked = self.sets or [self], self._risks.follow_up.ends[list(self._risks.periods)]
+        sets, asked = self.sets or [self], self._risks.times
         each = (one._risks.follow_up.lives.event_times(asked[-1]) for one in sets)
         times = reduce(np.union1d, each, asked)
 
@@ -127,10 +128,8 @@ class RiskResults(OverTime):
             return
         crude = [k for k, one in estimators.items() if risks.is_crude(one, self._splits[0])]
         if rest := [self._headings[k] for k in estimators if k not in crude]:
-            periods, missed = (
-                count(len(risks.follow_up.ends), "period"),
-                risks.follow_up.passed_over[0],
-            )
+            periods = count(len(risks.follow_up.ends), "period")
+            missed, _ = risks.follow_up.passed_over
             omitted = f", omitting {count(missed, 'event')} in the period of entry" * bool(missed)
             yield Note(
                 f"For {joined(rest)}, follow-up is cut into {periods}{omitted}.",
@@ -144,7 +143,7 @@ class RiskResults(OverTime):
                 f"gives the {self._labels.headings['unadjusted']} estimate.",
             )
 
-    def _first_notes(self) -> Iterator[str]:
+    def _first_notes(self) -> Iterable[str]:
         return self._period_notes()
 
     def _own_methods(self) -> Iterator[str]:
@@ -199,7 +198,7 @@ class SurvivalResults(RiskResults, ComparedResults):
         nuisances, risks = self._nuisances, self._risks
         targeted, lines = self._answer.predicted, {}
         for arm in range(nuisances.data.n_arms):
-            suffix, ends = self._labels.suffix(arm), risks.follow_up.ends
+            suffix = self._labels.suffix(arm)
             staying = uncensored(nuisances, arm, len(risks.horizon.ends))
             if TREATMENT in nuisances.fits:
                 lines[f"g{suffix}"] = nuisances.fits[TREATMENT].values[arm]
@@ -207,7 +206,7 @@ class SurvivalResults(RiskResults, ComparedResults):
             for (place, period), (number, cause) in product(
                 enumerate(risks.periods), enumerate(self._labels.causes)
             ):
-                at = f"{suffix} at {label(ends[period])}"
+                at = f"{suffix} at {label(risks.times[place])}"
                 lines[f"risk{at}{cause}"] = initial[number][place]
                 if risks.follow_up.first is None:
                     lines[f"uncensored{at}"] = staying[period]
@@ -218,14 +217,12 @@ class SurvivalResults(RiskResults, ComparedResults):
         return self._alignment.frame(lines)
 
     def _initial_risks(self, risks: Risks, arm: int) -> Floats:
-        data, periods = self._analysis.data, list(risks.periods)
+        data = self._analysis.data
         if not (risks.all_crude and self._is_crude):
-            return risks.initial(self._nuisances, arm).risk[periods]
+            return risks.initial(self._nuisances, arm).risk[list(risks.periods)]
         members = data.assigned[arm] * data.sampling.weights
         curve = KaplanMeier(risks.follow_up.lives, members, data.sampling)
-        return np.outer(
-            curve.risk[curve.place(risks.follow_up.ends[periods])], np.ones(len(data.y))
-        )
+        return np.outer(curve.risk[curve.place(risks.times)], np.ones(len(data.y)))
 
     @over_sets(pooled)
     def hazard_ratios(self, ties: str | None = None) -> Estimates:

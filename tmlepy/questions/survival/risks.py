@@ -198,7 +198,7 @@ class Arm:
         whole = terms
         if (truncated := self.weights.truncated).any():
             terms = [Product(end, by * ~truncated) for end, by in terms]
-        totals = added([*(term.total() for term in terms), *[now] * (now is not None)])
+        totals = added([term.total() for term in terms] + ([] if now is None else [now]))
         errors = self._through_treatment(totals, whole)
         # With late entry the hazards must be right, and then the weights' own error vanishes.
         if ENTRY not in fits and (model := pooled_model(fits, DROPOUT)) is not None:

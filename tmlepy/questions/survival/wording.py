@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import batched
+from itertools import batched, chain
 from typing import Any
 
 import numpy as np
 
-from tmlepy.arrays import Floats
 from tmlepy.errors import Note, count, joined, together
 from tmlepy.inference.parameters import Parameter
 from tmlepy.inputs.columns import label
@@ -52,28 +51,24 @@ def cohorts(asked: Compared, causes: Sequence[str] = ("",)) -> list[str]:
 
 @record
 class Wording:
-    """`scale` is the measure that is reported at the `times`."""
+    """`scale` is the measure that is reported."""
 
     asked: Compared
     events: Events
     risks: Risks
-    times: Floats
     scale: str
 
     def _at(self, place: int, level: str, allowed: dict[str, str]) -> list[Parameter]:
         """The parameters that follow from one of each rule's means."""
-        treatment, size, asked = self.asked.encoded.treatment, len(self.times) + 1, self.asked
+        asked, times = self.asked, self.risks.times
         members = [Parameter(level, {0: 1}, tested=False)]
         if asked.compared is not None:
             members = contrasts.means_and_contrasts(asked.compared, allowed, level)
-            if (
-                treatment
-                and len(treatment.parts) == 2
-                and place < len(self.times)
-                and not asked.of_regimes
-            ):
-                members += contrasts.interactions(treatment.parts[0], treatment.parts[1], allowed)
-        time, width = self.times[min(place, size - 2)], len(asked.rules) * size
+            factors = asked.encoded.treatment.parts if asked.encoded.treatment else []
+            if len(factors) == 2 and place < len(times) and not asked.of_regimes:
+                members += contrasts.interactions(factors[0], factors[1], allowed)
+        size, time = len(times) + 1, times[min(place, len(times) - 1)]
+        width = len(asked.rules) * size
         parts = [*enumerate(self._causes)]
         if level.startswith("event_free"):
             parts = [(len(parts), "")]
@@ -91,25 +86,23 @@ class Wording:
 
     def _mean_times(self, name: str) -> Iterator[Parameter]:
         """The last of each arm's means is the share of the time that is lost, or lived."""
-        last = self.times[-1] - self.risks.follow_up.lives.origin
+        last = self.risks.times[-1] - self.risks.follow_up.lives.origin
         lived, slope = (last, -last) if (name, self.scale) == ("rmst", "risk") else (0, last)
-        for one in self._at(len(self.times), name, {f"{name}_difference": "identity"}):
+        for one in self._at(len(self.risks.times), name, {f"{name}_difference": "identity"}):
             terms = {mean: slope * sign for mean, sign in one.terms.items()}
             yield replace(one, terms=terms, constant=0 if one.tested else lived)
 
     def labels(self) -> Labels:
-        asked, times = self.asked, [*self.times, self.times[-1]]
+        asked, times = self.asked, [*self.risks.times, self.risks.times[-1]]
         arms, names = asked.compared, {"ate": DIFFERENCES[asked.population]}
         measures = {names.get(name, name): scale for name, scale in MEASURES[self.scale].items()}
-        places, competing = range(len(self.times)), self.risks.competing
+        places, competing = range(len(self.risks.times)), self.risks.competing
         members = [one for place in places for one in self._at(place, self.scale, measures)]
         featured = next(iter(measures)) if arms else self.scale
         shown = [one.name for one in members if one.name.startswith(featured)]
         if competing and self.scale == "risk":
             difference = {"event_free_difference": "identity"}
-            members += [
-                one for place in places for one in self._at(place, "event_free", difference)
-            ]
+            members += chain(*(self._at(place, "event_free", difference) for place in places))
         for name in ("time_lost", "event_free_time") if competing else ("rmst",):
             members += self._mean_times(name)
         more: dict[str, Any] = asked.labels
@@ -163,13 +156,11 @@ class Wording:
 
     @property
     def _event(self) -> str:
-        return " and of ".join(self.events.causes)
+        return "any event" if self.scale == "event_free" else " and of ".join(self.events.causes)
 
     def _title(self) -> str:
         event, origin = self._event, self.risks.follow_up.lives.origin
-        what = {"risk": f"risk of {event}", "survival": f"survival without {event}"}.get(
-            self.scale, "survival without any event"
-        )
+        what = f"{'risk of' if self.scale == 'risk' else 'survival without'} {event}"
         what += f" after {origin:.4g}" * bool(origin)
         title = self.asked.title(f"the {what}") if self.asked.compared else f"The {what}"
         return title + (f", by {self.asked.subgroups.name}" if self.asked.subgroups else "")
@@ -230,22 +221,18 @@ class Wording:
         )
 
     def _estimand_in_words(self) -> str:
-        event = "any event" if self.scale == "event_free" else self._event
+        event = self._event
         what = "risk of" if self.scale == "risk" else "chance of being without"
         arms = f" {self.asked.intervention} and" if self.asked.compared else ""
         rmst = "" if self.risks.competing else "; rmst is the mean time without it"
-        times = f"time{'s' * (len(self.times) > 1)} {joined(map(label, self.times))}"
-        lived = (
-            "mean time lost to it"
-            if self.risks.competing and self.scale == "risk"
-            else "mean time without it"
-        )
+        times = f"time{'s' * (len(self.risks.times) > 1)} {joined(map(label, self.risks.times))}"
+        lived = "lost to" if self.risks.competing and self.scale == "risk" else "without"
         named = f"the event {event if event[0] == '(' else f'({event})'}"
         if self.events.causes[1:]:
             named = f"each of the competing events ({joined(self.events.causes)})"
         paper = (
             f"the {what} {event if self.scale == 'event_free' else named} by {times}, and the "
-            f"restricted {lived}, had{arms} nobody been censored"
+            f"restricted mean time {lived} it, had{arms} nobody been censored"
         )
         return Note(
             f"the {what} {event} by each time, had{arms} nobody been censored{rmst}",
