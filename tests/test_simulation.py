@@ -1,6 +1,7 @@
 """The Monte Carlo runner, and the book's tables through it."""
 
 import os
+import threading
 import warnings
 from functools import partial
 from uuid import uuid4
@@ -14,6 +15,7 @@ from distributed import Client, LocalCluster
 
 import tmlepy as tp
 from tmlepy.__main__ import main
+from tmlepy.errors import collecting
 
 NORMAL = tp.Scenario(lambda n, rng: {"Y": rng.normal(3, 2, n)}, {"mean": 3})
 
@@ -150,6 +152,30 @@ def test_policies_go_to_the_workers_and_their_outcome_fit_stays(
     model = question(formula, data, regimes=regimes, **options)
     alone, processes, remote = shared_out(model, tmp_path, client)
     assert alone == processes == remote
+
+
+def test_imputed_sets_stay_here_if_a_name_cannot_be_sent():
+    data, lock = confounded(100), threading.Lock()
+    data["K"] = data["K"].where(data.index % 6 > 0)
+
+    def squared(x):
+        with lock:
+            return x**2
+
+    own, usual = (
+        tp.tmle(f"Y ~ A | W + {term}", data, missing=tp.Impute(2))
+        for term in ("squared(K)", "I(K^2)")
+    )
+    assert_same(own.fit("glm"), usual.fit("glm"))
+    with pytest.raises(tp.TmlepyError, match="Unknown column or function 'cubed'"):
+        usual.fit("glm", outcome_model="~ A + cubed(K)")
+
+
+def test_a_replicate_keeps_its_policies(tmp_path):
+    model = tp.tmle("Y ~ W | K", confounded(100), regimes={"less": "W - 0.1", "more": "W + 0.1"})
+    with collecting():  # As in tp.simulate.
+        model.fit("glm", treatment_model=signing(tmp_path / "signed"), folds=2, n_jobs=2)
+    assert {int(one.name.split()[0]) for one in (tmp_path / "signed").iterdir()} == {os.getpid()}
 
 
 @pytest.mark.parametrize(

@@ -6,16 +6,16 @@ ratio. A row and its copy share a fold.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats, Ints, take_rows
-from tmlepy.core.data import Data
-from tmlepy.core.fitting import CrossFitting, Fitter
+from tmlepy.core.fitting import Fitter
 from tmlepy.core.move import TIED, Move, Pile
 from tmlepy.core.nuisance import Learned, Nuisance, NuisanceFit
+from tmlepy.errors import COLLECTED
 from tmlepy.inference.calibration import Dependence
 from tmlepy.lazy import load
 from tmlepy.learners.ensemble import mean_table
@@ -128,27 +128,24 @@ def each_policy[Policy, Fitted](
     fitter: Fitter,
     resources: Resources,
 ) -> list[Fitted]:
-    """Fit every policy's ratios: on joblib's workers, if several policies are `moving` anyone."""
-    if moving < 2 or (joblib := load("joblib")).effective_n_jobs(resources.n_jobs) == 1:
+    """Fit every policy's ratios: on joblib's workers, if several policies are `moving` anyone.
+
+    A replicate of a simulation keeps its policies, as the other replicates fill the workers.
+    """
+    several = moving > 1 and COLLECTED.get() is None
+    if not several or (joblib := load("joblib")).effective_n_jobs(resources.n_jobs) == 1:
         return [fit(fitter, one) for one in policies]
     # Cores that no policy would have become threads.
-    own = Resources(max(joblib.effective_n_jobs(resources.n_jobs or 1) // moving, 1))
-    # A learner may hold a lambda, which only cloudpickle can send.
-    sent = joblib.wrap_non_picklable_objects(
-        partial(_on_worker, fit, fitter.data, fitter.plan, own)
-    )
+    threads = Resources(max(joblib.effective_n_jobs(resources.n_jobs or 1) // moving, 1))
+    data, plan = fitter.data, fitter.plan
+
+    def on_worker(policy: Policy) -> Fitted:
+        with Fitter.open(data, plan, threads, 1) as own:
+            return fit(own, policy)
+
+    # Whatever the backend, this and any lambda in a learner need cloudpickle.
+    sent = joblib.wrap_non_picklable_objects(on_worker)
     return replicate(sent, policies, resources, "density ratio")
-
-
-def _on_worker[Policy, Fitted](
-    fit: Callable[[Fitter, Policy], Fitted],
-    data: Data,
-    plan: CrossFitting,
-    resources: Resources,
-    policy: Policy,
-) -> Fitted:
-    with Fitter.open(data, plan, resources, 1) as fitter:
-        return fit(fitter, policy)
 
 
 def has_formula(model: Learned) -> bool:

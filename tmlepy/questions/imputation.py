@@ -11,7 +11,7 @@ import numpy as np
 from tmlepy.arrays import Ints
 from tmlepy.errors import Note, TmlepyError, check_count, collecting, count, joined, warn
 from tmlepy.inputs.codes import check_codes
-from tmlepy.inputs.expressions import Factor
+from tmlepy.inputs.expressions import UNKNOWN_NAME, Factor
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.gaps import Gaps
 from tmlepy.inputs.imputed import Impute, Imputed, is_long
@@ -55,8 +55,8 @@ def imputable[**Arguments, Asked](ask: Callable[Arguments, Asked]) -> Callable[A
             sets = Drawn(gaps, how)
         else:
             sets = Brought(data, table, question._columns())
-        each = carrying(partial(loose, formula, **options | question._chosen), formula, options)
-        return ImputedQuestion(question, each, sets)
+        each = partial(loose, formula, **options | question._chosen)
+        return ImputedQuestion(question, each, carrying(each, formula, options), sets)
 
     return cast(Callable[Arguments, Asked], asking)
 
@@ -142,8 +142,9 @@ class Drawn:
 class ImputedQuestion(Described):
     """A question about several completed data sets. Print it to read it; `fit` answers it."""
 
-    def __init__(self, question: Question, ask: Ask, sets: Brought | Drawn) -> None:
-        self._question, self._ask, self._sets = question, ask, sets
+    def __init__(self, question: Question, ask: Ask, sent: Ask, sets: Brought | Drawn) -> None:
+        """`ask` reads a set here, and `sent` does so on a worker."""
+        self._question, self._ask, self._sent, self._sets = question, ask, sent, sets
 
     def __getattr__(self, name: str) -> Any:
         """What else a question shows, such as its `grid`."""
@@ -164,11 +165,16 @@ class ImputedQuestion(Described):
         """
         check_count("seed", seed := options.get("seed", 0), 0)
         options |= {"n_jobs": 1, "progress": False}
-        fit = partial(_fit_set, self._ask, self._sets.share, learners, options)
-        jobs = [*enumerate(self._sets.jobs(seed), 1)]
-        done = replicate(
-            carrying(fit, learners, options), jobs, Resources(n_jobs, progress), "imputed set"
-        )
+        fit = partial(_fit_set, self._sets.share, learners, options)
+        jobs, done = [*enumerate(self._sets.jobs(seed), 1)], None
+        try:
+            sent = carrying(partial(fit, self._sent), learners, options)
+            done = replicate(sent, jobs, Resources(n_jobs, progress), "imputed set")
+        except TmlepyError as error:
+            if UNKNOWN_NAME not in str(error):
+                raise
+        if done is None:  # A name that could not be sent may still be known here.
+            done = replicate(partial(fit, self._ask), jobs, Resources(1, progress), "imputed set")
         sets, draws, messages = zip(*done, strict=True)
         imputation = Imputation(self._sets.note, partial(self._sets.filled, draws))
         results = sets[0]._pooled(sets, imputation)
@@ -178,10 +184,10 @@ class ImputedQuestion(Described):
 
 
 def _fit_set(
-    ask: Ask,
     share: float,
     learners: Sequence[Any],
     options: Mapping[str, Any],
+    ask: Ask,
     job: tuple[int, Job],
 ) -> tuple[Any, Mapping[str, Ints], list[str]]:
     """One set's results, its donors, and the warnings that pooled results would not repeat."""

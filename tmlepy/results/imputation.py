@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -51,18 +51,16 @@ def over_sets[Member: Callable[..., Any]](
             if not self.sets:
                 return member(self, *args, **options)
             if combine is None:
-                _refuse(member.__name__.strip("_").replace("plot_", "plot of "))
+                name = member.__name__.strip("_").replace("plot_", "plot of ")
+                raise Unavailable(
+                    f"Each imputed set has its own {name}. Ask one of res.sets, such as "
+                    "res.sets[0]."
+                )
             return combine(self, [member(one, *args, **options) for one in self.sets])
 
         return cast(Member, covering)
 
     return decorate
-
-
-def _refuse(name: str) -> NoReturn:
-    raise Unavailable(
-        f"Each imputed set has its own {name}. Ask one of res.sets, such as res.sets[0]."
-    )
 
 
 def pooled(whole: Any, sets: list[Any]) -> Any:
