@@ -9,9 +9,9 @@ from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.designs import biased
 from tmlepy.designs.sampling import Sampling
 from tmlepy.errors import Note, TmlepyError, count
-from tmlepy.inputs.columns import Levels, as_levels
+from tmlepy.inputs.columns import Levels, combinations
 from tmlepy.inputs.designs import CaseControl, TwoPhase
-from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.evaluation import evaluate, evaluate_levels
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.outcome import Outcome, read_outcome
@@ -80,10 +80,11 @@ def _matched(design: CaseControl, table: Frame, case: Flags) -> Sampling:
     risk = _chances(table, design.stratum_risk, "stratum_risk", certain=False)
     name = design.stratum_risk if design.sets is None else design.sets
     group = table.groups([name], "sets")
+    first = np.unique(group, return_index=True)[1]
     for fault, faulty in (
         ("no case", np.bincount(group, case) == 0),
         ("no control", np.bincount(group, ~case) == 0),
-        ("several stratum risks", np.bincount(group, risk != risk[_first(group)][group]) > 0),
+        ("several stratum risks", np.bincount(group, risk != risk[first][group]) > 0),
     ):
         if faulty.any():
             raise TmlepyError(
@@ -102,14 +103,10 @@ def _matched(design: CaseControl, table: Frame, case: Flags) -> Sampling:
     return biased.matched(case, group, risk, design.sets is not None, design.cohort_size)
 
 
-def _first(group: Ints) -> Ints:
-    return np.unique(group, return_index=True)[1]
-
-
 def _status(factor: Factor, rows: Rows) -> Ints | None:
     """A variable with two values as codes, in which being missing is a third."""
     seen = ~rows.missing_any(factor.columns)
-    values = as_levels(evaluate(factor, rows.table.take(seen)))
+    values = evaluate_levels(factor, rows.table.take(seen))
     if len(values.levels) != 2:
         return None
     codes = np.full(len(seen), -1)
@@ -143,10 +140,8 @@ class FirstPhase:
                     "tp.TwoPhase needs to know on what the sampling depended, as the outcome is "
                     "not a yes or no known in the whole cohort. Give strata or probability."
                 )
-        stratum = np.unique([np.zeros(len(table)), *lines.values()], axis=1, return_inverse=True)[1]
-        return cls(
-            design, table, stratum.ravel(), list(lines), outcome.columns * (len(lines) > len(given))
-        )
+        stratum = combinations(lines.values(), len(table))
+        return cls(design, table, stratum, list(lines), outcome.columns * (len(lines) > len(given)))
 
     def sampling(self, rows: Rows) -> tuple[Rows, Sampling]:
         """Weigh the rows that are left, so that they stand for the whole cohort."""

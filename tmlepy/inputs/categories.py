@@ -9,6 +9,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS, stateful_transform
 
 from tmlepy.errors import count, listing, unknown
+from tmlepy.inputs.columns import combinations
 from tmlepy.inputs.vectors import as_character, c, written
 
 INFINITE = {-np.inf: "-Inf", np.inf: " Inf"}
@@ -18,24 +19,21 @@ INFINITE = {-np.inf: "-Inf", np.inf: " Inf"}
 def factor(
     x: Any, levels: Any = None, labels: Any = None, *, ordered: bool = False, _state: Any = None
 ) -> pd.Series:
-    x = pd.Series(x)
+    codes, values = pd.Series(x).factorize()
     if "levels" not in _state:
-        _state["levels"] = c(
-            x.dropna().drop_duplicates().sort_values() if levels is None else levels
-        )
-    known, text = pd.Index(as_character(_state["levels"])), as_character(x)
+        _state["levels"] = c(values.sort_values() if levels is None else levels)
+    known, text = pd.Index(as_character(_state["levels"])), as_character(values)
     if known.has_duplicates:
         raise ValueError(f"it has the level {known[known.duplicated()][0]!r} twice")
-    codes = known.get_indexer(text)
-    if len(others := text[codes < 0].dropna()):
+    places = known.get_indexer(text)
+    if len(others := np.flatnonzero(places < 0)):
         cause = "the fit never saw" if levels is None else "levels= leaves out"
-        raise ValueError(
-            f"it has {listing(others.unique())} in {count(len(others), 'row')}, which {cause}"
-        )
+        rows = count(np.isin(codes, others).sum(), "row")
+        raise ValueError(f"it has {listing(text[others].unique())} in {rows}, which {cause}")
     names = _state["levels"] if labels is None else c(labels)
     if len(names) == 1 < len(known):
         names = [f"{written(names[0])}{number + 1}" for number in range(len(known))]
-    return _labelled(codes, names, len(known), ordered)
+    return _labelled(np.append(places, -1)[codes], names, len(known), ordered)
 
 
 def _labelled(codes: Any, labels: Any, n_levels: int, ordered: bool) -> pd.Series:
@@ -129,11 +127,11 @@ def _intervals(edges: Any, closed: bool, right: bool, fewest_digits: int) -> lis
 def interaction(*columns: Any, sep: str = ".", drop: bool = True, _state: Any = None) -> Any:
     """The combinations that occur, the first column's levels varying fastest."""
     parts = [factor(column) for column in columns]
-    first, *others = map(as_character, parts)
-    cells = reduce(lambda left, right: left + sep + right, others, first)
-    order = np.lexsort([part.cat.codes for part in parts])
-    _state.setdefault("levels", cells.iloc[order].dropna().unique())
-    return factor(cells, _state=_state)
+    cell = combinations((part.cat.codes.to_numpy() for part in parts[::-1]), len(parts[0]))
+    rows = np.unique(cell, return_index=True)[1]
+    names = reduce(lambda left, right: left + sep + right, (as_character(p[rows]) for p in parts))
+    _state.setdefault("levels", names.dropna().unique())
+    return factor(names.to_numpy()[cell], _state=_state)
 
 
 def positions(x: Any) -> pd.Series:

@@ -1,7 +1,7 @@
 """One column, whatever its dtype, as numbers, levels or dates."""
 
 import datetime
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Number
@@ -154,6 +154,18 @@ def as_levels(column: Floats | Levels) -> Levels:
         return Levels(codes, [*map(float, range(int(high) + 1))], declared=False).used()
     levels, codes = np.unique(column, return_inverse=True)
     return Levels(codes, levels.tolist(), declared=False)
+
+
+def combinations(lines: Iterable[Ints], size: int) -> Ints:
+    """Number the combinations of some codes from 0, in order. A code may be -1."""
+    group = np.zeros(size, dtype=np.intp)
+    for codes in lines:
+        keys = group * (int(codes.max()) + 2) + codes + 1
+        if keys.max() > 4 * size:
+            group = np.unique(keys, return_inverse=True)[1]
+        else:  # Counting is several times faster than sorting.
+            group = (np.bincount(keys).astype(bool).cumsum() - 1)[keys]
+    return group
 
 
 def as_series(column: Column) -> pd.Series:

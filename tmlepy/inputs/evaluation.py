@@ -11,18 +11,27 @@ from formulaic.errors import DataMismatchWarning
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError, count, listing, unknown
-from tmlepy.inputs.columns import Column, Levels, as_series, extent, not_dates, read_column
+from tmlepy.inputs.columns import (
+    Column,
+    Levels,
+    as_levels,
+    as_series,
+    extent,
+    not_dates,
+    read_column,
+)
 from tmlepy.inputs.expressions import Factor, alias, capture, unalias
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.functions import NAMESPACE
+
+# What a formula's names stand for, beside the columns and our own functions.
+type Context = Mapping[str, Any]
 
 # Squared ratios of larger numbers would overflow.
 LARGEST = 1e50
 
 
-def evaluate(
-    factor: Factor, table: Frame, context: Mapping[str, Any] | None = None
-) -> Floats | Levels:
+def evaluate(factor: Factor, table: Frame, context: Context | None = None) -> Floats | Levels:
     """One value per row, on a table without missing values in the factor's columns.
 
     Without a `context`, its other names mean what they do where the user called us.
@@ -38,7 +47,13 @@ def evaluate(
     return column
 
 
-def _computed(factor: Factor, table: Frame, context: Mapping[str, Any] | None) -> Column:
+def evaluate_levels(factor: Factor, table: Frame, context: Context | None = None) -> Levels:
+    """The same, as categories."""
+    column = evaluate(factor, table, context)
+    return table.levels(factor.columns[0]) if factor.plain else as_levels(column)
+
+
+def _computed(factor: Factor, table: Frame, context: Context | None) -> Column:
     context = capture([factor], table.names) if context is None else context
     check_comparisons([factor], table)
     wrapped = not is_arithmetic(factor, table, context)
@@ -55,7 +70,7 @@ def _computed(factor: Factor, table: Frame, context: Mapping[str, Any] | None) -
     return read_column(value, factor.label)
 
 
-def is_arithmetic(factor: Factor, table: Frame, context: Mapping[str, Any]) -> bool:
+def is_arithmetic(factor: Factor, table: Frame, context: Context) -> bool:
     """Whether it gives each row a number from that row's own, so that numpy alone can do it."""
     return (
         factor.row_wise

@@ -79,6 +79,9 @@ def split_model(formula: str) -> tuple[str, str]:
 @lru_cache(maxsize=256)
 def parse(text: str, columns: tuple[str, ...], dot: tuple[Term, ...] = ()) -> Terms:
     """Expand one part into terms; `dot` holds those that '.' stands for."""
+    names = [name.strip() for name in text.split("+")]
+    if all(map(str.isidentifier, names)) and set(columns).issuperset(names):
+        return Terms(main_terms(dict.fromkeys(names)))
     items: list[Sum | str] = [total([INTERCEPT]), "+"]
     offsets = []
     for piece in _pieces(text, columns):

@@ -18,6 +18,7 @@ from tmlepy.inputs.columns import (
     Levels,
     as_levels,
     as_series,
+    combinations,
     extent,
     is_missing,
     label,
@@ -125,10 +126,9 @@ class Frame:
     def take(self, kept: Flags) -> Frame:
         if kept.all():
             return self
-        columns = {name: column[kept] for name, column in self.columns.items()}
-        used = {name: c.used() for name, c in columns.items() if isinstance(c, Levels)}
-        rows = np.flatnonzero(kept) if self.rows is None else self.rows[kept]
-        return replace(self, rows=rows, columns=columns | used)
+        part = self.select(np.flatnonzero(kept))
+        used = {name: c.used() for name, c in part.columns.items() if isinstance(c, Levels)}
+        return part.with_columns(used)
 
     def select(self, rows: Ints) -> Frame:
         """Rows by position, in any order and with repeats."""
@@ -192,16 +192,14 @@ class Frame:
 
     def groups(self, names: Sequence[str], role: str) -> Ints:
         """Number the combinations of some columns' values from 0, none of which may be missing."""
-        group: Ints = np.zeros(len(self), dtype=np.intp)
-        for name in names:
-            codes = self.identifiers(self.find(name, role))
+        lines = [self.identifiers(self.find(name, role)) for name in names]
+        for name, codes in zip(names, lines, strict=True):
             if gaps := np.count_nonzero(codes < 0):
                 raise TmlepyError(
                     f"A value for {role} is missing in {name!r} ({count(int(gaps), 'row')}). Fill "
                     "it in or remove those rows."
                 )
-            group = np.unique(group * (codes.max() + 1) + codes, return_inverse=True)[1]
-        return group
+        return combinations(lines, len(self))
 
     def describe(self, names: Sequence[str], row: int | np.integer[Any]) -> str:
         """One row's values in some columns, for a message."""

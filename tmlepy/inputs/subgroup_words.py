@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 
-from tmlepy.inputs.columns import Levels, as_levels, label
+from tmlepy.arrays import Ints
+from tmlepy.inputs.columns import Levels, label
 from tmlepy.inputs.encoded import EncodedData
-from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.evaluation import evaluate_levels
 from tmlepy.inputs.expressions import TOKEN, Factor, call, expression
 
 END = r"-?(?:inf|[\d.]+(?:e[-+]?\d+)?)"
@@ -16,21 +17,20 @@ OPPOSITES = {">": "<=", ">=": "<", "<": ">=", "<=": ">", "==": "!=", "!=": "=="}
 WRAPPERS = ("I", "C", "factor", "as.factor", "ordered", "as.ordered")
 
 
-def in_words(factor: Factor, encoded: EncodedData) -> tuple[str, list[str], list[str]]:
-    """The variable's name, each row's group, and any notes on the ends of its ranges."""
-    levels = as_levels(evaluate(factor, encoded.rows.table, encoded.context))
+def in_words(factor: Factor, encoded: EncodedData, rows: Ints) -> tuple[str, list[str], list[str]]:
+    """The variable's name, the groups of some `rows`, and any notes on the ends of its ranges."""
+    table = encoded.rows.table
     function, arguments = ("", []) if factor.plain else call(factor.label)
     arguments = [one for one in arguments if one and not re.match(r"[\w.]+ *=(?!=)", one)]
     if function == "interaction" or (function in WRAPPERS and len(arguments) == 1):
-        names, rows, notes = zip(
-            *(in_words(expression(one, encoded.rows.table.names), encoded) for one in arguments),
-            strict=True,
-        )
-        joined = [", ".join(own) for own in zip(*rows, strict=True)]
+        each = (in_words(expression(one, table.names), encoded, rows) for one in arguments)
+        names, parts, notes = zip(*each, strict=True)
+        joined = [", ".join(own) for own in zip(*parts, strict=True)]
         return " and ".join(dict.fromkeys(names)), joined, [note for own in notes for note in own]
     name = (arguments[0] if function == "cut" and arguments else factor.label).replace("`", "")
+    levels = evaluate_levels(factor, table, encoded.context)
     name, groups, remarks = _groups(name, levels, factor, function == "cut")
-    return name, np.array(groups, dtype=object)[levels.codes].tolist(), remarks
+    return name, [groups[code] for code in levels.codes[rows]], remarks
 
 
 def _groups(

@@ -8,9 +8,9 @@ import numpy as np
 
 from tmlepy.arrays import Floats
 from tmlepy.errors import TmlepyError
-from tmlepy.inputs.columns import Levels, as_levels
+from tmlepy.inputs.columns import Levels
 from tmlepy.inputs.encoded import EncodedData
-from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.evaluation import evaluate_levels
 from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.subgroup_words import in_words
@@ -89,12 +89,11 @@ def read_by(by: Any, names: tuple[str, ...]) -> list[Factor]:
 
 
 def read_subgroups(factor: Factor, encoded: EncodedData) -> Subgroups:
-    levels = as_levels(evaluate(factor, encoded.rows.table, encoded.context))
+    levels = evaluate_levels(factor, encoded.rows.table, encoded.context)
     if not 2 <= len(levels.levels) <= MOST_SUBGROUPS:
         raise _wrong_number(factor.label, len(levels.levels))
     members = levels.codes == np.arange(len(levels.levels))[:, None]
-    title, rows, notes = in_words(factor, encoded)
-    groups = [rows[row] for row in members.argmax(axis=1)]
+    title, groups, notes = in_words(factor, encoded, members.argmax(axis=1))
     name = factor.label if factor.plain else f"({factor.label})"
     return Subgroups(name, levels.labels, members * 1.0, title, groups, notes)
 

@@ -8,9 +8,8 @@ from tmlepy.arrays import Floats, Ints
 from tmlepy.designs.sampling import Sampling
 from tmlepy.designs.survey import Replicates, Strata, implied_scale
 from tmlepy.errors import Note, TmlepyError, count, listing
-from tmlepy.inputs.columns import as_levels
 from tmlepy.inputs.designs import Survey
-from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.evaluation import evaluate_levels
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.meanings import meanings
 from tmlepy.inputs.rows import Rows, read_weights
@@ -100,7 +99,7 @@ def _subpopulation(text: str, rows: Rows, drops: bool) -> Rows:
             "value. Give missing='drop' to leave them out, or make a column without gaps."
         )
     rows = rows.without(gaps, f"for which {text} is unknown")
-    levels = as_levels(evaluate(factor, rows.table))
+    levels = evaluate_levels(factor, rows.table)
     signs = np.array(meanings(levels.labels))
     if not signs.all():
         raise TmlepyError(

@@ -10,6 +10,7 @@ from tmlepy.core.nuisance import TREATMENT, Known, Learned
 from tmlepy.designs.sampling import Sampling
 from tmlepy.designs.schemes import Blocks
 from tmlepy.errors import Note, TmlepyError
+from tmlepy.inputs.columns import as_levels, combinations
 from tmlepy.inputs.designs import SCHEMES, Randomized
 from tmlepy.inputs.encoded import EncodedData
 from tmlepy.inputs.expressions import Factor
@@ -115,9 +116,11 @@ def read_trial(encoded: EncodedData) -> EncodedData:
             )
     else:
         if allocation.values.shape[1] > 1:
-            group = np.unique(np.vstack([group, allocation.values]), axis=1, return_inverse=True)[1]
+            group = combinations(
+                [group, *(as_levels(g).codes for g in allocation.values)], len(group)
+            )
         uniform = not np.ptp(allocation.values, axis=1).any()
-        trial = Trial(design, allocation, uniform, unit, group.ravel())
+        trial = Trial(design, allocation, uniform, unit, group)
     fair = uniform or allocation is None or allocation.values.min() >= FAIR_CHANCE
     rows, sampling = encoded.rows.noting(trial.note), replace(sampling, randomized=bool(fair))
     return replace(encoded, rows=rows, data=replace(data, sampling=sampling), trial=trial)
