@@ -15,6 +15,7 @@ from conftest import assert_same, glm_fit
 from sklearn.linear_model import RidgeClassifier
 
 import tmlepy as tp
+from tmlepy.inputs.columns import combinations
 
 FORMULA = "Y ~ A | W + K + I(K^3) + group"
 
@@ -177,6 +178,13 @@ def test_cells_that_are_edited_in_place_count_only_in_later_questions(data):
     assert_same(model.fit("glm", outcome_model="~ A + W + K"), expected)
     with pytest.raises(tp.TmlepyError, match="'W' holds 9999"):
         tp.tmle("Y ~ A | W", data)
+
+
+@pytest.mark.parametrize("levels", [3, 1000])
+def test_strata_are_numbered_in_order(levels):
+    lines = np.random.default_rng(0).integers(-1, levels, (3, 100))
+    expected = np.unique(lines, axis=1, return_inverse=True)[1]
+    np.testing.assert_array_equal(combinations(lines, 100), expected)
 
 
 def holed(column, value):

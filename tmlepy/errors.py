@@ -86,7 +86,7 @@ def capitalized(text: str) -> str:
 
 def reason(error: Exception) -> str:
     """An exception in one line."""
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+    return f"{type(error).__name__}: {str(error).strip().partition('\n')[0]}"
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

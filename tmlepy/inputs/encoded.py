@@ -1,6 +1,6 @@
 """A formula and a frame, checked and encoded once for every question."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,7 @@ from tmlepy.inputs.columns import extent
 from tmlepy.inputs.doses import Setting, as_numbers, on_line, read_doses, received, with_lines
 from tmlepy.inputs.encoding import Encoder, Settings, encode
 from tmlepy.inputs.english import English
+from tmlepy.inputs.evaluation import Context
 from tmlepy.inputs.expressions import Factor, capture
 from tmlepy.inputs.formula import Terms, columns_of
 from tmlepy.inputs.leaks import LEAST_ROWS_TO_OVERLAP, Covariates
@@ -38,7 +39,7 @@ class EncodedData:
 
     source: DataOptions
     variables: Variables
-    context: Mapping[str, Any]
+    context: Context
     rows: Rows
     outcome: Outcome
     treatment: Treatment | None
@@ -75,33 +76,20 @@ class EncodedData:
     @property
     def notes(self) -> list[str]:
         """What was left out or filled in, and how the rows count."""
-        notes = list(self.rows.notes)
-        if self.source.weights is not None:
-            notes.append(
-                Note(
-                    f"Weighted by {self.source.weights}.",
-                    f"Observations were weighted by {self.source.weights}.",
-                )
-            )
-        if self.source.cluster is not None:
-            notes.append(
-                Note(
-                    f"The independent unit is {self.source.cluster}.",
-                    f"Clusters were defined by {self.source.cluster}.",
-                )
-            )
+        notes, weights, cluster = list(self.rows.notes), self.source.weights, self.source.cluster
+        if weights is not None:
+            paper = f"Observations were weighted by {weights}."
+            notes.append(Note(f"Weighted by {weights}.", paper))
+        if cluster is not None:
+            paper = f"Clusters were defined by {cluster}."
+            notes.append(Note(f"The independent unit is {cluster}.", paper))
         return notes
 
     @property
     def english(self) -> English:
         variables, sampling = self.variables, self.source.design.sampling
-        factors = chain(
-            [variables.outcome],
-            variables.treatments,
-            variables.covariates.factors,
-            *variables.others.values(),
-        )
-        labels = {self.outcome.name, *(one.label for one in factors), *self.covariates.labels}
+        labels = {self.outcome.name, *self.covariates.labels}
+        labels |= {one.label for one in variables.factors}
         labels |= {getattr(sampling, "subset", None) or variables.outcome.label}
         return English(frozenset(self.source.names), labels)
 
@@ -133,8 +121,7 @@ class EncodedData:
 
     def recast(self, variables: Variables, leaks: bool = True) -> EncodedData:
         """The same rows and outcome, with the other variables in other parts."""
-        old = self.variables
-        known = {*old.covariates.factors, *old.treatments, *chain(*old.others.values())}
+        known = {*self.variables.factors}
         new = [factor for factor in variables.covariates.factors if factor not in known]
         context = {**capture(new, self.source.names), **self.context}
         sampling = self.data.sampling
@@ -147,7 +134,7 @@ def read_data(source: DataOptions, variables: Variables, reference: Any = None) 
     variables.check(covariates, "a covariate")
     if not variables.treatments and reference is not None:
         raise TmlepyError("reference names a level of the treatment, but the formula has none.")
-    others = [factor for factors in variables.others.values() for factor in factors]
+    others = [*chain(*variables.others.values())]
     context = capture([outcome, *covariates.factors, *variables.treatments, *others], source.names)
 
     rows = Rows(source.table, flow=source.flow).without_idle(outcome.columns[0], source.weights)
@@ -178,7 +165,7 @@ def _without_leaks(encoded: EncodedData) -> EncodedData:
 def _encode(
     source: DataOptions,
     variables: Variables,
-    context: Mapping[str, Any],
+    context: Context,
     rows: Rows,
     outcome: Outcome,
     sampling: Sampling,

@@ -22,6 +22,7 @@ from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.columns import Levels, not_dates
 from tmlepy.inputs.evaluation import (
     LARGEST,
+    Context,
     check_comparisons,
     check_finite,
     evaluate,
@@ -89,7 +90,7 @@ class Materialized:
 
     factors: Sequence[Factor]
     spec: ModelSpec
-    context: Mapping[str, Any]
+    context: Context
     levels: Mapping[str, Sequence[Any]]
     kept: Sequence[int]
     terms: Sequence[Term]
@@ -144,9 +145,7 @@ def _recode(column: Levels, known: Sequence[str], name: str) -> Any:
     return recode[column.codes]
 
 
-def _materialize(
-    spec: ModelSpec, factors: Sequence[Factor], table: Frame, context: Mapping[str, Any]
-) -> Any:
+def _materialize(spec: ModelSpec, factors: Sequence[Factor], table: Frame, context: Context) -> Any:
     frame = pd.DataFrame(variables(factors, table), copy=False)
     with explained(factors):
         matrix = spec.get_model_matrix(frame, context={**NAMESPACE, **context})
@@ -186,10 +185,7 @@ def check_distinct(x: Floats, names: Sequence[str]) -> None:
 
 
 def encode(
-    terms: Terms,
-    table: Frame,
-    context: Mapping[str, Any],
-    arms: Settings = NO_ARMS,
+    terms: Terms, table: Frame, context: Context, arms: Settings = NO_ARMS
 ) -> tuple[Features, Encoder]:
     """Build a design, which knows what it would be under each of the `arms`."""
     factors = dict.fromkeys(factor for term in terms.terms for factor in term)
@@ -276,7 +272,7 @@ def _through_formulaic(
     terms: Sequence[Term],
     intercept: bool,
     table: Frame,
-    context: Mapping[str, Any],
+    context: Context,
     treatments: Collection[str],
 ) -> list[_Entry]:
     """The columns without the treatment and those with it, as two blocks."""
@@ -325,7 +321,7 @@ def _settings(varying: Sequence[Block], table: Frame, arms: Settings) -> Floats:
     return np.stack([lines(np.full(len(table), arm)) for arm in range(n_arms)])
 
 
-def _offset(factor: Factor, table: Frame, context: Mapping[str, Any]) -> Floats:
+def _offset(factor: Factor, table: Frame, context: Context) -> Floats:
     column = evaluate(factor, table, context)
     if isinstance(column, Levels):
         raise TmlepyError(f"The offset {factor.label!r} must be numbers.")

@@ -76,9 +76,7 @@ def _listed(given: Any, encoded: EncodedData, table: Frame) -> Ints:
                 f"{count(len(table.index), 'row')}."
             )
         return given.test_fold[table.places]
-    name, variables = table.find(given, "folds"), encoded.variables
-    roles = variables.outcome.columns, variables.covariates.columns, *variables.reserved.values()
-    if any(name in columns for columns in roles):
+    if (name := table.find(given, "folds")) in encoded.variables.columns:
         raise TmlepyError(
             f"{name!r} holds the folds, so it cannot be in the formula too. Take it out, or "
             f"write '. - {as_code(name)}' in place of '.'."

@@ -105,10 +105,5 @@ def effect_grid(
     values: Floats | Levels = Levels(np.arange(len(distinct)), distinct)
     if not isinstance(column, Levels) and len(distinct) > 2:
         values = np.array(distinct)[evenly_spaced(len(distinct), GRID_POINTS)]
-    return Grid(
-        treatment,
-        levels,
-        modifiers[0],
-        values,
-        {name: typical(table, name) for name in modifiers[1:]},
-    )
+    others = {name: typical(table, name) for name in modifiers[1:]}
+    return Grid(treatment, levels, modifiers[0], values, others)

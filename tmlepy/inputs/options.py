@@ -24,11 +24,7 @@ from tmlepy.learners.losses import LOSSES
 def read_options(max_weight: float | str | None = None, **given: Any) -> Options:
     """Check the user's options. A cap on the weights is truncation by another name."""
     options = Options(**given)
-    for name, choices in (
-        ("fluctuation", FLUCTUATIONS),
-        ("search", SEARCHES),
-        ("loss", LOSSES),
-    ):
+    for name, choices in {"fluctuation": FLUCTUATIONS, "search": SEARCHES, "loss": LOSSES}.items():
         if given.get(name) is not None:
             check_choice(name, given[name], choices)
     if options.patience is not None:

@@ -1,6 +1,6 @@
 """The left side of a formula as numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from tmlepy.arrays import Flags, Floats
 from tmlepy.errors import TmlepyError, count, listing
 from tmlepy.inputs.codes import UNKNOWN, check_codes, check_known
 from tmlepy.inputs.columns import Levels, extent, label
-from tmlepy.inputs.evaluation import LARGEST, evaluate
+from tmlepy.inputs.evaluation import LARGEST, Context, evaluate
 from tmlepy.inputs.expressions import Factor, expression
 from tmlepy.inputs.meanings import absent_level
 from tmlepy.inputs.rows import Rows
@@ -38,7 +38,7 @@ class Outcome:
 def read_outcome(
     factor: Factor,
     rows: Rows,
-    context: Mapping[str, Any],
+    context: Context,
     bounds: tuple[float, float] | None,
     censored: bool = False,
 ) -> Outcome:

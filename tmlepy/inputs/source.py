@@ -51,16 +51,8 @@ class DataOptions:
         weights = None if weights is None else table.find(weights, "weights")
         cluster = None if cluster is None else table.find(cluster, "cluster")
         design = read_design(design, weights, cluster)
-        return cls(
-            table,
-            weights,
-            cluster,
-            missing,
-            missing_outcome,
-            check_bounds(bounds),
-            design,
-            not unimputed,
-        )
+        bounds = check_bounds(bounds)
+        return cls(table, weights, cluster, missing, missing_outcome, bounds, design, not unimputed)
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.errors import TmlepyError, count, listing, unknown
 from tmlepy.inputs.columns import Column, Levels, as_levels, label
-from tmlepy.inputs.evaluation import evaluate
+from tmlepy.inputs.evaluation import Context, evaluate
 from tmlepy.inputs.expressions import Factor
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.meanings import absent_level
@@ -131,7 +131,7 @@ class Treatment:
 def read_treatment(
     factors: Sequence[Factor],
     table: Frame,
-    context: Mapping[str, Any],
+    context: Context,
     reference: Any,
     columns_only: bool = False,
 ) -> Treatment:
@@ -168,14 +168,11 @@ def read_treatment(
     return Treatment(arms, arm, columns, values, sources, against)
 
 
-def _read_one(
-    factor: Factor, table: Frame, context: Mapping[str, Any], columns_only: bool
-) -> Treatment:
+def _read_one(factor: Factor, table: Frame, context: Context, columns_only: bool) -> Treatment:
     source = factor.columns[0] if factor.plain else factor.label
     column = evaluate(factor, table, context)
-    if isinstance(column, Levels):
-        column = column.used()
     levels = table.levels(source) if factor.plain else as_levels(column)
+    column = levels if isinstance(column, Levels) else column
     if not (factor.declared or isinstance(column, Levels)):
         _check_few(levels, factor, columns_only)
     check_levels(levels, source, factor.declared)
@@ -211,7 +208,7 @@ class Dose:
     direction: str = ""
 
 
-def read_dose(factor: Factor, table: Frame, context: Mapping[str, Any], reference: Any) -> Dose:
+def read_dose(factor: Factor, table: Frame, context: Context, reference: Any) -> Dose:
     column = evaluate(factor, table, context)
     if isinstance(column, np.ndarray) and len(np.unique(column)) > 2 and not factor.declared:
         if reference is not None:

@@ -3,10 +3,11 @@
 import ast
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import field, replace
+from itertools import chain
 
 from tmlepy.errors import TmlepyError
 from tmlepy.inputs.expressions import Factor, expression
-from tmlepy.inputs.formula import Term, Terms, main_terms, parse
+from tmlepy.inputs.formula import Term, Terms, columns_of, main_terms, parse
 from tmlepy.inputs.frame import normalized
 from tmlepy.record import record
 
@@ -41,9 +42,17 @@ class Variables:
     def reserved(self) -> dict[str, list[str]]:
         """The columns of the treatment and of each other role."""
         roles = {self.arms_role: self.treatments, **self.others}
-        return {
-            role: [name for f in factors for name in f.columns] for role, factors in roles.items()
-        }
+        return {role: columns_of(factors) for role, factors in roles.items()}
+
+    @property
+    def factors(self) -> list[Factor]:
+        """Those of every role."""
+        roles = [self.outcome], self.treatments, *self.others.values(), self.covariates.factors
+        return [*chain(*roles)]
+
+    @property
+    def columns(self) -> list[str]:
+        return columns_of(self.factors)
 
     def adjusting_for(self, terms: Iterable[Term], *, modifiers: bool = False) -> Variables:
         """Add covariates that the question needs, such as those that define its subgroups."""

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from types import MappingProxyType
 from typing import Any
 
@@ -22,7 +23,7 @@ from tmlepy.inference.parameters import Parameter, Parameters
 from tmlepy.inputs.cohort import Cohort
 from tmlepy.inputs.encoded import EncodedData, read_data
 from tmlepy.inputs.folds import Visits, read_folds
-from tmlepy.inputs.formula import Term, Terms, split
+from tmlepy.inputs.formula import Term, columns_of, split
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.gaps import Gaps, usual_gaps
 from tmlepy.inputs.known import KnownValue
@@ -265,10 +266,8 @@ class Question(Described):
         extras: dict[str, list[Term]] = defaultdict(list)
         learners = self._default_learners() if learners is None else learners
         models, idle = self._read_models(given, learners, extras, chosen.values())
-        by_column = isinstance(censoring_model, KnownValue) and isinstance(
-            censoring_model.value, str
-        )
-        late = bool(extras[CENSORING] or by_column) and encoded.data.n_arms > 1
+        given_as = censoring_model.value if isinstance(censoring_model, KnownValue) else None
+        late = bool(extras[CENSORING] or isinstance(given_as, str)) and encoded.data.n_arms > 1
         chosen = {label: _with_fluctuation(one, estimand, late) for label, one in chosen.items()}
         labels = self._with_extras(extras)
         data = encoded.data
@@ -304,13 +303,7 @@ class Question(Described):
 
     def _columns(self) -> list[str]:
         """Those that it reads."""
-        variables = self._encoded.variables
-        roles = (
-            variables.outcome.columns,
-            *variables.reserved.values(),
-            variables.covariates.columns,
-        )
-        return [*dict.fromkeys(name for names in roles for name in names)]
+        return self._encoded.variables.columns
 
     def _default_learners(self) -> Any:
         """None stands for the default super learner."""
@@ -333,22 +326,14 @@ class Question(Described):
             if isinstance(reader, str):
                 why = f", as {reader}"
             else:
-                chosen = next(
-                    (one for one in (given.get(stem), reader.default, default) if one is not None),
-                    None,
-                )
-                own = reader.read(chosen, extras[stem])
-                models |= own
-                why = (
-                    " on the estimates, as no chosen estimator uses it"
-                    if needed.isdisjoint(own)
-                    else ""
-                )
+                choices = given.get(stem), reader.default, default
+                chosen = next((one for one in choices if one is not None), None)
+                models |= (own := reader.read(chosen, extras[stem]))
+                why = " on the estimates, as no chosen estimator uses it" * needed.isdisjoint(own)
             if why and given.get(stem) is not None:
                 idle.append(f"{stem}_model has no effect{why}.")
-        return models | {
-            role: one for role, one in self._comparators.items() if role in needed
-        }, idle
+        models |= {role: one for role, one in self._comparators.items() if role in needed}
+        return models, idle
 
     def _with_extras(self, extras: Mapping[str, list[Term]]) -> Labels:
         """Name what the models' formulas use beyond the covariates."""
@@ -357,14 +342,15 @@ class Question(Described):
             wider = encoded.recast(encoded.variables.adjusting_for(extras[OUTCOME]))
             words = labels.words._replace(adjusted=wider.covariates.labels)
             labels = replace(
-                labels, baseline=wider.baseline, n_covariates=wider.n_covariates, words=words
-            )
-            labels = replace(labels, cohort=labels.cohort.adjusting_for(wider.covariates))
-        if markers := Terms(tuple(extras[CENSORING])).columns:
-            labels = replace(
                 labels,
-                notes=[*labels.notes, Note(f"The censoring model also uses {', '.join(markers)}.")],
+                baseline=wider.baseline,
+                n_covariates=wider.n_covariates,
+                words=words,
+                cohort=labels.cohort.adjusting_for(wider.covariates),
             )
+        if markers := columns_of(chain(*extras[CENSORING])):
+            note = Note(f"The censoring model also uses {', '.join(markers)}.")
+            labels = replace(labels, notes=[*labels.notes, note])
         return labels
 
     def _statement(self) -> Iterator[str]:
