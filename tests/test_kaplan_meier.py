@@ -80,6 +80,17 @@ def test_it_is_the_tmle_with_a_period_for_each_event_time(design):
     np.testing.assert_allclose(*repairs, rtol=0.3)
 
 
+@pytest.mark.filterwarnings("ignore:The rows with")
+def test_without_censoring_the_mean_time_is_a_plain_mean():
+    """The last person is a whole risk set, whose leverage of 1 must do no harm."""
+    data = cohort(200)
+    model = tp.survival("Surv(time) ~ 1 | 1", data, times=10**6)
+    res = model.fit(variance="ic")
+    assert res.params.iloc[-1] == pytest.approx(data["time"].mean())
+    assert res.bse.iloc[-1] == pytest.approx(data["time"].sem())
+    assert model.fit().bse.iloc[0] == pytest.approx(1.5 / 200)  # The rule of three.
+
+
 def test_other_models_use_the_periods_and_say_so():
     model = tp.survival(PLAIN, cohort(300), times=9000)
     res, own = model.fit(), model.fit(outcome_model="~ t + A")

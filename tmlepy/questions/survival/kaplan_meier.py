@@ -43,7 +43,7 @@ class KaplanMeier:
     @cached_property
     def _influence(self) -> tuple[Floats, Floats, Floats, Floats]:
         """The three shared curves; what each person's entry and exit add to their factors; and
-        the part of the latter that comes from an event of their own.
+        the part of the latter that comes from the residual at the time of exit.
 
         An event at t moves the risk by k by (S(t-1) dM1 - (F(k) - F(t)) dM / (1 - hazard)) / R,
         where dM1 and dM are the residuals of the event and of any event, and R those at risk.
@@ -55,8 +55,8 @@ class KaplanMeier:
         expected = np.pad((stakes * self._hazards).sum(axis=1).cumsum(axis=1), ((0, 0), (1, 0)))
         expected[2] = 1
         shared = np.array([none + 1, -self.risk, self.risk * expected[1, 1:] - expected[0, 1:]])
-        own = (stakes[..., self._exit] * self._kinds).sum(axis=1)
-        return shared, expected[:, self._entry], own - expected[:, self._exit + 1], own
+        own = (stakes[..., self._exit] * (self._kinds - self._hazards[:, self._exit])).sum(axis=1)
+        return shared, expected[:, self._entry], own - expected[:, self._exit], own
 
     def by(self, ends: Floats, restricted: bool, repaired: bool) -> tuple[Floats, Floats]:
         """The risks by these `ends` and, if `restricted`, the share of the time until the last
@@ -80,8 +80,8 @@ class KaplanMeier:
         return values, curves * self.n_rows
 
     def _added(self, parts: list[Floats], until: int | None) -> Floats:
-        """Undo each unit's leverage on its risk sets `until` some place. An event has that of its
-        own time, and the time at risk the mean of those at its start and its end."""
+        """Undo each unit's leverage on its risk sets `until` some place. The exit has that of its
+        own time, and the time before it the mean of those at its start and its end."""
         entry, exit, own = parts
         if until is None:
             return entry + exit
