@@ -74,10 +74,11 @@ class History:
     def under(self, step: Step, regime: Regime) -> Features:
         panel = regime.panel
         kept = self.columns(panel, step.period, with_arm=True)
-        features, varying = self._features(panel, step, kept), np.flatnonzero(panel.is_arm[kept])
+        features, varying = self._features(panel, step, kept), panel.is_arm[kept].nonzero()[0]
         if regime.plan is not None and len(varying):
-            first, last = (panel.is_arm.cumsum() - 1)[kept[varying[[0, -1]]]]
-            return features.varied(varying, regime.dummies[None, first : last + 1, : step.size])
+            first = np.count_nonzero(panel.is_arm[: kept[varying[0]]])
+            lines = regime.dummies[first : first + len(varying), : step.size]
+            return features.varied(varying, lines[None])
         if regime.branches(step) is not None:
             settings = regime.settings(step)  # This period's treatment comes last.
             return features.varied(np.arange(len(kept) - settings.shape[1], len(kept)), settings)

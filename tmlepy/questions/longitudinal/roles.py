@@ -116,11 +116,12 @@ def read_roles(
             f"part of covariates for each treatment, as in {WIDE!r}, and any Event() a column for "
             f"each period. {formula!r} fits neither."
         )
+    nothing: Sequence[Factor | None] = [None] * periods
     roles = Roles(
         covariates=[],
         treatments=treatments + [[]] * (periods - len(treatments)),
         censored=_by_period(censored, periods, names, "censored"),
-        events=events or [None] * periods,
+        events=events or nothing,
         competing=_by_period(competing, periods, names, "competing"),
         final=final,
         timed=timed,
