@@ -51,6 +51,13 @@ def test_each_learns_its_kind_of_surface(learner, surface, binary):
     assert unexplained(learner, *task(surface, binary)) < (0.3 if binary else 0.12)
 
 
+def test_tuning_keeps_the_best_try_and_gives_up_after_worse_ones():
+    own, _ = task(smooth)
+    errors = [3, 2, 4, 1, 5, 6, 0]
+    found = [own.best(((one, own.y + one) for one in errors), patience) for patience in (1, 2, 3)]
+    assert found == [2, 1, 0]
+
+
 def test_pairs_finds_a_product_among_many_columns():
     assert unexplained(Pairs(), *task(lambda w: w[7] * w[31], n=300, width=60)) < 0.05
 

@@ -141,10 +141,11 @@ def threads(resources: Resources, steps: int) -> Iterator[Threads]:
         if size > 1:
             stack.enter_context(load("threadpoolctl").threadpool_limits(1, "blas"))
             helpers = stack.enter_context(ThreadPoolExecutor(size - 1))
-            for _ in range(size - 1):  # Each waits for a job that is never done, and so helps.
-                job = partial(_apply, shared.work, _scikit_config(), [[Future()]])
-                helpers.submit(copy_context().run, job)
-        stack.callback(shared.stop)
+            # A helper waits for a job that is never done, and so takes whatever is queued.
+            serve = partial(_apply, shared.work, _scikit_config(), [[Future[None]()]])
+            for _ in range(size - 1):
+                helpers.submit(copy_context().run, serve)
+        stack.callback(shared.stop)  # After Ctrl-C too.
         yield shared
 
 

@@ -179,16 +179,12 @@ class Fitter:
         if library.loss == "variance" and g is not None and not nuisance.classes:
             return self._by_variance(nuisance, library, features, g)
         if nuisance.classes > 2:
-            each = [
-                replace(nuisance, y=(nuisance.y == arm) * 1.0) for arm in range(nuisance.classes)
-            ]
+            each = [replace(nuisance, y=(nuisance.y == k) * 1.0) for k in range(nuisance.classes)]
             trained = self.pool.map(
                 lambda one: self.train(one, library, features, 1 / len(each)), each
             )
-            values = (
-                np.concatenate([self.predict(one, features, nuisance).values for one in trained])
-                + 1e-300
-            )
+            values = np.vstack([self.predict(one, features, nuisance).values for one in trained])
+            values += 1e-300
             return NuisanceFit(values / values.sum(axis=0), risks=[risks for _, risks in trained])
         fit = self.predict(self.train(nuisance, library, features), features, nuisance)
         return replace(fit, values=_with_first_arm(fit.values)) if nuisance.classes else fit
@@ -261,9 +257,8 @@ class Fitter:
                 "default. Give outcome_model=tp.learners.SuperLearner()."
             )
         data, fold = self.data, self.fold
-        fit, risks = trained = self.train(
-            nuisance, replace(library, loss="squared_error"), features
-        )
+        plain = replace(library, loss="squared_error")
+        fit, risks = trained = self.train(nuisance, plain, features)
         if data.n_arms == 1:
             return self.predict(trained, features, nuisance)
         assert isinstance(fit, Ensemble)

@@ -43,23 +43,8 @@ class Quadratic:
         target = self.gram @ coef + pull
         found = self._by_signs(coef, pull, target, alpha * l1_ratio, alpha * (1 - l1_ratio))
         if found is None:
-            # Given a Gram matrix, X only supplies a row count, and y the sum of squares that
-            # the duality gap is measured against.
             total = scale + abs(coef @ (target + pull))
-            with load("sklearn").config_context(skip_parameter_validation=True):
-                found = load("sklearn.linear_model").enet_path(
-                    np.zeros((1, len(coef))),
-                    np.sqrt([total]),
-                    l1_ratio=l1_ratio,
-                    alphas=[alpha],
-                    precompute=self.gram,
-                    Xy=target,
-                    coef_init=coef.copy(),
-                    check_input=False,
-                    random_state=UNUSED_RANDOM_STATE,
-                    tol=tolerance,
-                    max_iter=100_000,
-                )[1][:, 0]
+            found = self._by_descent(coef, target, total, alpha, l1_ratio, tolerance)
         step[self.shrunk] = found - coef
         step[self.free] = (
             self.free_inverse @ gradient[self.free] - self.projection @ step[self.shrunk]
@@ -85,6 +70,26 @@ class Quadratic:
                 return coef
             signs = np.where(entering, np.sign(pull), signs * ~leaving)
         return None
+
+    def _by_descent(
+        self, coef: Floats, target: Floats, total: float, alpha: float, l1_ratio: float, tol: float
+    ) -> Floats:
+        """scikit-learn's coordinate descent, until the duality gap is `tol` times the `total`."""
+        with load("sklearn").config_context(skip_parameter_validation=True):
+            # Given a Gram matrix, X only supplies a row count, and y a sum of squares.
+            return load("sklearn.linear_model").enet_path(
+                np.zeros((1, len(coef))),
+                np.sqrt([total]),
+                l1_ratio=l1_ratio,
+                alphas=[alpha],
+                precompute=self.gram,
+                Xy=target,
+                coef_init=coef.copy(),
+                check_input=False,
+                random_state=UNUSED_RANDOM_STATE,
+                tol=tol,
+                max_iter=100_000,
+            )[1][:, 0]
 
     def size(self, step: Floats) -> float:
         """Twice the log-likelihood that a full Newton step gains."""

@@ -78,9 +78,8 @@ def _relevance(task: Task, model: int) -> Floats:
 
     def standard(lines: Floats) -> Floats:
         lines = lines - (lines @ weights)[..., None]
-        return (
-            lines / np.sqrt(lines**2 @ weights + 1e-12 * np.max(lines**2, -1) + 1e-300)[..., None]
-        )
+        squares = lines**2
+        return lines / np.sqrt(squares @ weights + 1e-12 * squares.max(-1) + 1e-300)[..., None]
 
     y, z = weights * standard(task.target(model)), standard(task.x.T)
     relevance = (z @ y) ** 2 + (standard(z**2) @ y) ** 2
