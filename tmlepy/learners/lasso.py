@@ -120,7 +120,6 @@ class _Paths:
         self.coefs = np.array([*map(start, self.y, self.weights, strict=True)])
         self.eta = self.coefs @ x.T
         self.means = task.family.mean(self.eta)
-        self.variances = np.maximum(np.vecdot(self.weights, (self.y - self.means) ** 2), 1e-300)
         # At first all rows have the same curvature, so a Hessian is the whole less a fold's part.
         parts = np.array([gram(take_rows(x, rows), task.weights[rows]) for rows in task.held_out])
         slopes = task.family.slope(self.means[:, 0]) / totals
@@ -129,9 +128,10 @@ class _Paths:
 
     def advance(self, alpha: float, l1_ratio: float, tolerance: float) -> tuple[Floats, Floats]:
         """Return the coefficients at this penalty, and their held-out predictions."""
-        binary, family, last = self.task.binary, self.task.family, np.inf
+        binary, family, last = self.task.binary, self.task.family, np.full(len(self.near), np.inf)
+        variances = np.maximum(np.vecdot(self.weights, (self.y - self.means) ** 2), 1e-300)
         # Steps are measured in log-likelihood, which for least squares has the outcome's units.
-        scales = np.ones(len(self.near)) if binary else self.variances
+        scales = np.ones(len(self.near)) if binary else variances
         for _ in range(MOST_STEPS):
             self.task.threads.checkpoint()
             residuals = self.y - self.means
@@ -149,7 +149,8 @@ class _Paths:
             self.coefs = self.coefs + steps
             self.eta += moves
             self.means = family.mean(self.eta)
-            far = sizes >= tolerance * np.minimum(1, 10 * self.variances)
+            # Rare events and near separation leave less likelihood to gain.
+            far = sizes >= tolerance * np.minimum(1, 5 * variances)
             if not (binary and far.any()):
                 break
             for model in np.flatnonzero(far & (sizes > last / 20)):

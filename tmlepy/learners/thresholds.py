@@ -146,24 +146,14 @@ def _search(bins: _Bins, task: Task, model: int) -> _Sum:
         kind, column = map(int, np.unravel_index(totals.argmax(), totals.shape))
         if totals[kind, column] < DOUBT:
             break
-        terms.append(
-            kinds[kind]._replace(
-                column=column, shape=bins.shapes[column, logs[kind, column].argmax()]
-            )
-        )
+        shape = bins.shapes[column, logs[kind, column].argmax()]
+        terms.append(kinds[kind]._replace(column=column, shape=shape))
         for number, term in enumerate(terms):  # Each shape again, given all the others.
             lines, coef = fitted()
             own = _descendants(number, terms)
+            ends = (term._replace(shape=np.full(BINS, end)) for end in (0.0, 1.0))
             at_0, at_1 = (
-                _design(
-                    [
-                        *terms[:number],
-                        term._replace(shape=np.full(BINS, end)),
-                        *terms[number + 1 :],
-                    ],
-                    bins.codes,
-                )
-                for end in (0.0, 1.0)
+                _design([*terms[:number], end, *terms[number + 1 :]], bins.codes) for end in ends
             )
             others = np.vstack([np.delete(lines, np.add(own, 1), axis=0), coef @ at_0])
             (logs,) = evidence(others, [coef @ (at_1 - at_0)], term.column)[0]
@@ -173,8 +163,8 @@ def _search(bins: _Bins, task: Task, model: int) -> _Sum:
             terms[number] = term._replace(shape=chances @ bins.shapes[term.column] / chances.sum())
     # New rows need bins only in the columns that are used.
     used = [term.column for term in terms] or [0]
-    own = [term._replace(column=place) for place, term in enumerate(terms)]
-    return _Sum(own, fitted()[1], bins.columns[used], bins.edges[used])
+    placed = [term._replace(column=place) for place, term in enumerate(terms)]
+    return _Sum(placed, fitted()[1], bins.columns[used], bins.edges[used])
 
 
 @record
