@@ -223,20 +223,6 @@ def effective_size(weights: Floats) -> float:
     return float(weights.sum() ** 2 / max(float(weights @ weights), 1e-300))
 
 
-def kurtosis_df(deviations: Floats, beyond_skewness: bool = False) -> Floats:
-    """Degrees of freedom that are few when a few units carry most of the variance.
-
-    `beyond_skewness` leaves out the part of the variance's error that follows from the mean's,
-    which for a plain proportion is all of it.
-    """
-    units, squares = deviations.shape[1], deviations**2
-    totals = np.maximum(squares.sum(axis=1), 1e-300)
-    excess = units * ((squares / totals[:, None]) ** 2).sum(axis=1) - 1
-    if beyond_skewness:
-        excess -= units * skewness(deviations, np.sqrt(totals)) ** 2
-    return np.clip(2 * units / np.maximum(excess, 1e-12), 1, max(units - 2, 1))
-
-
 def skewness(deviations: Floats, std_err: Floats) -> Floats:
     """The skewness of each estimate."""
     scaled = deviations / np.where(std_err > 0, std_err, np.inf)[:, None]

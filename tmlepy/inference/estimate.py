@@ -9,7 +9,8 @@ import numpy as np
 
 from tmlepy.arrays import Flags, Floats
 from tmlepy.designs.sampling import Sampling
-from tmlepy.inference.calibration import DegreesOfFreedom, kurtosis_df, weight_df
+from tmlepy.inference.calibration import DegreesOfFreedom, weight_df
+from tmlepy.inference.shape import Moments, Shape
 from tmlepy.record import record
 
 
@@ -30,6 +31,8 @@ class Estimate:
     df_rule: DegreesOfFreedom | None = None
     splits: Floats | None = None
     draws: Floats | None = None
+    # The estimate that this one was derived from, which keeps what they share.
+    source: Estimate | None = None
 
     @classmethod
     def of(
@@ -64,6 +67,19 @@ class Estimate:
     def deviations(self) -> Floats:
         return self.sampling.deviations(self.influence)
 
+    def shape_of(self, chosen: Flags | slice) -> Shape:
+        loadings, first = self.loadings[chosen], self.source or self
+        # A model's predictions are many sums of a few curves, and need no curve each.
+        many = self.curves is not None and len(loadings) > 3 * len(self.curves) ** 2
+        if many and first.curves is self.curves and first.sampling is self.sampling:
+            return first._moments.shape(loadings)
+        return Shape.of(self.sampling.deviations(self.curves_of(chosen)))
+
+    @cached_property
+    def _moments(self) -> Moments:
+        assert self.curves is not None
+        return Moments.of(self.sampling.deviations(self.curves))
+
     @cached_property
     def df(self) -> Floats:
         """Student's degrees of freedom for each value."""
@@ -78,10 +94,9 @@ class Estimate:
             else np.full(len(variances), np.inf)
         )
         if kurtosis:
-            deviations = sampling.deviations(self.curves_of(chosen))
-            own = kurtosis_df(deviations, beyond_skewness)
+            shape = self.shape_of(chosen)
+            own, seen = shape.df(beyond_skewness), shape.variance
             if allowance is not None:
-                seen = np.einsum("pn,pn->p", deviations, deviations)
                 own *= np.maximum(variances / np.maximum(seen, 1e-6 * variances + 1e-300), 1) ** 2
             df = np.minimum(df, own)
         if sampling.has_design_df:
@@ -113,9 +128,8 @@ class Estimate:
             covariance[lost], covariance[:, lost], loadings[lost] = np.nan, np.nan, np.nan
         if draws is not None:
             covariance = _covariance_of_draws(draws)
-        return Estimate(
-            values, covariance, loadings, self.curves, self.sampling, self.df_rule, splits, draws
-        )
+        shared = self.curves, self.sampling, self.df_rule
+        return Estimate(values, covariance, loadings, *shared, splits, draws, self.source or self)
 
     def without_errors(self, blank: Flags) -> Estimate:
         """Withdraw some values' standard errors."""

@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tmlepy.arrays import Flags, Floats
-from tmlepy.inference.calibration import kurtosis_df, skewness
 from tmlepy.inference.estimate import Estimate
 from tmlepy.inference.intervals import SIDES, critical_value, score_reach, z_scores
 from tmlepy.lazy import special
@@ -45,12 +44,12 @@ class Leaning(NamedTuple):
     @classmethod
     def of(cls, estimate: Estimate, tail: float, levels: Flags, ratios: Flags) -> Leaning:
         """A ratio suffers when either arm misses its tail, so it gets few degrees of freedom."""
-        deviations = estimate.deviations
+        shape = estimate.shape_of(slice(None))
         gain, most = np.select(
             [levels, ratios], [np.c_[[*LEVEL]], np.c_[[*RATIO]]], np.c_[[*DIFFERENCE]]
         )
-        skew = skewness(deviations, estimate.std_err) * (tail * gain + (1 - tail) * levels)
-        df = np.where(ratios, np.maximum(kurtosis_df(deviations), FEWEST_DEGREES) / tail, np.inf)
+        skew = shape.skewness(estimate.std_err) * (tail * gain + (1 - tail) * levels)
+        df = np.where(ratios, np.maximum(shape.df(), FEWEST_DEGREES) / tail, np.inf)
         return cls(np.minimum(estimate.df, df), skew.clip(-most, most))
 
     def interval(self, estimate: Estimate, alpha: float) -> Floats:
