@@ -146,7 +146,7 @@ class Joint:
         lost = _basis(self.pull[omitted])
         pull = _beyond(self.pull[one], lost)
         return Regression(
-            pull @ y,
+            float(pull @ y),
             pull / (pull @ pull),
             self.residuals + np.dot(lost @ y, lost),
             self.leverage - np.einsum("pn,pn->n", lost, lost),

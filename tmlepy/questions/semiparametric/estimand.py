@@ -246,7 +246,7 @@ class Steps:
         exposure, data, y = self.exposure, self.nuisances.data, inputs["y"]
         x = self._x if inputs.get(OUTCOME) is self._inputs.get(OUTCOME) else self._design(inputs)
         initial = self._as_fit(root[: len(x)], x)
-        steps = [(x, (y - initial.q(exposure)) * data.observed)]
+        steps: list[tuple[Floats, Floats]] = [(x, (y - initial.q(exposure)) * data.observed)]
         if EXPOSURE in inputs:
             g, weights = inputs[EXPOSURE], data.observed / inputs.get(CENSORING, 1)
             fit, clever, row_weights = move(exposure, initial, g, root[len(x) :], data.binary)
@@ -268,7 +268,7 @@ class Steps:
         pull: Floats = np.zeros(beta.shape)
         pull[:, free] = -np.linalg.solve(by_root, beta[:, free].T).T
 
-        def errors(inputs: Mapping[str, Floats]) -> Any:
+        def errors(inputs: Mapping[str, Any]) -> Any:
             steps = zip(np.hsplit(pull, [len(kept)]), self._equations(root, inputs), strict=False)
             return sum(part @ x * own for part, (x, own) in steps)
 
