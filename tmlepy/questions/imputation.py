@@ -11,6 +11,7 @@ import numpy as np
 from tmlepy.arrays import Ints
 from tmlepy.errors import Note, TmlepyError, check_count, collecting, count, joined, warn
 from tmlepy.inputs.codes import check_codes
+from tmlepy.inputs.columns import Column
 from tmlepy.inputs.expressions import UNKNOWN_NAME, Factor
 from tmlepy.inputs.frame import Frame
 from tmlepy.inputs.gaps import Gaps
@@ -66,7 +67,8 @@ class Brought:
     are read only from the `first`. `share` is the largest share of any column that is imputed."""
 
     def __init__(self, data: Imputed, first: Frame, columns: Sequence[str]) -> None:
-        tables, self._filled, alike = [first, *map(Frame.of, data.frames[1:])], {}, {}
+        tables = [first, *map(Frame.of, data.frames[1:])]
+        self._filled, alike = dict[str, Filled](), dict[str, Column]()
         original = None if data.original is None else Frame.of(data.original)
         for name in (name for name in columns if name in first.names):
             own, *others = each = [table.stored(name) for table in tables]
