@@ -16,6 +16,8 @@ type Floats = NDArray[np.floating[Any]]
 type Ints = NDArray[np.integer[Any]]
 type Flags = NDArray[np.bool_]
 
+ALL_LINES = slice(None)
+
 
 def take_rows(matrix: Floats, rows: Ints) -> Floats:
     """Select rows of a design matrix and keep it column-major."""
@@ -58,15 +60,10 @@ def final(lines: Iterable[Floats], rows: int) -> Floats:
     return values
 
 
-ALL_LINES = slice(None)
-
-
 def padded(values: Floats, rows: int) -> Floats:
     """Fill the last axis up to so many rows with zeros."""
-    return (
-        values
-        if values.shape[-1] == rows
-        else np.concatenate(
-            [values, np.zeros((*values.shape[:-1], rows - values.shape[-1]))], axis=-1
-        )
-    )
+    if values.shape[-1] == rows:
+        return values
+    whole = np.zeros((*values.shape[:-1], rows))
+    whole[..., : values.shape[-1]] = values
+    return whole

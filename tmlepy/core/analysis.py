@@ -106,7 +106,9 @@ class Analysis:
 
     def adaptive(self, estimator: Estimator | None = None) -> bool:
         """Whether a model that this estimator needs, or that any needs, is cross-fitted."""
-        roles = self.roles if estimator is None else self.estimand.roles(estimator)
+        return self._cross_fitted(self.estimand.roles(estimator) if estimator else self.roles)
+
+    def _cross_fitted(self, roles: Sequence[str]) -> bool:
         return any(self.models[role].size for role in roles if role in self.models)
 
     def why_no_interval(self, estimator: Estimator) -> str:
@@ -120,20 +122,16 @@ class Analysis:
 
     def learn(self) -> list[Fits]:
         """Fit the models once for each repeat of the cross-fitting."""
-        fit = partial(
-            self.estimand.learn, self.data, {role: self.models[role] for role in self.roles}
-        )
+        models = {role: self.models[role] for role in self.roles}
         if self.plan.repeats == 1:
-            splits = [fit(self.plan, self.resources)]
+            splits = [self.estimand.learn(self.data, models, self.plan, self.resources)]
         else:
-            splits = replicate(
-                partial(fit, resources=ALONE), self.plan.splits(), self.resources, "repeat"
-            )
+            alone = partial(self.estimand.learn, self.data, models, resources=ALONE)
+            splits = replicate(alone, self.plan.splits(), self.resources, "repeat")
         for role, one in splits[0].items():
             if (glm := one.glm) is not None:
-                check_room(
-                    role, glm.features.x, glm.weights > 0, role != CENSORING and glm.is_exact
-                )
+                exact = role != CENSORING and glm.is_exact
+                check_room(role, glm.features.x, glm.weights > 0, exact)
         return splits
 
     def completed(self, nuisances: BoundedFits) -> BoundedFits:
@@ -187,10 +185,8 @@ class Analysis:
             estimators = [self.estimators[label] for label in labels]
             options = estimators[0].options
             if (share := options.winsorize) is not None and share not in winsorized:
-                data, refit = (
-                    self.data.winsorized(share),
-                    {role: self.models[role] for role in fits if role == OUTCOME},
-                )
+                data = self.data.winsorized(share)
+                refit = {role: self.models[role] for role in fits if role == OUTCOME}
                 winsorized[share] = data, fits | self.estimand.learn(data, refit, self.plan, ALONE)
             nuisances = BoundedFits(*winsorized[share], options.truncation, options.clip)
             # The unadjusted estimate is the weighted one without any weights.
@@ -204,18 +200,13 @@ class Analysis:
         """The estimators in groups that share their bounded fits, led by one with most options."""
 
         def settings(one: Estimator, taken: Sequence[str]) -> list[object]:
-            shaping = (name for name in ("truncation", "clip") if name in taken)
-            return [
-                bool(self.estimand.roles(one)),
-                one.options.winsorize,
-                *(getattr(one.options, name) for name in shaping),
-            ]
+            shaping = (
+                getattr(one.options, name) for name in ("truncation", "clip") if name in taken
+            )
+            return [bool(self.estimand.roles(one)), one.options.winsorize, *shaping]
 
         groups: list[list[str]] = []
-        for label in sorted(
-            self.estimators, key=lambda one: -len(self.estimators[one].kind.options)
-        ):
-            one = self.estimators[label]
+        for label, one in sorted(self.estimators.items(), key=lambda x: -len(x[1].kind.options)):
             own = settings(one, one.kind.options)
             same = (g for g in groups if settings(self.estimators[g[0]], one.kind.options) == own)
             if (group := next(same, None)) is None:
@@ -226,9 +217,7 @@ class Analysis:
     def _answer(self, estimator: Estimator, solved: Solved, nuisances: BoundedFits) -> Answer:
         means = self._means(estimator, solved)
         if solved.full is not None:
-            learned = any(
-                self.models[role].size for role in self.estimand.q_roles if role in self.models
-            )
+            learned = self._cross_fitted(self.estimand.q_roles)
             means = allowing_for_choice(means, self._means(estimator, solved.full), learned)
         if means.df_rule is not None and self.estimand.roles(estimator) and self.widened:
             means = means.allowing(self.allowance(estimator, means.values, nuisances))
@@ -266,19 +255,13 @@ class Analysis:
         if descriptive or self.variance == "ic":
             sampling = sampling.finite
         if curves is None or self.variance != "calibrated":
-            return Estimate.of(
-                solved.values, None if curves is None else sampling.weighted(curves), sampling
-            )
+            weighted = None if curves is None else sampling.weighted(curves)
+            return Estimate.of(solved.values, weighted, sampling)
         curves -= sampling.mean(curves)[:, None]
-        curves = sampling.weighted(curves)
         # Only in one stage, with GLMs on independent rows, is the repair for leverage enough.
         kurtosis = solved.sequential or self.adaptive(estimator) or sampling.clusters is not None
-        means = Estimate.of(
-            solved.values,
-            curves,
-            sampling,
-            DegreesOfFreedom(solved.noise, kurtosis, leans=self.estimand.leans),
-        )
+        rule = DegreesOfFreedom(solved.noise, kurtosis, leans=self.estimand.leans)
+        means = Estimate.of(solved.values, sampling.weighted(curves), sampling, rule)
         if not self.event_counts.binary:
             return means
         unseen = self.event_counts.unseen_variance(solved.exact)

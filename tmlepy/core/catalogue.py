@@ -58,25 +58,14 @@ LINEAR_ADJUSTMENTS = {
 }
 OF_LIKELIHOOD = {
     "gcomp_likelihood": Kind("MLE (likelihood)", True, False, ("clip",)),
-    "tmle_likelihood": Kind(
-        "TMLE (likelihood)",
-        True,
-        True,
-        ("clip", "truncation", "fluctuation"),
-    ),
+    "tmle_likelihood": Kind("TMLE (likelihood)", True, True, ("clip", "truncation", "fluctuation")),
 }
 KINDS = {
     "unadjusted": Kind("Unadjusted", False, False, _OF_Y, iptw),
     "gcomp": Kind("g-computation", True, False, ("clip", *_OF_Y), gcomp),
     "iptw": Kind("IPTW", False, True, _OF_G, iptw),
     "iptw_ht": Kind("IPTW (HT)", False, True, _OF_G, iptw_ht),
-    "aiptw": Kind(
-        "A-IPTW",
-        True,
-        True,
-        ("clip", *_OF_G),
-        aiptw,
-    ),
+    "aiptw": Kind("A-IPTW", True, True, ("clip", *_OF_G), aiptw),
     "sdr": Kind("SDR", True, True, ("clip", *_OF_G), sdr),
     "tmle": Kind("TMLE", True, True, _OF_TMLE),
     "ctmle": Kind(

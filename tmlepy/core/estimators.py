@@ -38,12 +38,9 @@ class MeanEstimate:
     def value(self) -> float:
         weights = self.mean.sampling.weights
         value = steps.estimate(self.total, weights)
-        # Shares of the population average one already.
-        return (
-            value
-            if self.trials is self.mean.share
-            else value / steps.estimate(self.trials, weights)
-        )
+        if self.trials is self.mean.share:  # Shares of the population average one already.
+            return value
+        return value / steps.estimate(self.trials, weights)
 
 
 def gcomp(mean: MeanOutcome) -> MeanEstimate:

@@ -88,11 +88,9 @@ class Intervention:
 
     def chances(self, data: Data) -> Floats:
         """Each row's chance of each arm under the rule."""
-        return (
-            self.rule
-            if self.stay_as_observed is None
-            else self.rule + self.stay_as_observed * data.assigned[self.arms]
-        )
+        if self.stay_as_observed is None:
+            return self.rule
+        return self.rule + self.stay_as_observed * data.assigned[self.arms]
 
     def followers(self, data: Data) -> Flags:
         """The rows whose observed outcomes bear on this mean; none, if its population is empty."""
@@ -111,9 +109,8 @@ class Intervention:
     def gaps_by(self, data: Data, find: Callable[[int, bool], Sequence[Gap]]) -> list[Gap]:
         """`find` has an arm's gaps, for rows that are moved to it or that stay on it."""
         if not self.needs_overlap:
-            return replace(Intervention.as_received(data), population=self.population).gaps_by(
-                data, find
-            )
+            natural = replace(Intervention.as_received(data), population=self.population)
+            return natural.gaps_by(data, find)
         found = []
         for arm, rule in zip(range(data.n_arms)[self.arms], self.rule, strict=True):
             staying = 0.0 if self.stay_as_observed is None else self.stay_as_observed

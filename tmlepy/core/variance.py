@@ -132,10 +132,8 @@ def average(
 
 def textbook(groups: Sequence[Sequence[MeanEstimate]]) -> Estimate:
     """Some means with the curves that the book gives them."""
-    solved, sampling = (
-        Solved.join([average(one, "ic") for one in groups]),
-        groups[0][0].mean.sampling,
-    )
+    solved = Solved.join([average(one, "ic") for one in groups])
+    sampling = groups[0][0].mean.sampling
     return Estimate.of(solved.values, np.asarray(solved.curves) * sampling.weights, sampling)
 
 
@@ -154,14 +152,16 @@ def weighting_error(
     """The error of weighted outcomes, from each mean's (sums, rows) weighted residuals."""
     if variance != "calibrated":
         return ErrorTerms(reduce(np.add, scores))
-    error, dependences = np.zeros(scores[0].shape), list[Dependence]()
+    errors, dependences = [], list[Dependence]()
     for mean, terms, leverage in zip(means, scores, leverages, strict=True):
-        error += terms * repair(leverage).factor
-        by_log_g = [-terms[:, None, : len(stage.y)] * stage.received for stage in mean.stages]
-        for own, later in pairwise(by_log_g):
+        errors.append(terms * repair(leverage).factor)
+        by_log_h = [terms[:, None, : len(stage.y)] * stage.received for stage in mean.stages]
+        for own, later in pairwise(by_log_h):
             own[..., : later.shape[-1]] = 0  # Only a row's last stage gives its weight.
-        dependences += mean.weighting.dependences(by_log_g)
-    error += error_of_weights(dependences, error.shape[1], one_of_many=len(means[0].stages) > 1)
+        dependences += mean.weighting.dependences(by_log_h)
+    error = reduce(np.add, errors)
+    # H falls as g rises.
+    error -= error_of_weights(dependences, error.shape[1], one_of_many=len(means[0].stages) > 1)
     return ErrorTerms(error, np.atleast_2d(reduce(np.add, weights)))
 
 
@@ -190,7 +190,7 @@ def _first_order(
     reach = [loadings[:, number] * one.mean.share for number, one in enumerate(estimates)]
     # A stage that is fitted only once rests on the next one's initial predictions, not on Q*.
     on_initial: list[Floats | None] = [None] * len(estimates)
-    by_log_g: list[list[Floats]] = [[] for _ in estimates]
+    by_log_h: list[list[Floats]] = [[] for _ in estimates]
     corrected = estimates[0].corrected
     for place, stages in enumerate(zip(*(one.fitted for one in estimates), strict=True)):
         rows = len(stages[0].y)
@@ -199,7 +199,8 @@ def _first_order(
         ]
         updates = [one.update for one in stages if one.update]
         directs = residual_weights(updates, by_q, sampling.first(rows)) if updates else []
-        on_outcomes[:, :rows] = 0
+        if place:
+            on_outcomes[:, :rows] = 0
         for number, one in enumerate(stages):
             by_initial, leverage, weights, terms = by_q[number], NOTHING[0], NOTHING, NOTHING
             unsteady = (glm := one.initial.fit.glm) is not None and glm.unsteady
@@ -215,8 +216,8 @@ def _first_order(
                 terms = direct * (one.y - one.q)
                 # Epsilon then answers for the whole stage, and Q passes no error on.
                 rest = 0 * direct if unsteady and updates else by_initial - direct
-                by_initial, by_log_h = _through_update(one, rest, terms)
-                by_log_g[number].append(-by_log_h)
+                by_initial, by_own_h = _through_update(one, rest, terms)
+                by_log_h[number].append(by_own_h)
                 weights, terms = over_lines(direct), over_lines(terms)
                 on_outcomes[:, :rows] += weights
             if (earlier := on_initial[number]) is not None:
@@ -224,20 +225,20 @@ def _first_order(
             through_glm, spread = _through_glm(one.initial, by_initial)
             if corrected:  # The later residuals in its outcome count at their own stages.
                 through_glm = spread * over_lines(one.stage.received * (one.y - one.q))
-            terms, both = terms + through_glm, weights + spread
+            terms, both = (
+                (terms + through_glm, weights + spread) if weighted else (through_glm, spread)
+            )
             error[:, :rows] += (
-                repair(leverage, one.initial.fit.glm, several).error(terms, both)
-                if repaired
-                else terms
+                repair(leverage, glm, several).error(terms, both) if repaired else terms
             )
             reach[number], on_initial[number] = (
                 (both, None) if one.stage.refit else (weights, both - weights if several else None)
             )
     if not weighted:
         return ErrorTerms(error)
-    pairs = zip(estimates, by_log_g, strict=True)
+    pairs = zip(estimates, by_log_h, strict=True)
     dependences = (found for one, own in pairs for found in one.mean.weighting.dependences(own))
-    error += error_of_weights(dependences, sampling.n_rows, one_of_many=several)
+    error -= error_of_weights(dependences, sampling.n_rows, one_of_many=several)
     return ErrorTerms(error, on_outcomes)
 
 
@@ -256,7 +257,7 @@ def _through_update(stage: FittedStage, by_q: Floats, terms: Floats) -> tuple[Fl
         return by_q, terms
     by_offset, (low, high) = by_q * update.slope, stage.initial.bounds
     if not update.submodel.weighted:
-        terms = terms + ((high - low) or 1) * by_offset * update.shift
+        terms = terms + scaled(by_offset, float(high - low) or 1.0) * update.shift
     if update.submodel.linear:
         return by_offset, terms
     initial, clipping = update.part.initial, stage.initial.clipping
@@ -264,12 +265,12 @@ def _through_update(stage: FittedStage, by_q: Floats, terms: Floats) -> tuple[Fl
     return by_offset * (free / (initial * (1 - initial))), terms
 
 
-def _through_glm(initial: Initial, by_q: Floats) -> tuple[Floats | float, Floats | float]:
+def _through_glm(initial: Initial, by_q: Floats) -> tuple[Floats, Floats]:
     """Each row's effect through a parametric Q, and the weight that this gives to its outcome."""
     if initial.fit.glm is None:
-        return 0.0, 0.0
+        return NOTHING, NOTHING
     glm, derivative, lines, _ = initial.fit.dependence(
         by_q if initial.free is None else by_q * initial.free, initial.lines
     )
     influence, spread = glm.spread(derivative, lines)
-    return influence if initial.unit == 1 else influence * initial.unit, spread
+    return scaled(influence, initial.unit), spread

@@ -162,10 +162,8 @@ class Projection:
     def _solved(
         self, sums: Sequence[Sums], variance: str | None, sampling: Sampling, nominal: bool
     ) -> Solved:
-        counts, weighting = (
-            self._counts(sums, [one.outcomes for one in sums]),
-            sums[0].predicted is None,
-        )
+        counts = self._counts(sums, [one.outcomes for one in sums])
+        weighting = sums[0].predicted is None
         coef, fitted = self._fit(counts, sampling)
         curvatures = [
             (1 if nominal and weighting else one.trials) * self.family.slope(own)
@@ -208,11 +206,10 @@ def _weighted_cells(
     variance: str,
 ) -> ErrorTerms:
     """The error of a weighted regression of the observed outcomes."""
-    x, pulls = np.broadcast_to(cells.x, scores.shape), []
-    for number, line in enumerate(
-        cells.h * curvature * sampling.weights if variance == "calibrated" else ()
-    ):
-        pulls.append(leverage(x[:, number].T, line, sampling, inverse / sampling.n_rows))
+    x = np.broadcast_to(cells.x, scores.shape)
+    lines = cells.h * curvature * sampling.weights if variance == "calibrated" else ()
+    inverse = inverse / sampling.n_rows
+    pulls = [leverage(x[:, mean].T, line, sampling, inverse) for mean, line in enumerate(lines)]
     weights = x * (cells.h * sums.weights)
     return weighting_error(
         sums.means, [*scores.swapaxes(0, 1)], [*weights.swapaxes(0, 1)], pulls, variance

@@ -62,6 +62,11 @@ class Sampling:
         return np.unique(self.clusters, return_index=True)[1]
 
     @cached_property
+    def _of_units(self) -> Scheme | None:
+        """The scheme, with an entry for each unit in place of each row."""
+        return self.scheme and self.scheme.take(self.first_rows)
+
+    @cached_property
     def unweighted(self) -> bool:
         return bool((self.weights == 1).all())
 
@@ -114,17 +119,17 @@ class Sampling:
 
     def design_df(self, influence: Floats) -> Floats:
         """A survey's degrees of freedom for each curve."""
-        assert isinstance(self.scheme, Strata | Replicates)
-        return self.scheme.take(self.first_rows).df(self.totals(np.abs(influence)))
+        assert isinstance(self._of_units, Strata | Replicates)
+        return self._of_units.df(self.totals(np.abs(influence)))
 
     def deviations(self, influence: Floats) -> Floats:
         """Each unit's share of the error, scaled so that the cross-product is the covariance."""
         totals = self.totals(influence)
         totals = totals - totals.sum(axis=1, keepdims=True) / self.n_units
-        if self.scheme is None:
+        if self._of_units is None:
             totals *= (self.n_units / max(self.n_units - 1, 1)) ** 0.5 / self.n_rows
         else:
-            totals = self.scheme.take(self.first_rows).deviations(totals) / self.n_rows
+            totals = self._of_units.deviations(totals) / self.n_rows
         counted = [one.deviations(influence) / self.n_rows for one in self.counted]
         return np.hstack([totals, *counted]) if counted else totals
 
@@ -149,11 +154,8 @@ class Sampling:
 
     def draw(self, rng: np.random.Generator) -> Ints:
         """The rows of a bootstrap sample of units."""
-        units: Ints
-        if self.scheme is None:
-            units = rng.integers(self.n_units, size=self.n_units)
-        else:
-            units = self.scheme.take(self.first_rows).draw(rng)
+        scheme = self._of_units
+        units = scheme.draw(rng) if scheme else rng.integers(self.n_units, size=self.n_units)
         times: Ints = np.bincount(units, minlength=self.n_units)
         return np.arange(self.n_rows).repeat(self.by_row(times))
 

@@ -79,18 +79,13 @@ class Repair(NamedTuple):
 
     def until(self, periods: int) -> Repair:
         """That of the first periods, where it has a line for each."""
-        return Repair(
-            np.atleast_2d(self.factor)[:periods],
-            None if self.shift is None else self.shift[:periods],
-        )
+        shift = None if self.shift is None else self.shift[:periods]
+        return Repair(np.atleast_2d(self.factor)[:periods], shift)
 
     def error(self, terms: Floats, weights: Floats | float) -> Floats:
         """Repair some `terms`, which are `weights` times residuals."""
-        return (
-            terms * self.factor
-            if self.shift is None
-            else terms * self.factor + weights * self.shift
-        )
+        terms = terms * self.factor
+        return terms if self.shift is None else terms + weights * self.shift
 
 
 def repair(
@@ -127,10 +122,9 @@ def error_of_weights(
     """Each row's effect on some sums through the GLMs behind their weights."""
     by_glm: dict[FittedGLM, Dependence] = {}
     for one in dependences:
-        other = by_glm.get(one.glm)
-        by_glm[one.glm] = (
-            one if other is None else one._replace(derivative=one.derivative + other.derivative)
-        )
+        if other := by_glm.get(one.glm):
+            one = one._replace(derivative=one.derivative + other.derivative)
+        by_glm[one.glm] = one
     most = MOST_LEVERAGE_HELD_OUT if one_of_many else MOST_LEVERAGE
     total = None
     for glm, derivative, _, person in by_glm.values():

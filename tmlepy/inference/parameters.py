@@ -135,9 +135,9 @@ class Parameters:
         """The scales up to the last that some parameter has."""
         return [*SCALES.values()][: max(self._scales.tolist()) + 1]
 
-    @cached_property
+    @property
     def _has_ratios(self) -> bool:
-        return bool(self.ratios.any())
+        return len(self._used) > 1
 
     def derive(self, means: Estimate, event_counts: EventCounts) -> Estimate:
         """The parameters, with ratios as logarithms. A ratio needs events in each arm."""
