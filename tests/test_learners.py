@@ -63,6 +63,17 @@ def test_a_large_glm_with_a_rare_category_matches_statsmodels():
     )
 
 
+def test_newton_finds_a_column_that_its_first_hessian_has_not_seen():
+    rng, ones = np.random.default_rng(0), np.ones(300)
+    data = pd.DataFrame({"W": rng.normal(size=300), "rare": (np.arange(300) < 9) * 1.0})
+    data["Y"] = rng.integers(2, size=300) * 1.0
+    x, y = np.c_[ones, data["W"], data["rare"]], data["Y"].to_numpy()
+    without, whole = (smf.logit(f"Y ~ {terms}", data).fit(disp=0) for terms in ("W", "W + rare"))
+    blind = np.pad(np.linalg.inv(without.cov_params()), (0, 1))
+    root = newton(x, y, ones, BINOMIAL, start=np.r_[without.params, 0], information=blind)
+    np.testing.assert_allclose(root.coef, whole.params, rtol=1e-7)
+
+
 def test_newton_survives_a_large_offset():
     y = np.r_[np.ones(30), np.zeros(70)]
     root = newton(np.ones((100, 1)), y, np.ones(100), BINOMIAL, offset=12.0)

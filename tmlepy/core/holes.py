@@ -78,7 +78,7 @@ class RunSearch:
     def runs(self, asked: Ints, followed: Flags) -> Iterator[Run]:
         """Those that show among the rows that were `asked` to follow."""
         lines, followed = self.lines, followed[asked]
-        followers = np.count_nonzero(followed)
+        followers = int(np.count_nonzero(followed))
         if min(followers, len(asked) - followers) < EXPECTED[0] / 2 or not len(lines):
             return
         step = max(1, min(len(asked) // SEARCHED_ROWS, followers // SEARCHED_FOLLOWERS))
@@ -135,8 +135,8 @@ class Combination(NamedTuple):
             inverse = invert(standard[:clear].dot(standard[:clear].T))
             found = cls(best[:clear], inverse.dot(z[:clear]) * toward[:clear], *found[2:])
         products = (standard * lacking).dot(standard.T)
-        pairs = np.argwhere(products > LEAST_Z_OF_PRODUCT).tolist()
-        if not (pairs := [(one, other) for one, other in pairs if one < other]):
+        large = np.argwhere(products > LEAST_Z_OF_PRODUCT).tolist()
+        if not (pairs := [(one, other) for one, other in large if one < other]):
             return found
         two = list(max(pairs, key=lambda pair: products[pair] + z[pair[1]] + z[pair[0]]))
         corner = _emptiest_corner(sample.lines[best[two]] * toward[two, None], hits)

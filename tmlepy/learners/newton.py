@@ -56,6 +56,8 @@ def newton(
     `tolerance` is the log-likelihood per row left to gain at which to stop. Aliased columns keep
     their starting coefficients.
     """
+    coef: Floats
+    eta: Floats
     if start is None:
         coef, eta = np.zeros((*y.shape[:-1], x.shape[1])), np.zeros(y.shape) + offset
     else:
