@@ -131,9 +131,9 @@ class Parameters:
         return np.array([[*SCALES].index(parameter.scale) for parameter in self.members])
 
     @cached_property
-    def _used(self) -> list[Scale]:
+    def _used(self) -> list[str]:
         """The scales up to the last that some parameter has."""
-        return [*SCALES.values()][: max(self._scales.tolist()) + 1]
+        return [*SCALES][: max(self._scales.tolist()) + 1]
 
     @property
     def _has_ratios(self) -> bool:
@@ -151,7 +151,7 @@ class Parameters:
                     absent = self._sum(
                         np.where([0 * certain, none, *[certain] * 3][: len(self._used)], np.nan, 0)
                     )
-                spreads = np.array([scale.spread(p) for scale in self._used])
+                spreads = np.array([SCALES[scale].spread(p) for scale in self._used])
                 jacobian = np.where(jacobian, jacobian / spreads[self._scales], 0)
             if rows := self.quotients:
                 jacobian, values = jacobian.copy(), self.working(p)[rows, None]
@@ -164,7 +164,7 @@ class Parameters:
         if not (self._has_ratios or self.quotients):
             return means @ self._signs.T + self._constants
         with np.errstate(divide="ignore", invalid="ignore"):
-            sums = self._sum(np.array([scale.link(means) for scale in self._used]))
+            sums = self._sum(np.array([SCALES[scale].link(means) for scale in self._used]))
             sums += self._constants
             if self.quotients:
                 sums[..., self.quotients] /= means @ self._divisors.T
