@@ -25,6 +25,18 @@ def simulated(n, p):
     return pd.DataFrame({"Y": y, "A": a, **{f"W{i}": line for i, line in enumerate(w)}}, copy=False)
 
 
+def clinical(n, p):
+    """Correlated covariates that all matter. A third are yes or no, and a third are skewed."""
+    rng = np.random.default_rng(7)
+    z = rng.normal(size=(p, n)) + 0.5 * rng.normal(size=n)
+    first, second = rng.normal(size=(2, p)) / p**0.5
+    a = (rng.random(n) < expit(0.7 * first @ z - 0.6)) * 1
+    y = (rng.random(n) < expit(0.4 * a + second @ z - 1)) * 1
+    scales = lambda z: 55 + 10 * z, lambda z: (z > 0.5) * 1, lambda z: np.exp(z / 3)
+    covariates = {f"W{i}": scales[i % 3](line) for i, line in enumerate(z)}
+    return pd.DataFrame({"Y": y, "A": a, **covariates}, copy=False)
+
+
 def rhc(run):
     """The RHC study, coded as numbers. A trial run spares its download and its width."""
     if run.quick:

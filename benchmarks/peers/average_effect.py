@@ -9,12 +9,12 @@ from benchmarks.studies import study
 from benchmarks.workloads import (
     COMPARISON,
     afresh,
+    clinical,
     comparison,
     four_estimators,
     one_estimator,
     question,
     rhc,
-    simulated,
     warm_up,
 )
 
@@ -39,8 +39,8 @@ def average_effect(run):
     """The average effect with GLMs."""
     yield COMPARISON
     warm_up()
-    small, repeats = simulated(1000, 4), run.count(200)
-    name, single = yield from glms(run, "1,000 x 4", small, repeats)
+    small, repeats = clinical(1500, 6), run.count(200)
+    name, single = yield from glms(run, "1,500 x 6", small, repeats)
     res = question(small).fit("glm")
     ours = seconds(partial(res.bootstrap, run.size(1000, 20), progress=False), 3)
     yield comparison(
@@ -50,7 +50,8 @@ def average_effect(run):
     ours = seconds(partial(tp.book.table, "7.1", reps=run.count(None), progress=False))
     yield comparison("Table 7.1", ours, f"4,000 fits in {name}", 4000 * single)
     yield from glms(run, "RHC, 5,735 x 62", rhc(run), run.count(20))
-    yield from glms(run, "1,000,000 x 20", simulated(run.size(1_000_000), 20), 1)
+    yield from glms(run, "20,000 x 12", clinical(run.size(20_000), 12), run.count(20))
+    yield from glms(run, "700,000 x 25", clinical(run.size(700_000), 25), 3)
 
 
 @study("python", "zepid", "rscript")

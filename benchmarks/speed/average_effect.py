@@ -15,12 +15,14 @@ from benchmarks.studies import study
 from benchmarks.tables import duration
 from benchmarks.workloads import (
     COMPARISON,
+    clinical,
     comparison,
     four_estimators,
     one_estimator,
     question,
     rhc,
     simulated,
+    warm_up,
 )
 
 
@@ -41,6 +43,28 @@ def overheads(run):
     pairs = [(import_seconds("tmlepy"), import_seconds(others)) for _ in range(run.count(9))]
     ours, theirs = np.median(pairs, axis=0)
     yield comparison("`import tmlepy`", ours, f"`import {others}`", theirs)
+
+
+@study("acic")
+def default_learners(run):
+    """The default fit on every tenth set of ACIC 2016, and with ten times the columns."""
+    yield "Work", "Time", "Growth"
+
+    def spent(formula, data):
+        return seconds(lambda: tp.tmle(formula, data).fit(progress=False).summary_frame())
+
+    warm_up()
+    if run.acic:
+        x = pd.read_csv(run.acic.with_name("x.csv.gz"))
+        sets = [*pd.read_csv(run.acic).groupby("setting")][:: 77 if run.quick else 10]
+        times = [spent("y ~ z | .", x.assign(z=s["z"].array, y=s["y"].array)) for _, s in sets]
+        yield "ACIC 2016, 4,802 x 58: the mean", duration(np.mean(times)), ""
+        yield "The slowest", duration(max(times)), ""
+    for rows, columns in (500, 10), (5000, 8), (2000, 30):
+        rows, columns = run.size(rows), run.size(columns, 3)
+        narrow, wide = (spent("Y ~ A | .", clinical(rows, k * columns)) for k in (1, 10))
+        work = f"{rows:,} rows, {columns} and {10 * columns} columns"
+        yield work, f"{duration(narrow)} and {duration(wide)}", f"{wide / narrow:.1f}"
 
 
 def peak(work, rows):

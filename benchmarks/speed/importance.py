@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 import tmlepy as tp
-from benchmarks.measure import timed, traced_megabytes
+from benchmarks.measure import seconds, timed, traced_megabytes
 from benchmarks.studies import note, study
 from benchmarks.workloads import (
     COMPARISON,
+    clinical,
     comparison,
 )
 
@@ -56,3 +57,20 @@ def importance(run):
     yield comparison(f"{source} {len(table):,} genes", shared, "a loop of single fits", alone)
     for genes in map(run.size, (3_000, 12_000)):
         note(f"{genes:,} genes: peak {traced_megabytes(partial(scan, drawn(genes))):.1f} MB")
+
+
+@study()
+def exposures(run):
+    """A scan of ten times the exposures."""
+    yield "Rows", "Exposures", "Time", "Growth"
+
+    def spent(rows, columns):
+        model = partial(tp.importance, "Y ~ . | A", clinical(rows, columns))
+        return seconds(lambda: model().fit(progress=False).summary_frame(), 3)
+
+    spent(100, 5)  # Imports are not timed.
+    for rows, columns in (2000, 20), (500, 100), (100, 1000):
+        rows, columns = run.size(rows), run.size(columns, 3)
+        few, many = spent(rows, columns), spent(rows, 10 * columns)
+        times = f"{duration(few)} and {duration(many)}"
+        yield rows, f"{columns:,} and {10 * columns:,}", times, f"{many / few:.1f}"

@@ -13,10 +13,11 @@ from benchmarks.measure import seconds, traced_megabytes
 from benchmarks.studies import note, study
 from benchmarks.tables import duration
 
-SIZES = (4000, 10), (40_000, 10), (4000, 100)
+SIZES = (1000, 10), (4000, 10), (40_000, 10), (4000, 100)
 QUIET = {"progress": False, "n_jobs": 1}
 PLOTS = "forest", "overlap", "balance", "influence", "truncation", "sensitivity"
-PLOTTED = "msm", "survival", "longitudinal", "importance"
+PLOTTED = "msm", "survival", "longitudinal", "importance", "Kaplan-Meier", "dose_response", "cate"
+RETOLD = "diagnostics", "balance", "sensitivity", "explain", "methods_text", "report"
 
 
 def awkward(rows, columns):
@@ -33,6 +34,12 @@ def awkward(rows, columns):
     others["home"] = np.arange(rows) // 4
     others["coin"] = rng.integers(0, 2, rows)
     others["sampled"] = (y == 1) | (rng.random(rows) < 0.4)
+    others["dose"] = 0.5 * w[:, 0] + z + rng.normal(size=rows)
+    others["measured"] = np.where(rng.random(rows) < 0.8, w[:, 0] + rng.normal(size=rows), np.nan)
+    others["entry"] = rng.uniform(0, 3, rows) * z
+    others["exit"] = others["entry"] + rng.exponential(5, rows)
+    others["stratum"] = others["home"] % 20
+    others["weight"] = rng.uniform(1, 4, rows)
     return pd.DataFrame(w).add_prefix("W").assign(**others)
 
 
@@ -40,6 +47,7 @@ def calls(data):
     """Each call by name, ready to run."""
     w = " + ".join(data.filter(regex="^W"))
     regimes, trial = {"never": 0, "always": 1}, tp.Randomized(0.5)
+    more = {"more": "dose + 0.5"}
     questions = {
         "tmle": partial(tp.tmle, f"Y ~ A | {w}"),
         "tmle, 40 levels": partial(tp.tmle, f"Y ~ A | {w} + site"),
@@ -61,6 +69,39 @@ def calls(data):
             f"Y ~ A | {w}", data.assign(visit=data.index % 4), id="home", time="visit"
         ),
         "longitudinal": partial(tp.longitudinal, f"Y ~ A + coin | {w} | M", regimes=regimes),
+        "impute": partial(tp.tmle, f"Y ~ A | {w} + measured", missing=tp.Impute(5)),
+        "survey": partial(
+            tp.tmle, f"Y ~ A | {w}", design=tp.Survey("weight", strata="stratum", psu="home")
+        ),
+        "delayed entry": partial(tp.survival, f"Surv(entry, exit, Y) ~ A | {w}", times=6),
+        "Kaplan-Meier": partial(tp.survival, "Surv(exit, Y) ~ A | 1", times=6),
+        "visits": lambda data: tp.longitudinal(
+            f"dose ~ A | {w}",
+            data.assign(day=90 * (data.index % 4) + data["T"] * (data.index % 4 > 0)),
+            id="home",
+            time="day",
+            visits=[0, 90, 180, 270],
+        ),
+        "policy": partial(tp.tmle, f"Y ~ dose | {w}", regimes=more),
+        "policy, survival": partial(tp.survival, f"Surv(T, Y) ~ dose | {w}", regimes=more, times=5),
+        "policy over time": lambda data: tp.longitudinal(
+            f"Y ~ dose | {w}",
+            data.assign(visit=data.index % 4),
+            id="home",
+            time="visit",
+            regimes=more,
+        ),
+        "odds_times": partial(tp.tmle, f"Y ~ A | {w}", regimes=tp.odds_times()),
+        "dose_response": partial(tp.dose_response, f"Y ~ dose | {w}"),
+        "msm, dose": partial(tp.msm, f"Y ~ dose | {w}"),
+        "overlap": partial(tp.tmle, f"Y ~ A | {w}", population="overlap"),
+        "elsewhere": partial(tp.tmle, f"Y ~ A | {w}", population=data[data["Z"] == 1]),
+        "cate": partial(tp.cate, f"Y ~ A | {w}"),
+        "optimal_rule": partial(tp.optimal_rule, f"Y ~ A | {w}", better="higher", budget=0.5),
+        "optimal_rule, tree": partial(tp.optimal_rule, f"Y ~ A | {w}", better="higher", depth=2),
+        "optimal_rule, two decisions": partial(
+            tp.optimal_rule, f"Y ~ A + coin | {w} | M", better="higher"
+        ),
     }
     found = {k: lambda ask=ask: ask(data).fit("glm").summary() for k, ask in questions.items()}
     model = questions["tmle"](data)
@@ -78,11 +119,20 @@ def calls(data):
         "net",
         "xgboost",
         "forest",
+        "bayesglm",
+        "mars",
     ):
         found[f"learner {name}"] = partial(prediction.fit, [name], **QUIET)
     res = model.fit("glm")
-    for name in ("summary", "diagnostics", "balance", "sensitivity", "explain", "methods_text"):
-        found[name] = lambda name=name: str(getattr(res, name)())
+    for name in RETOLD:
+        found[name] = lambda name=name: str(getattr(model.fit("glm"), name)())
+    found["likelihood"] = lambda: (
+        questions["longitudinal"](data).fit("glm", estimators="tmle_likelihood").summary()
+    )
+    for name in ("groups", "rate", "importance"):
+        found[f"cate {name}"] = lambda name=name: getattr(
+            questions["cate"](data).fit("glm"), name
+        )()
     found["truncation_path"], found["trim"] = res.truncation_path, res.trim
     found["bootstrap, 20"] = partial(res.bootstrap, 20, **QUIET)
     found["eta_bias, 20"] = partial(res.eta_bias, 20, **QUIET)
@@ -94,6 +144,7 @@ def calls(data):
     found["censored learner"] = partial(censored.fit, ["glm", "mean"], **QUIET)
     fitted = {name: questions[name](data).fit("glm") for name in PLOTTED}
     fitted["learners"] = prediction.fit(["glm", "mean"], **QUIET)
+    found["auc"] = lambda: prediction.fit(["glm", "mean"], **QUIET).auc()
     found["predict"] = partial(fitted["learners"].predict, data)
     found["predict, msm"] = partial(fitted["msm"].predict, data)
     found["curves"] = lambda: questions["survival"](data).fit("glm", estimators="tmle").curves()
@@ -131,10 +182,10 @@ def scaling(run):
     growth = {}
     for name in list(sized[0])[:: 8 if run.quick else 1]:
         sized[0][name]()  # Imports are paid once.
-        usual, long, wide = (cpu(one[name]) for one in sized)
-        less, more = (traced_megabytes(one[name]) for one in sized[:2])
+        small, usual, long, wide = (cpu(one[name]) for one in sized)
+        less, more = (traced_megabytes(one[name]) for one in sized[1:3])
         growth[name] = long / usual, more / less, wide / usual
-        times = ", ".join(map(duration, (usual, long, wide)))
+        times = ", ".join(map(duration, (small, usual, long, wide)))
         note(f"{name}: {times}; {less:.1f} MB, {more:.1f} MB")
     labels = (
         "Time for ten times the rows",
