@@ -9,6 +9,7 @@ import pandas as pd
 import tmlepy as tp
 from benchmarks.measure import seconds, timed, traced_megabytes
 from benchmarks.studies import note, study
+from benchmarks.tables import duration
 from benchmarks.workloads import (
     COMPARISON,
     clinical,
