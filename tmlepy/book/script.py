@@ -29,7 +29,8 @@ def script(number: str, recipe: Recipe, reps: int, seed: int) -> str:
         + "\n".join(sorted(imports))
         + f"\n\nREPS, SEED = {reps}, {seed}",
         *(text for text in needed if text not in imports),
-        ENDING.format(runs=call),
+        "".join(f"# First set `{name}` to the frame that you gave.\n" for name in runs.keywords)
+        + ENDING.format(runs=call),
     ]
     return "\n\n\n".join(parts)
 
