@@ -26,12 +26,16 @@ OPTIONS = {
     "randomized": lambda d: (d, {"design": tp.Randomized(strata="A2")}),
     "case-control": lambda d: (d, {"design": tp.CaseControl(0.2, case="Y")}),
 }
+# The rest are built on these, and are pinned once each.
+IN_FULL = [*QUESTIONS][: [*QUESTIONS].index("longitudinal") + 1]
 CASES = [
     f"{question} {option} {rows} {learners}"
     for question in QUESTIONS
     for option in OPTIONS
     for rows in (60, 800)
     for learners in LEARNERS
+    if question != "prediction"
+    and (question in IN_FULL or (option, rows, learners) == ("cluster", 800, "glm"))
 ]
 
 

@@ -232,12 +232,8 @@ class Frame:
     def _values(self, key: Any) -> Any:
         """A whole column, as an array of numpy's or of pandas."""
         if self._pandas:
-            # pandas has no public way round a Series, which costs more than all checks of it.
-            values = self.frame._get_column_array(key)
-            if isinstance(values, np.ndarray):
-                values = values.view()
-                values.flags.writeable = False
-            return values
+            column = self.frame.iloc[:, key]
+            return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
         series = self.frame[key]
         if (dtype := series.dtype).is_nested():
             return pd.Series(series.to_list()).array
