@@ -108,3 +108,18 @@ def test_memory_is_not_people_times_event_times():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rows > 4000 and peak < 30e6
+
+
+@pytest.mark.parametrize("covariates", ["1", "W"])
+def test_people_who_were_censored_are_no_evidence_of_a_certain_risk(covariates):
+    time = np.tile(np.arange(1.0, 51), 3)
+    data = pd.DataFrame({"time": time, "A": np.repeat([0, 1, 2], 50), "W": time % 2})
+    # In arm 1, the 44 who stay all die. In arm 2 nobody does, but only 10 stay to the end.
+    data["dead"] = np.r_[time[:50] < 40, time[:50] > 6, np.zeros(50)]
+    data.loc[140:, "time"] = 50
+    res = tp.survival(f"Surv(time, dead) ~ A | {covariates}", data, times=50).fit("glm")
+    assert res.bse["risk[1] at 50"] >= 0.999 * 1.5 / 44
+    assert res.bse["risk[2] at 50"] >= 0.999 * 1.5 / 10
+    assert "A = 1 by time 50 have 0 non-events" in res.diagnostics().frame.to_csv()
+    if covariates == "1":
+        assert res.conf_int().loc["risk[1] at 50"].iloc[0] == pytest.approx(1 - 3 / 44, abs=0.005)

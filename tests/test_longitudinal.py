@@ -454,3 +454,12 @@ def test_later_periods_are_not_fitted(cohort):
     assert len(early.learners.index.unique(0)) == 4
     cut = start(cohort.query("visit <= 3"), times=2).fit("glm")
     assert_same(start(cohort, times=2).fit("glm"), cut)
+
+
+def test_a_variable_with_one_value_among_those_compared_is_balanced():
+    data = tp.scenarios.when_to_start().sample(2000, seed=0)
+    regimes = {"late": tp.start_when("cd4 < 200"), "early": tp.start_when("cd4 < 350")}
+    columns = {"id": "id", "time": "visit", "censored": "lost"}
+    model = tp.longitudinal("Event(aids) ~ art | age + cd4", data, regimes=regimes, **columns)
+    after = model.fit("glm", estimators="iptw").balance()["after"]
+    assert (after.xs("lag(art)", level="covariate") == 0).all()

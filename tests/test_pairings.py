@@ -70,8 +70,9 @@ PREDICTING = ["cate", "survival_cate", "rule", "rules_over_time", "prediction"]
 # These estimate something that depends on the folds, so each person keeps one.
 BY_FOLD = ["rule", "rules_over_time", "prediction"]
 # How far copies of rows may move an estimate, in standard errors. A dose's density has a spread
-# that depends on the row count, and a learned rule has folds of its own within each fold.
-SLACK = {"curve": 0.05, "dose_msm": 0.05, "rules_over_time": 0.15}
+# that depends on the row count, and so do the odds of another population. A learned rule has folds
+# of its own within each fold.
+SLACK = {"curve": 0.05, "dose_msm": 0.05, "elsewhere": 0.05, "rules_over_time": 0.15}
 # The pairings that are refused, and what the message says.
 REFUSED = {
     ("importance", "bootstrap"): "no bootstrap",
@@ -110,7 +111,7 @@ def cluster(question, data):
     """Copies of a person add no information."""
     expected, error = fitted(question, data)
     estimate, clustered = fitted(question, pd.concat([data] * 3), cluster="person")
-    assert (abs(estimate - expected) < 0.01 * error).all()
+    assert (abs(estimate - expected) < SLACK.get(question, 0.01) * error).all()
     np.testing.assert_allclose(clustered, error, rtol=0.06)
 
 
@@ -130,7 +131,9 @@ def missing_outcomes(question, data):
 def repeats(question, data):
     model = QUESTIONS[question](data)
     once, thrice = (figures(model.fit(["glm", "mean"], folds=3, repeats=r)) for r in (1, 3))
-    assert 0 < np.max(abs(once[0] - thrice[0]) / once[1]) < 1
+    # The first split may be the median one, but the splits' spread always counts.
+    assert (once[1] != thrice[1]).any()
+    assert np.max(abs(once[0] - thrice[0]) / once[1]) < 1
 
 
 def bootstrap(question, data):

@@ -36,16 +36,22 @@ class Dependence(NamedTuple):
 
 
 class EventCounts(NamedTuple):
-    """How many outcomes each mean rests on, and how many of them are not zero."""
+    """How many outcomes each mean rests on, and how many of them are not zero.
+
+    Some may be `open`, as after censoring, and so neither. What a lack of events shows is then
+    `worth` fewer outcomes.
+    """
 
     outcomes: Ints
     events: Ints
     binary: bool
+    open: Ints | int = 0
+    worth: Floats | None = None
 
     @property
     def scarcer(self) -> Ints:
         """For a binary outcome: the events or the non-events, whichever are fewer."""
-        return np.minimum(self.events, self.outcomes - self.events)
+        return np.minimum(self.events, self.outcomes - self.open - self.events)
 
     def unseen_variance(self, fitted_exactly: bool) -> Floats:
         """A binary outcome that leaves no residuals still varies.
@@ -53,7 +59,8 @@ class EventCounts(NamedTuple):
         An arm without events may have a risk of 3 in its count (the rule of three). A model
         that separates the outcomes is charged one wrong prediction in each arm.
         """
-        return (np.where(self.scarcer == 0, 1.5, fitted_exactly) / self.outcomes) ** 2
+        size = self.outcomes if self.worth is None else self.worth
+        return (np.where(self.scarcer == 0, 1.5, fitted_exactly) / size) ** 2
 
 
 class Shrinking(Protocol):

@@ -99,7 +99,7 @@ class Plotted(Fitted):
 
     def _events(self, parameter: Parameter) -> Floats:
         """The rows behind each mean and, for risks, their events."""
-        outcomes, events, binary = self._analysis.event_counts
+        outcomes, events, binary, *_ = self._analysis.event_counts
         return np.array([outcomes, events][: 1 + binary], dtype=float)
 
     def _plot_forest(self, ax: Any, alpha: float, name: str = "") -> Any:

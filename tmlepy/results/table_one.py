@@ -19,11 +19,12 @@ WHOLE_FOLLOW_UP = "The counts cover all of follow-up, including any after the ti
 def moments(x: Floats | Sequence[Floats], weights: Floats) -> tuple[Floats, Floats]:
     """The (groups, lines) means and variances of what was recorded; NaN where nothing was."""
     whole, origins, sums = weights.sum(axis=1), [], []
+    counted = weights.any(axis=0)
     # A line at a time stays in the processor's cache, and needs no copy of the table.
     for line in x:
         gaps = np.isnan(line)
         # About a value of its own, a constant has a variance of exactly 0.
-        origins.append(line[gaps.argmin()])
+        origins.append(np.nan_to_num(line[(counted & ~gaps).argmax()]))
         moved = np.where(gaps, 0, line - origins[-1])
         sums.append([weights @ ~gaps if gaps.any() else whole, weights @ moved, weights @ moved**2])
     totals, first, second = np.transpose(sums, (1, 2, 0))

@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints
+from tmlepy.arrays import Flags, Floats, Ints, padded
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import Estimator
@@ -239,12 +239,21 @@ class Risks(Estimand):
     def event_counts(self, data: Data, followers: Flags) -> EventCounts:
         ends = [*self.periods, *[self.periods[-1]] * self.restricted]
         rows = followers.reshape(-1, len(self.parts), len(self.rules), len(ends), len(data.y))
+        lives = self.follow_up.lives
+        # Any stretch of follow-up says something of a restricted mean.
+        unknown = padded(lives.open_at(self.times).T, len(ends)).T > 0
         by_end = (
             ((one.counted.status == EVENT) & (one.counted.exit <= np.c_[ends])) ^ one.complement
             for one in self.parts
         )
-        events = np.array([*by_end])[:, None]
-        return EventCounts(followers.sum(axis=1), (rows & events).sum(axis=-1).ravel(), binary=True)
+        events = np.array([*by_end])[:, None] & ~unknown
+        counted, lost = ((rows & own).sum(axis=-1).ravel() for own in (events, unknown))
+        counts = EventCounts(followers.sum(axis=1), counted, True, lost)
+        worth = counts.outcomes.astype(float)
+        for mean in np.flatnonzero((counts.scarcer == 0) & (lost > 0)).tolist():
+            own = lives.take(np.flatnonzero(followers[mean]))
+            worth[mean] = own.worth_at(self.times[mean % len(ends)])
+        return counts._replace(worth=worth)
 
     def learn(
         self, data: Data, models: Mapping[str, Model], plan: CrossFitting, resources: Resources

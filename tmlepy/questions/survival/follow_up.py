@@ -59,6 +59,20 @@ class Lives(NamedTuple):
         entry = np.where(self.entry[rows] <= self.origin, -np.inf, self.entry[rows])
         return np.searchsorted(np.sort(entry), times) - left
 
+    def open_at(self, times: Floats) -> Flags:
+        """For each time, those who were censored before it or had yet to enter."""
+        lost = (self.status == CENSORED) & (self.time < times[:, None])
+        return lost if self.entry is None else lost | (self.entry >= times[:, None])
+
+    def worth_at(self, time: float) -> float:
+        """Peto's effective sample size by a time: those last at risk, over the share left."""
+        last = min(time, self.time.max())
+        times, events = np.unique(self.time[self.status != CENSORED], return_counts=True)
+        left = np.prod(1 - (events / self.at_risk(times))[times < last])
+        return float(
+            np.clip(self.at_risk(np.array([last]))[0] / max(left, 1e-12), 1, len(self.time))
+        )
+
     def event_times(self, last: float) -> Floats:
         return np.unique(self.time[(self.status != CENSORED) & (self.time <= last)])
 
