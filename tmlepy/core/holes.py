@@ -6,8 +6,10 @@ counts, never a model's chances: a model that is too smooth would paper over bot
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import field
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -47,10 +49,22 @@ class Sample:
 
     rows: Ints
     lines: Floats
+    _orders: dict[int, Ints] = field(default_factory=dict)
+
+    def orders(self, hits: Flags) -> dict[int, Ints]:
+        """By line. One with two values has no run if each has followers enough, so needs none."""
+        high, two = self._highs
+        above = np.count_nonzero(high & hits, axis=1)
+        fewer = np.minimum(above, np.count_nonzero(hits) - above)
+        needed = (~two | (fewer <= max(EXPECTED))).nonzero()[0].tolist()
+        self._orders.update({k: self.lines[k].argsort() for k in needed if k not in self._orders})
+        return {k: self._orders[k] for k in needed}
 
     @cached_property
-    def order(self) -> Ints:
-        return self.lines.argsort(axis=1)
+    def _highs(self) -> tuple[Flags, Flags]:
+        """Where each line is at its greatest, and whether it is at its least everywhere else."""
+        high = self.lines == self.lines.max(axis=1, keepdims=True)
+        return high, (high | (self.lines == self.lines.min(axis=1, keepdims=True))).all(axis=1)
 
     @cached_property
     def centred(self) -> Floats:
@@ -88,10 +102,11 @@ class RunSearch:
         sample = self._sample(asked[::step])
         combined = Combination.of(sample, hits)
         scores = combined(sample.lines)
-        orderings, orders = [*sample.lines, *scores], [*sample.order, *map(np.argsort, scores)]
-        for number in _suspects([hits.take(order) for order in orders]).tolist():
+        orderings = [*sample.lines, *scores]
+        orders = sample.orders(hits) | dict(enumerate(map(np.argsort, scores), len(lines)))
+        for number in compress(orders, _suspects(hits, orders.values())):
             # The corner was chosen for being empty, so it must show twice as much.
-            corner = len(combined.pair) > 0 and number == len(orders) - 1
+            corner = len(combined.pair) > 0 and number == len(orderings) - 1
             proof = self.doubt * (1 + corner)
             order = orders[number]
             if step > 1 and not any(_stretches(orderings[number][order], hits[order], None, proof)):
@@ -175,18 +190,18 @@ def _shortest(hits: Flags, expected: float) -> float:
     return max(expected / -math.log1p(-rate), LEAST_HOLE * len(hits), expected)
 
 
-def _suspects(orderings: list[Flags]) -> Ints:
-    """Those orderings of the followers that have a long enough run, with ties in any order."""
-    hits = orderings[0]
-    walled = np.ones((len(orderings), len(hits) + 2), dtype=bool)
-    walled[:, 1:-1] = orderings
-    places = walled.ravel().nonzero()[0].reshape(len(orderings), -1)
+def _suspects(hits: Flags, orders: Collection[Ints]) -> Flags:
+    """Which orders of the rows have a long enough run, with ties in any order."""
+    walled = np.ones((len(orders), len(hits) + 2), dtype=bool)
+    for line, order in zip(walled, orders, strict=True):
+        hits.take(order, out=line[1:-1], mode="clip")
+    places = walled.ravel().nonzero()[0].reshape(len(orders), np.count_nonzero(hits) + 2)
     long = [
         (places[:, strays + 1 :] - places[:, : -strays - 1]).max(axis=1, initial=0)
         > _shortest(hits, expected)
         for strays, expected in EXPECTED.items()
     ]
-    return np.logical_or.reduce(long).nonzero()[0]
+    return np.logical_or.reduce(long)
 
 
 def _stretches(

@@ -234,7 +234,7 @@ class Frame:
         if self._pandas:
             labels = self.frame.columns  # A label finds a column in half the time of a position.
             column = self.frame[labels[key]] if labels.is_unique else self.frame.iloc[:, key]
-            return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+            return column.values if isinstance(column.dtype, np.dtype) else column.array
         series = self.frame[key]
         if (dtype := series.dtype).is_nested():
             return pd.Series(series.to_list()).array
