@@ -48,10 +48,10 @@ def average_effect(run):
     )
     name, single = fastest(run, tp.scenarios.bounded_outcome(2).sample(1000), "glm", repeats)
     ours = seconds(partial(tp.book.table, "7.1", reps=run.count(None), progress=False))
-    yield comparison("Table 7.1", ours, f"4,000 fits in {name}", 4000 * single)
+    yield comparison("Table 7.1", ours, f"8,000 fits in {name}", 8000 * single)
     yield from glms(run, "RHC, 5,735 x 62", rhc(run), run.count(20))
     yield from glms(run, "20,000 x 12", clinical(run.size(20_000), 12), run.count(20))
-    yield from glms(run, "700,000 x 25", clinical(run.size(700_000), 25), 3)
+    yield from glms(run, "700,000 x 25", clinical(run.size(700_000), 25), 2)
 
 
 @study("python", "zepid", "rscript")
