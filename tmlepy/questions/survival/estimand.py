@@ -8,7 +8,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from tmlepy.arrays import Flags, Floats, Ints, padded
+from tmlepy.arrays import Flags, Floats, Ints
 from tmlepy.core.analysis import Analysis
 from tmlepy.core.bounded import BoundedFits
 from tmlepy.core.catalogue import Estimator
@@ -241,7 +241,7 @@ class Risks(Estimand):
         rows = followers.reshape(-1, len(self.parts), len(self.rules), len(ends), len(data.y))
         lives = self.follow_up.lives
         # Any stretch of follow-up says something of a restricted mean.
-        unknown = padded(lives.open_at(self.times).T, len(ends)).T > 0
+        unknown = np.pad(lives.open_at(self.times), ((0, int(self.restricted)), (0, 0)))
         by_end = (
             ((one.counted.status == EVENT) & (one.counted.exit <= np.c_[ends])) ^ one.complement
             for one in self.parts
