@@ -25,7 +25,7 @@ from tmlepy.inputs.columns import (
     not_dates,
     read_column,
 )
-from tmlepy.inputs.header import Header, header, unknown_column
+from tmlepy.inputs.header import Header, unknown_column
 from tmlepy.inputs.text import check_spelling
 from tmlepy.record import record
 
@@ -55,7 +55,7 @@ class Frame:
         if isinstance(data, Frame):
             return data
         if isinstance(data, pd.DataFrame):
-            frame, index, labels = data.copy(deep=False), data.index, header(data)
+            frame, index, labels = data.copy(deep=False), data.index, data.columns.tolist()
             keys: Iterable[Any] = range(len(labels))
         elif nw.dependencies.is_into_dataframe(data):
             frame = nw.from_native(data, eager_only=True)

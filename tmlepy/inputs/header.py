@@ -29,14 +29,6 @@ class Header(tuple[str, ...]):
         return tuple, (tuple(self),)
 
 
-def header(frame: pd.DataFrame) -> list[Any]:
-    """Its columns' names. Arrow lists its own text several times faster than pandas does."""
-    names = frame.columns
-    if isinstance(names.dtype, pd.StringDtype) and names.dtype.storage == "pyarrow":
-        return names.array.__arrow_array__().to_pylist()
-    return names.tolist()
-
-
 def unknown_column(
     name: object, columns: Collection[str], what: str = "column", others: Iterable[str] = ()
 ) -> TmlepyError:

@@ -9,7 +9,6 @@ import pandas as pd
 
 from tmlepy.errors import TmlepyError, check_count, listing
 from tmlepy.inputs.frame import Frame
-from tmlepy.inputs.header import header
 
 # The column that numbers the sets in a long frame, and any that names each row: as mice, Stata,
 # SAS and SPSS write them.
@@ -103,7 +102,7 @@ def _is_frame(data: Any) -> bool:
 def _counter(data: Any) -> str | None:
     """The column or the level of the index that numbers the sets."""
     if isinstance(data, pd.DataFrame):
-        names = [*header(data), *data.index.names]
+        names = [*data.columns.tolist(), *data.index.names]
     else:
         names = nw.from_native(data, eager_only=True).columns
     return next((name for name in names if str(name).casefold() in LONG), None)

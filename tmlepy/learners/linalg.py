@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -77,7 +76,7 @@ def invert(matrix: Floats) -> Floats:
     if matrix.size == 1:
         return 1 / matrix if matrix[0, 0] > 1e-300 else 0 * matrix
     diagonal = matrix.diagonal()
-    _, inverse, failed = lapack.dposv(matrix, _identity(len(matrix)))
+    _, inverse, failed = lapack.dposv(matrix, np.eye(len(matrix), order="F"))
     if not failed and diagonal.dot(inverse.diagonal()) < MOST_INFLATION:
         return inverse
     scale = np.where(diagonal > 0, diagonal, np.inf) ** -0.5
@@ -89,11 +88,6 @@ def invert(matrix: Floats) -> Floats:
     half = np.zeros((len(matrix), rank))
     half[pivots[:rank] - 1] = lapack.dtrtrs(factor[:rank, :rank], np.eye(rank))[0]
     return half @ half.T * scaling
-
-
-@lru_cache(maxsize=16)
-def _identity(size: int) -> Floats:
-    return np.eye(size, order="F")
 
 
 def leverage(

@@ -25,7 +25,7 @@ from tmlepy.results.table import Table
 from tmlepy.results.table_one import decimal, moments, standardized
 
 MOST_IMBALANCE = 0.1
-# Beyond this a regression cannot be trusted to adjust (Rubin, 2001), whatever the cause.
+# Beyond this a regression cannot be trusted to adjust, whatever the cause.
 LARGE_IMBALANCE = 0.5
 # How often a randomized trial of the same size would have some covariate flagged.
 FALSE_ALARMS = 0.01

@@ -64,14 +64,16 @@ class Lives(NamedTuple):
         lost = (self.status == CENSORED) & (self.time < times[:, None])
         return lost if self.entry is None else lost | (self.entry >= times[:, None])
 
+    def hazards(self) -> tuple[Floats, Floats]:
+        """The times of events of any kind, and the share of those at risk who then had one."""
+        times, events = np.unique(self.time[self.status != CENSORED], return_counts=True)
+        return times, events / self.at_risk(times)
+
     def worth_at(self, time: float) -> float:
         """Peto's effective sample size by a time: those last at risk, over the share left."""
-        last = min(time, self.time.max())
-        times, events = np.unique(self.time[self.status != CENSORED], return_counts=True)
-        left = np.prod(1 - (events / self.at_risk(times))[times < last])
-        return float(
-            np.clip(self.at_risk(np.array([last]))[0] / max(left, 1e-12), 1, len(self.time))
-        )
+        last, (times, hazards) = min(time, float(self.time.max())), self.hazards()
+        left = max(np.prod(1 - hazards[times < last]), 1e-12)
+        return float(np.clip(self.at_risk(np.array([last]))[0] / left, 1, len(self.time)))
 
     def event_times(self, last: float) -> Floats:
         return np.unique(self.time[(self.status != CENSORED) & (self.time <= last)])

@@ -148,8 +148,8 @@ class KaplanMeier:
 
 def nelson_aalen(lives: Lives) -> list[Floats]:
     """Each person's cumulative hazard of any event while at risk and, if late, by their entry."""
-    times, events = np.unique(lives.time[lives.status != CENSORED], return_counts=True)
-    total = np.r_[0, np.cumsum(events / lives.at_risk(times))]
+    times, hazards = lives.hazards()
+    total = np.r_[0, np.cumsum(hazards)]
     after = total[np.searchsorted(times, lives.time, "right")]
     if lives.entry is None:
         return [after]
